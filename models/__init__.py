@@ -1,0 +1,1 @@
+"""Tensors: the policy, the pocket model, the sampler and the learner."""

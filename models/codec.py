@@ -1,0 +1,54 @@
+"""Takes a Hugging Face chat template apart, so that prompts can be joined from token ids."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from ratchet.errors import RatchetError
+from ratchet.prompts.codec import Tokens
+
+_FIRST, _REPLY, _SECOND = "FIRSTMESSAGE", "THEREPLY", "SECONDMESSAGE"
+
+
+class ChatCodec:
+    def __init__(self, tokenizer: Any, context_length: int, other_stops: Iterable[int] = ()) -> None:
+        self._tokenizer = tokenizer
+        self.context_length = context_length
+        self._encode = lru_cache(maxsize=1 << 15)(self._encode_text)
+        opening, to_reply, after_reply = _template_frames(tokenizer) if tokenizer.chat_template else _plain_frames(tokenizer)
+        self.opening, self.to_reply, between = (
+            tuple(tokenizer.encode(frame, add_special_tokens=False)) for frame in (opening, to_reply, after_reply)
+        )
+        special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
+        closing = next((place for place, token in enumerate(between) if token in special), None)
+        if closing is None and tokenizer.eos_token_id is None:
+            raise RatchetError("The model's tokenizer has no token that ends a reply.")
+        self.end: int = tokenizer.eos_token_id if closing is None else between[closing]
+        self.to_message = between if closing is None else between[closing + 1 :]
+        self.stops = frozenset({self.end, tokenizer.eos_token_id, *other_stops} - {None})
+
+    def encode(self, text: str) -> Tokens:
+        return self._encode(text)
+
+    def _encode_text(self, text: str) -> Tokens:
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False))
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
+
+def _template_frames(tokenizer: Any) -> tuple[str, str, str]:
+    def render(*contents: str) -> str:
+        messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(contents)]
+        # Some templates print today's date, which would make a run depend on the day.
+        options = {"tokenize": False, "add_generation_prompt": True, "date_string": "1 Jan 2025"}
+        return str(tokenizer.apply_chat_template(messages, **options))
+
+    opening, _, to_reply = render(_FIRST).partition(_FIRST)
+    after_reply = render(_FIRST, _REPLY, _SECOND).partition(_REPLY)[2].partition(_SECOND)[0]
+    # The reply format has its own think block, so one that the template opens or fills is left out.
+    return opening, to_reply.partition("<think>")[0], after_reply
+
+
+def _plain_frames(tokenizer: Any) -> tuple[str, str, str]:
+    return tokenizer.bos_token or "", "\nReply:", tokenizer.eos_token or ""

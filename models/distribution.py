@@ -1,0 +1,25 @@
+"""The policy's distribution. The sampler and the learner both take it from here, so their ratio starts at 1."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ratchet.prompts.codec import Tokens
+
+# Not −∞, which would make the entropy's gradient NaN.
+_FORBIDDEN = -1e9
+
+
+def log_distribution(logits: Tensor, masks: Sequence[Tokens | None], temperature: float | Tensor) -> Tensor:
+    """There is no top-k and no top-p, whatever the model's own defaults say."""
+    logits = logits / temperature
+    if any(masks):
+        forbidden = np.zeros(logits.shape, dtype=bool)
+        for place, allowed in enumerate(masks):
+            if allowed:
+                forbidden[place] = True
+                forbidden[place, allowed] = False
+        logits = logits.masked_fill(torch.from_numpy(forbidden).to(logits.device), _FORBIDDEN)
+    return logits.log_softmax(-1)

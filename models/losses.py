@@ -1,0 +1,62 @@
+"""The closed list of per-token losses."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import assert_never
+
+import torch
+from torch import Tensor
+
+from ratchet.training.samples import ClippedRatio, CrossEntropy, Entropy, Loss, ReferenceKL, ShapedProbability
+
+
+def clipped_ratio(log_probs: Tensor, sampled: Tensor, advantages: Tensor, low: float, high: float, cap: float) -> Tensor:
+    ratio = (log_probs - sampled).clamp(max=20).exp()
+    loss = torch.maximum(-advantages * ratio, -advantages * ratio.clamp(low, high))
+    return torch.where(advantages < 0, torch.minimum(loss, -cap * advantages), loss)
+
+
+def reference_kl(log_probs: Tensor, reference: Tensor) -> Tensor:
+    # The inner clamp only keeps exp finite: the outer one binds long before it.
+    gap = (reference - log_probs).clamp(max=20)
+    return (gap.exp() - gap - 1).clamp(max=10)
+
+
+def shaped_probability(log_probs: Tensor, advantages: Tensor, gamma: float) -> Tensor:
+    return -advantages * log_probs.exp() / (log_probs.exp() + gamma)
+
+
+@dataclass
+class Predictions:
+    """What the model says of a micro-batch's targets. The dearer parts are computed only if a term asks."""
+
+    log_distribution: Tensor
+    log_probs: Tensor
+    sampled_log_probs: Tensor
+    compute_reference: Callable[[], Tensor]
+
+    @cached_property
+    def reference(self) -> Tensor:
+        return self.compute_reference()
+
+    @cached_property
+    def entropy(self) -> Tensor:
+        return -(self.log_distribution.exp() * self.log_distribution).sum(-1)
+
+    def losses(self, loss: Loss, places: Tensor, advantages: Sequence[float]) -> Tensor:
+        log_probs = self.log_probs[places]
+        match loss:
+            case ClippedRatio(low, high, cap):
+                sampled = self.sampled_log_probs[places]
+                return clipped_ratio(log_probs, sampled, log_probs.new_tensor(advantages), low, high, cap)
+            case CrossEntropy():
+                return -log_probs
+            case ShapedProbability(gamma):
+                return shaped_probability(log_probs, log_probs.new_tensor(advantages), gamma)
+            case ReferenceKL():
+                return reference_kl(log_probs, self.reference[places])
+            case Entropy():
+                return self.entropy[places]
+            case _:
+                assert_never(loss)

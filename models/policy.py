@@ -1,0 +1,108 @@
+"""A causal language model with its tokenizer, loaded for training in full or through LoRA."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from ratchet.config.model import ModelSettings
+from ratchet.errors import RatchetError
+from ratchet.models.codec import ChatCodec
+
+ADAPTER_CONFIG = "adapter_config.json"
+
+
+def pick_device(name: str) -> torch.device:
+    device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise RatchetError(f"model.device is {name}, and torch finds {torch.cuda.device_count()} CUDA devices.")
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise RatchetError("model.device is mps, and torch finds no such device.")
+    return device
+
+
+def uses_bfloat16(settings: ModelSettings) -> bool:
+    if settings.precision == "auto":
+        return pick_device(settings.device).type == "cuda" and torch.cuda.is_bf16_supported()
+    return settings.precision == "bfloat16"
+
+
+class Policy:
+    def __init__(self, model: Any, tokenizer: Any, settings: ModelSettings) -> None:
+        self.settings, self.tokenizer = settings, tokenizer
+        self.device = pick_device(settings.device)
+        self.bfloat16 = uses_bfloat16(settings)
+        # Always in eval mode: dropout would make the learner disagree with the sampler.
+        self.model = model.to(self.device).eval()
+        self.config = model.config.get_text_config()
+        stops = model.generation_config.eos_token_id
+        context_length = getattr(self.config, "max_position_embeddings", None) or 1 << 20
+        self.codec = ChatCodec(tokenizer, context_length, stops if isinstance(stops, list) else [stops])
+
+    @classmethod
+    def load(cls, source: str | Path, settings: ModelSettings, seed: int = 0, training: bool = True) -> Self:
+        """`source` is a model or an adapter. Given LoRA settings, a model gets a new adapter and an adapter goes on."""
+        is_adapter = Path(source, ADAPTER_CONFIG).is_file()
+        # Weights that are trained must be float32, or small updates would be rounded away.
+        dtype = torch.bfloat16 if (settings.lora or not training) and uses_bfloat16(settings) else torch.float32
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(source)
+            model = _load_adapted(source, dtype) if is_adapter else AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
+            if settings.lora and training and not is_adapter:
+                model = _add_adapter(model, settings, seed)
+            elif is_adapter and training and not settings.lora:
+                model = model.merge_and_unload().requires_grad_()
+        except (OSError, ValueError) as error:
+            raise RatchetError(f"Cannot load the model {source}: {str(error).splitlines()[0]}") from error
+        return cls(model, tokenizer, settings)
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
+    def trainable(self) -> dict[str, Tensor]:
+        return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+
+    def logits_at(
+        self, places: Tensor, inputs: dict[str, Any], weights: Mapping[str, Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Float32 logits, and the hidden states behind them, at `places` in the flattened batch only."""
+        with self._head_restricted_to(places) as hidden, self.autocast():
+            output = torch.func.functional_call(self.model, dict(weights), (), inputs) if weights else self.model(**inputs)
+        return output.logits[0].float(), hidden[0]
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    @contextmanager
+    def _head_restricted_to(self, places: Tensor) -> Iterator[list[Tensor]]:
+        """A hook, and not a call of the head, so that whatever the model does to its logits afterwards still happens."""
+        kept: list[Tensor] = []
+
+        def restrict(_: object, arguments: tuple[Tensor]) -> Tensor:
+            kept.append(arguments[0].flatten(0, 1)[places])
+            return kept[0].unsqueeze(0)
+
+        with self.model.get_output_embeddings().register_forward_pre_hook(restrict):
+            yield kept
+
+
+def _load_adapted(folder: str | Path, dtype: torch.dtype) -> Any:
+    from peft import PeftConfig, PeftModel
+
+    base = str(PeftConfig.from_pretrained(str(folder)).base_model_name_or_path)
+    return PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base, dtype=dtype), folder, is_trainable=True)
+
+
+def _add_adapter(model: Any, settings: ModelSettings, seed: int) -> Any:
+    from peft import LoraConfig, get_peft_model
+
+    assert settings.lora
+    lora = settings.lora
+    targets = lora.targets if isinstance(lora.targets, str) else list(lora.targets)
+    torch.manual_seed(seed)
+    return get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", r=lora.rank, lora_alpha=lora.alpha, target_modules=targets))

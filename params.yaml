@@ -1,0 +1,11 @@
+# The one configuration. A profile (--profile) and then each --set key=value lie over it.
+# `ratchet run --dry-run` prints every setting with the value that it ends up with.
+seed: 0
+model: {name: pocket}            # or a Hugging Face name or folder
+method:                          # a stage may override any part
+  backbone: {kind: grpo}
+  supervision: {kind: tsrl, delta: 0.0, anneal_steps: 100}
+  credit: {kind: outcome}
+  skills: {kind: none}
+  retention: {kind: none}
+stages: [{env: alfworld}, {env: webshop}, {env: scienceworld}]

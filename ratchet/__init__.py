@@ -1,0 +1,1 @@
+"""Continual reinforcement learning for language-model agents."""

@@ -1,0 +1,1 @@
+"""The typed configuration, and how params.yaml, profiles and --set make one."""

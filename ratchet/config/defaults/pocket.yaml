@@ -1,0 +1,19 @@
+# What lies under params.yaml when the model is the pocket model. Chosen on validation tasks.
+model:
+  pocket:
+    episodes: {alfworld: 1200, webshop: 300, scienceworld: 40}
+prompt: {context: transcript, actions: choice, wording: brief, max_prompt_tokens: 1024, max_reply_tokens: 48}
+method:
+  backbone: {kind: grpo, kl: 0.0, entropy: 0.0}
+  supervision: {kind: tsrl}
+train: {steps: 50, tasks: 16, group_size: 4, learning_rate: 5.0e-4, schedule: linear, minibatch_rows: 32}
+envs:
+  alfworld: {max_turns: 30}
+  scienceworld:
+    tasks: [find-animal, find-living-thing, find-non-living-thing, find-plant]
+    max_turns: 8
+    train_tasks: 120
+    evaluation_tasks: 100
+stage_defaults:
+  scienceworld:
+    train: {steps: 20, tasks: 8}

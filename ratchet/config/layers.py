@@ -1,0 +1,72 @@
+"""Reads the layers of a configuration, and lays one over another."""
+
+import re
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from ratchet.errors import RatchetError
+from ratchet.files import read_text
+
+Layer = dict[str, Any]
+
+
+def _parse_yaml(text: str, source: object) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise RatchetError(f"{source}{where}: not valid YAML ({problem}).") from error
+
+
+def read_layer(path: Path) -> Layer:
+    layer = _parse_yaml(read_text(path), path)
+    if not isinstance(layer, dict | None):
+        raise RatchetError(f"{path} must hold `key: value` settings.")
+    return layer or {}
+
+
+def overlay(under: Any, over: Any) -> Any:
+    """Mappings merge, and anything else replaces. Another `kind` starts afresh, since its keys are not the same."""
+    if isinstance(under, dict) and isinstance(over, dict):
+        if "kind" not in under or over.get("kind", under["kind"]) == under["kind"]:
+            return deepcopy(under) | {key: overlay(under.get(key), value) for key, value in over.items()}
+    return deepcopy(over)
+
+
+def assign(layer: Layer, assignment: str) -> Layer:
+    """Apply one `--set key=value`."""
+    key, equals, text = assignment.partition("=")
+    # An environment's name may have dots of its own, as in envs.package.module:Class.max_turns.
+    own = re.fullmatch(r"(envs|model\.pocket\.episodes)\.([^:]+:[^.]+)\.?(.*)", key.strip())
+    path = [*own[1].split("."), own[2], *filter(None, own[3].split("."))] if own else key.strip().split(".")
+    if not equals or not all(path):
+        raise RatchetError(f"--set {assignment}: write it as key=value, such as train.steps=20.")
+    return dict(_assigned(layer, path, _parse_yaml(text, f"--set {key}"), key))
+
+
+def _assigned(current: Any, path: list[str], value: Any, key: str) -> Any:
+    if not path:
+        return overlay(current, value)
+    head, *rest = path
+    if isinstance(current, list):
+        if not head.isdecimal() or int(head) >= len(current):
+            raise RatchetError(f"--set {key}: {head!r} is not a place in that list, which has {len(current)} from 0.")
+        return [_assigned(item, rest, value, key) if n == int(head) else item for n, item in enumerate(current)]
+    current = current if isinstance(current, dict) else {}
+    if path == ["kind"]:
+        return overlay(current, {"kind": value})
+    return current | {head: _assigned(current.get(head), rest, value, key)}
+
+
+def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested settings under the dotted keys that `--set` takes."""
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        return {prefix.removesuffix("."): value}
+    return {key: leaf for name, part in value.items() for key, leaf in flatten(part, f"{prefix}{name}.").items()}

@@ -1,0 +1,109 @@
+"""Makes the configuration: the model's defaults, then params.yaml, a profile and each --set."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from ratchet.config.layers import Layer, assign, overlay, read_layer
+from ratchet.config.model import POCKET, POCKET_MARKER, ModelSettings
+from ratchet.config.schema import Config, StageSettings
+from ratchet.config.validation import validate
+from ratchet.envs.base import EnvSettings
+from ratchet.envs.registry import environment_class
+from ratchet.errors import RatchetError, suggestion
+from ratchet.files import read_json
+from ratchet.methods.settings import MethodSettings
+from ratchet.prompts.settings import PromptSettings
+from ratchet.settings import Settings
+from ratchet.training.settings import EvaluationSettings, TrainSettings
+
+PARAMS_FILE = "params.yaml"
+DEFAULT_PROFILE = "laptop"
+_HERE = Path(__file__).parent
+PARAMS_TEMPLATE = _HERE / PARAMS_FILE
+
+
+class _WrittenStage(Settings):
+    env: str
+    name: str | None = None
+    method: Layer = Field(default_factory=dict)
+    train: Layer = Field(default_factory=dict)
+
+
+class _Written(Settings):
+    """The configuration as it is written, before the stages inherit from it."""
+
+    seed: int = 0
+    model: ModelSettings = ModelSettings()
+    prompt: PromptSettings = PromptSettings()
+    method: MethodSettings = MethodSettings()
+    train: TrainSettings = TrainSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    envs: dict[str, Layer] = Field(default_factory=dict)
+    stages: list[_WrittenStage] = Field(min_length=1)
+    probes: tuple[str, ...] = ()
+
+
+def load_config(root: Path, profile: str = DEFAULT_PROFILE, assignments: Sequence[str] = ()) -> Config:
+    layer = overlay(read_layer(root / PARAMS_FILE), read_layer(_profile_file(root, profile)))
+    for assignment in assignments:
+        layer = assign(layer, assignment)
+    return resolve(layer, root)
+
+
+def _profile_file(root: Path, profile: str) -> Path:
+    if profile.endswith((".yaml", ".yml")):
+        return Path(profile)
+    known = {path.stem: path for folder in (_HERE, root) for path in sorted((folder / "profiles").glob("*.yaml"))}
+    if profile not in known:
+        raise RatchetError(f"There is no profile {profile!r}.{suggestion(profile, known)} There are: {', '.join(known)}.")
+    return known[profile]
+
+
+def resolve(layer: Layer, root: Path) -> Config:
+    model = validate(ModelSettings, layer.get("model", {}), "model")
+    name = str(root / model.name) if model.name != POCKET and (root / model.name).is_dir() else model.name
+    defaults = read_layer(_HERE / "defaults" / ("pocket.yaml" if _is_pocket(name) else "pretrained.yaml"))
+    by_env = defaults.pop("stage_defaults")
+    written = validate(_Written, overlay(defaults, layer))
+    stages = [
+        _stage(stage, number, [defaults, by_env.get(stage.env, {}), layer]) for number, stage in enumerate(written.stages)
+    ]
+    base_envs = [env for env, count in written.model.pocket.episodes.items() if count and name == POCKET]
+    used = dict.fromkeys([*(stage.env for stage in stages), *written.probes, *base_envs])
+    envs = {env: _env_settings(env, written.envs.get(env, {}), root) for env in (*used, *layer.get("envs", ()))}
+    shared = {key: value for key, value in written if key not in ("method", "train")}
+    model = written.model.model_copy(update={"name": name})
+    return validate(Config, shared | {"model": model, "stages": stages, "envs": {env: envs[env] for env in used}})
+
+
+def env_settings(root: Path, name: str) -> EnvSettings:
+    """An environment's settings by params.yaml alone, for commands that train nothing."""
+    layer = read_layer(root / PARAMS_FILE) if (root / PARAMS_FILE).exists() else {}
+    written = validate(_Written, layer | {"stages": [{"env": name}]})
+    return _env_settings(name, written.envs.get(name, {}), root)
+
+
+def _is_pocket(name: str) -> bool:
+    config = Path(name, "config.json")
+    return name == POCKET or (config.is_file() and POCKET_MARKER in read_json(config))
+
+
+def _stage(stage: _WrittenStage, number: int, inherited: Sequence[Layer]) -> StageSettings:
+    values: Layer = {"method": {"supervision": {"kind": "tsrl"}}, "train": {}}
+    for layer in (*inherited, {"method": stage.method, "train": stage.train}):
+        values = overlay(values, {key: layer[key] for key in values if key in layer})
+    name = re.split(r"[:/]", stage.env)[-1] if stage.name is None else stage.name
+    return validate(StageSettings, values | {"env": stage.env, "name": name}, f"stages.{number}")
+
+
+def _env_settings(name: str, values: Any, root: Path) -> EnvSettings:
+    settings = validate(environment_class(name).Settings, values, f"envs.{name}")
+    paths = {key: root / value.expanduser() for key, value in settings if isinstance(value, Path)}
+    for key, path in paths.items():
+        if not path.exists():
+            raise RatchetError(f"envs.{name}.{key} names {path}, which does not exist.")
+    return settings.model_copy(update=paths)

@@ -1,0 +1,49 @@
+"""The policy's settings. They live apart from `ratchet.models` so that checking a configuration does not import torch."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from ratchet.settings import Settings
+
+POCKET = "pocket"
+POCKET_MARKER = "ratchet_pocket"
+"""A key in the config.json of a pocket model's folder."""
+
+
+class LoraSettings(Settings):
+    rank: PositiveInt = 16
+    alpha: PositiveFloat = 32
+    targets: Literal["all-linear"] | tuple[str, ...] = "all-linear"
+
+
+class PocketSettings(Settings):
+    vocabulary: int = Field(default=2048, ge=300)
+    layers: PositiveInt = 3
+    width: PositiveInt = 96
+    heads: PositiveInt = 4
+    episodes: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    """How many expert episodes of each environment the base imitates. 0 leaves one out."""
+    batch_episodes: PositiveInt = 8
+    learning_rate: PositiveFloat = 2e-3
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError("width must be a multiple of twice the number of heads")
+        return self
+
+
+class ModelSettings(Settings):
+    name: str = Field(default=POCKET, min_length=1)
+    """`pocket`, or a Hugging Face name or folder."""
+    lora: LoraSettings | None = None
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    """`auto` is CUDA where there is one."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the forward pass: `auto` is bfloat16 on CUDA. Trained weights are always float32."""
+    sampler_width: PositiveInt = 128
+    """The most episodes sampled at once."""
+    microbatch_tokens: PositiveInt = 4096
+    """The most tokens in one forward pass, unless a single row has more."""
+    pocket: PocketSettings = PocketSettings()

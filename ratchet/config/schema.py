@@ -1,0 +1,71 @@
+from typing import Self
+
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
+
+from ratchet.config.model import POCKET, ModelSettings
+from ratchet.envs.base import EnvSettings
+from ratchet.methods.settings import MethodSettings
+from ratchet.prompts.settings import PromptSettings
+from ratchet.settings import Settings
+from ratchet.training.settings import EvaluationSettings, TrainSettings
+
+BASE = "base"
+"""The name of the retention matrix's first row."""
+
+
+class StageSettings(Settings):
+    """A stage, with the run's `method` and `train` already laid under its own."""
+
+    env: str
+    name: str
+    method: MethodSettings
+    train: TrainSettings
+
+    @field_validator("name")
+    @classmethod
+    def _is_a_free_folder_name(cls, name: str) -> str:
+        if name.lower() in (BASE, "run.json", "metrics.json", "report.html"):
+            raise ValueError(f"{name!r} is taken by the run itself")
+        return folder_name(name)
+
+
+def folder_name(name: str) -> str:
+    if not name.strip() or name.startswith(".") or len(name.encode()) > 200 or any(c in "/\\" or c < " " for c in name):
+        raise ValueError(f"{name!r} cannot name a folder: use up to 200 bytes, with no slash and no leading dot")
+    return name
+
+
+class Config(Settings):
+    seed: int = 0
+    model: ModelSettings = ModelSettings()
+    prompt: PromptSettings = PromptSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    envs: dict[str, SerializeAsAny[EnvSettings]]
+    stages: tuple[StageSettings, ...] = Field(min_length=1)
+    probes: tuple[str, ...] = ()
+    """Environments that are only evaluated. Each adds a column to the retention matrix."""
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        names = [stage.name.lower() for stage in self.stages]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two stages are called {repeated[0]!r}; give one a `name` of its own")
+        if self.model.name == POCKET and not self.base_envs:
+            raise ValueError("model.pocket.episodes leaves the base nothing to imitate")
+        for stage in self.stages:
+            if stage.train.group_size == 1 and not stage.method.uses_demonstrations:
+                raise ValueError(f"stage {stage.name!r} would learn nothing: GRPO needs a train.group_size of 2 or more")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*(stage.env for stage in self.stages), *self.probes]))
+
+    @property
+    def base_envs(self) -> list[str]:
+        episodes = self.model.pocket.episodes if self.model.name == POCKET else {}
+        return sorted(name for name, count in episodes.items() if count)
+
+    @property
+    def used_envs(self) -> list[str]:
+        return list(dict.fromkeys([*self.columns, *self.base_envs]))

@@ -1,0 +1,129 @@
+"""Demonstrations: a task, and the actions that win it with a reason for each. None is used until it has been replayed."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
+
+from ratchet.envs.base import Advice, Environment, Observation, Task
+from ratchet.errors import EnvironmentFaultError, RatchetError
+from ratchet.files import read_records
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Demonstration(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    version: Literal[1] = 1
+    task: str
+    actions: tuple[str, ...] = Field(min_length=1)
+    reasons: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _one_reason_each(self) -> Self:
+        if self.reasons and len(self.reasons) != len(self.actions):
+            raise ValueError(f"{len(self.actions)} actions need as many reasons, not {len(self.reasons)}")
+        return self
+
+    def steps(self) -> list[Advice]:
+        return list(map(Advice, self.actions, self.reasons or [f"Next I will {action}." for action in self.actions]))
+
+
+def read_demonstrations(path: Path) -> list[Demonstration]:
+    return list(read_records(path, TypeAdapter(Demonstration)))
+
+
+def record(env: Environment, task: Task) -> Demonstration | None:
+    """The expert's episode, if it wins within the turn limit."""
+    expert = env.expert(task)
+    if expert is None:
+        return None
+    history: list[tuple[Observation, str]] = []
+    reasons = []
+    with env.start(task) as session:
+        while not session.observation.done and len(history) < env.settings.max_turns:
+            advice = expert.advise(session.goal, history, session.observation)
+            if advice is None:
+                return None
+            history.append((session.observation, advice.action))
+            reasons.append(advice.reason)
+            session.step(advice.action)
+        if not (history and session.observation.success):
+            return None
+    return Demonstration(task=task.id, actions=tuple(action for _, action in history), reasons=tuple(reasons))
+
+
+def replay_problem(env: Environment, task: Task, demonstration: Demonstration) -> str | None:
+    """Why the demonstration does not win in a fresh episode, or None if it does."""
+    if len(demonstration.actions) > env.settings.max_turns:
+        return f"it has {len(demonstration.actions)} actions, and max_turns is {env.settings.max_turns}"
+    suspect = ""
+    with env.start(task) as session:
+        for number, action in enumerate(demonstration.actions, start=1):
+            before = session.observation
+            if before.done:
+                return f"the episode is over before action {number}"
+            after = session.step(action)
+            if not suspect and action not in before.actions and _is_refusal(before, after):
+                nearest = max(before.actions, key=lambda offered: len({*offered.split()} & {*action.split()}), default="")
+                suspect = f": action {number}, {action!r}, had no effect (the nearest on offer was {nearest!r})"
+        return None if session.observation.success else f"it does not win{suspect}"
+
+
+def _is_refusal(before: Observation, after: Observation) -> bool:
+    return after.text == before.text or after.text.startswith(("Nothing happens", "No known action"))
+
+
+def collect(env: Environment, advance: Callable[[], None] = lambda: None) -> list[Demonstration]:
+    """The expert's demonstrations of the training tasks. `advance` is called twice for each task."""
+    tasks = env.tasks("train")
+
+    def recorded(task: Task) -> Demonstration | None:
+        try:
+            return record(env, task)
+        except EnvironmentFaultError:
+            return None
+
+    def verified(pair: tuple[Task, Demonstration | None]) -> Demonstration | None:
+        try:
+            return pair[1] if pair[1] and replay_problem(env, pair[0], pair[1]) is None else None
+        except EnvironmentFaultError:
+            return None
+
+    drafts = list(_in_lanes(env, recorded, tasks, advance))
+    env.forget()
+    return list(filter(None, _in_lanes(env, verified, zip(tasks, drafts, strict=True), advance)))
+
+
+def load_own(env: Environment, path: Path) -> list[Demonstration]:
+    """A user's demonstrations. One that fails is an error, since the user would expect it to be trained on."""
+    demonstrations = read_demonstrations(path)
+    training = {task.id: task for task in env.all_tasks("train")}
+    problems = _in_lanes(
+        env,
+        lambda own: replay_problem(env, training[own.task], own) if own.task in training else "it is not a training task",
+        demonstrations,
+        lambda: None,
+    )
+    _refuse_any(path, [f"task {own.task!r}: {why}" for own, why in zip(demonstrations, problems, strict=True) if why])
+    if not demonstrations:
+        raise RatchetError(f"{path} holds no demonstrations.")
+    return demonstrations
+
+
+def _refuse_any(path: Path, problems: Sequence[str]) -> None:
+    if problems:
+        raise RatchetError("\n  ".join([f"{len(problems)} of the demonstrations in {path} cannot be used:", *problems[:5]]))
+
+
+def _in_lanes(
+    env: Environment, work: Callable[[Item], Result], items: Iterable[Item], advance: Callable[[], None]
+) -> Iterator[Result]:
+    with ThreadPoolExecutor(env.lanes or 1) as threads:
+        for result in threads.map(work, items) if env.lanes else map(work, items):
+            advance()
+            yield result

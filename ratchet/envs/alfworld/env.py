@@ -1,0 +1,89 @@
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from ratchet.envs.alfworld.engine import AlfworldSession
+from ratchet.envs.alfworld.expert import APPLIANCES, AlfworldExpert, Whereabouts, read_errand
+from ratchet.envs.alfworld.game import GAME_FILE, load_game
+from ratchet.envs.alfworld.wording import BriefWording
+from ratchet.envs.base import Environment, EnvSettings, Expert, Session, Split, Task
+from ratchet.envs.data import DataFolder
+
+GAMES_FOLDER = "json_2.1.1"
+FOLDERS: dict[Split, tuple[str, ...]] = {
+    "train": ("train",),
+    "validation": ("valid_train",),
+    "test": ("valid_seen", "valid_unseen"),
+}
+# Enough games for the expert to know where things usually lie.
+SURVEYED_GAMES = 600
+
+
+def games_root(folder: Path) -> Path:
+    """Users name the download, the folder above it, or the folder of splits inside it."""
+    return next((root for root in (folder / GAMES_FOLDER, folder / "alfworld" / GAMES_FOLDER) if root.is_dir()), folder)
+
+
+class AlfworldSettings(EnvSettings):
+    max_turns: PositiveInt = 50
+
+
+class Alfworld(Environment):
+    Settings = AlfworldSettings
+    rules = (
+        "You are a household robot in a room that is described in text. You carry one thing at a time, and can "
+        "only reach what is at the place where you stand. Closed furniture must be opened to see inside."
+    )
+    brief_wording = BriefWording()
+
+    def __init__(self, settings: AlfworldSettings, data: DataFolder) -> None:
+        super().__init__(settings, data)
+        self._games = games_root(data.path)
+        self._load = lru_cache(maxsize=256)(load_game)
+
+    def all_tasks(self, split: Split) -> Sequence[Task]:
+        return self._tasks[split]
+
+    @cached_property
+    def _tasks(self) -> dict[Split, list[Task]]:
+        return {
+            split: [
+                Task(path.parent.relative_to(self._games).as_posix(), path.parent.parent.name.partition("-")[0])
+                for name in names
+                for path in sorted((self._games / name).glob(f"*/*/{GAME_FILE}"))
+            ]
+            for split, names in FOLDERS.items()
+        }
+
+    def find_task(self, task_id: str) -> Task:
+        path = Path(task_id)
+        if path.suffix == ".tw-pddl":
+            return Task(str(path.absolute()), "file")
+        return super().find_task(task_id)
+
+    def game_file(self, task: Task) -> Path:
+        return Path(task.id) if task.type == "file" else self._games / task.id / GAME_FILE
+
+    def start(self, task: Task) -> Session:
+        return AlfworldSession(self._load(self.game_file(task)))
+
+    def subset(self, task: Task) -> str | None:
+        return {"valid_seen": "seen", "valid_unseen": "unseen"}.get(task.id.partition("/")[0])
+
+    @cached_property
+    def _whereabouts(self) -> Whereabouts:
+        return Whereabouts(self._load(self.game_file(task)) for task in self.tasks("train")[:SURVEYED_GAMES])
+
+    def expert(self, task: Task) -> Expert:
+        return AlfworldExpert(self._whereabouts)
+
+    def hints(self, task: Task) -> tuple[str, ...]:
+        errand = read_errand(self._load(self.game_file(task)).sentence)
+        if errand is None:
+            return ()
+        hints = [f"look for {errand.thing} at {' '.join(self._whereabouts.usual_places(errand.thing)[:3])}"]
+        if errand.treatment:
+            hints.append(f"{errand.treatment} things with the {APPLIANCES[errand.treatment]}")
+        return tuple(hints)

@@ -1,0 +1,108 @@
+"""A game file, read into the parts that stay the same throughout an episode."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ratchet.envs.alfworld.pddl import Facts, Goal, read_problem
+from ratchet.errors import RatchetError
+from ratchet.files import read_json
+
+GAME_FILE = "game.tw-pddl"
+_RULE_TEXT = r'"\s*:\s*\[\s*\{\s*"rhs"\s*:\s*("(?:[^"\\]|\\.)*")'
+_PROPERTIES = (
+    *("openable", "opened", "pickupable", "toggleable", "istoggled", "isreceptacleobject"),
+    *("cleanable", "heatable", "coolable", "sliceable", "isclean", "ishot", "iscool", "issliced"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Game:
+    """Things go by the names that the player sees (`apple 2`). Every list is in the order in which it is shown."""
+
+    sentence: str
+    goal: Goal
+    old_grammar: bool
+    help_text: str | None
+    sinks: tuple[str, ...]
+    """The receptacle types in which things can be cleaned."""
+    rank: dict[str, int]
+    types: dict[str, str]
+    start: str
+    receptacles: dict[str, str]
+    """Each receptacle's location."""
+    contents: dict[str, list[str]]
+    nested: dict[str, list[str]]
+    object_locations: frozenset[tuple[str, ...]]
+    can_contain: frozenset[tuple[str, ...]]
+    properties: dict[str, frozenset[str]]
+
+
+def load_game(path: Path) -> Game:
+    return parse_game(read_json(path), path)
+
+
+def parse_game(record: Any, path: Path) -> Game:
+    try:
+        return _build(record["pddl_domain"], record["grammar"], *read_problem(record["pddl_problem"]))
+    except (KeyError, TypeError, IndexError) as error:
+        raise RatchetError(f"{path} is not an ALFWorld game: {error} is missing or malformed.") from error
+    except ValueError as error:
+        raise RatchetError(f"{path} cannot be played: {error}.") from error
+
+
+def _build(domain: str, grammar: str, facts: Facts, goal: Goal) -> Game:
+    names = display_names({entity for rows in facts.values() for row in rows for entity in row})
+    rank = {name: position for position, name in enumerate(names.values())}
+
+    def named(predicate: str) -> list[tuple[str, ...]]:
+        return [tuple(names[entity] for entity in row) for row in sorted(set(facts[predicate]))]
+
+    def by_holder(predicate: str) -> dict[str, list[str]]:
+        held = defaultdict(list)
+        for thing, holder in named(predicate):
+            held[holder].append(thing)
+        return dict(held)
+
+    task = _rule_text(grammar, "task")
+    if task is None:
+        raise ValueError("its grammar has no task sentence")
+    return Game(
+        sentence=task.removeprefix("Your task is to: "),
+        goal=goal,
+        old_grammar="put {o} in/on {r}" in grammar,
+        help_text=_rule_text(grammar, "help.feedback"),
+        sinks=tuple(sink.lower() for sink in re.findall(r"(?m)^[^;\n]*\?r (Sink\w*Type)", domain)),
+        rank=rank,
+        types={thing: kind for thing, kind in named("objecttype") + named("receptacletype")},
+        start=named("atlocation")[0][1],
+        receptacles={receptacle: location for receptacle, location in named("receptacleatlocation")},
+        contents=by_holder("inreceptacle"),
+        nested=by_holder("inreceptacleobject"),
+        object_locations=frozenset(named("objectatlocation")),
+        can_contain=frozenset(facts["cancontain"]),
+        properties={name: frozenset(names[row[0]] for row in facts[name]) for name in _PROPERTIES},
+    )
+
+
+def _rule_text(grammar: str, rule: str) -> str | None:
+    found = re.search('"' + re.escape(rule) + _RULE_TEXT, grammar)
+    return str(json.loads(found[1], strict=False)) if found else None
+
+
+def display_names(ids: Iterable[str]) -> dict[str, str]:
+    """ALFWorld's naming: sort the ids, then count down within each type. Types and the agent keep their ids."""
+    stems = {
+        entity: entity.partition("_bar_")[0] + ("basin" if "basin" in entity else "") if "_bar_" in entity else None
+        for entity in sorted(ids)
+    }
+    remaining = Counter(stems.values())
+    names = {}
+    for entity, stem in stems.items():
+        names[entity] = f"{stem} {remaining[stem]}" if stem else entity
+        remaining[stem] -= 1
+    return names

@@ -1,0 +1,59 @@
+"""Reads the facts and the goal of an ALFWorld problem."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+Facts = dict[str, list[tuple[str, ...]]]
+"""Each predicate with the arguments for which it holds."""
+
+_ATOM = re.compile(r"\((\w+|=)\s+([^()]*)\)")
+_PLACED = ("inreceptacle", "objecttype", "receptacletype")
+_TREATED = {"isclean": "cleanable", "ishot": "heatable", "iscool": "coolable"}
+_UNDER_LAMP = (
+    *("objecttype", "toggleable", "istoggled", "receptacleatlocation", "atlocation", "inreceptacle"),
+    *("objecttype", "holds"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Goal:
+    """Put `count` objects of a type in one receptacle of a type, or hold one by a lamp that has been switched on."""
+
+    object_type: str
+    receptacle_type: str | None = None
+    lamp_type: str | None = None
+    count: int = 1
+    properties: tuple[str, ...] = ()
+
+
+def read_problem(problem: str) -> tuple[Facts, Goal]:
+    """Raises ValueError for anything but a problem with one of ALFWorld's six goals."""
+    text = re.sub(r";.*", "", problem).lower()
+    _, has_init, rest = text.partition("(:init")
+    init, has_goal, goal = rest.partition("(:goal")
+    if not (has_init and has_goal):
+        raise ValueError("its problem lacks :init or :goal")
+    facts: Facts = defaultdict(list)
+    for predicate, arguments in _ATOM.findall(init):
+        facts[predicate].append(tuple(arguments.split()))
+    return facts, _read_goal(goal)
+
+
+def _read_goal(text: str) -> Goal:
+    atoms = [(predicate, arguments.split()) for predicate, arguments in _ATOM.findall(text)]
+    shape = sorted(predicate for predicate, _ in atoms)
+    objects = [arguments[-1] for predicate, arguments in atoms if predicate == "objecttype"]
+    places = [arguments[-1] for predicate, arguments in atoms if predicate == "receptacletype"]
+    negations = len(re.findall(r"\((?:not|or|imply|forall)\b", text))
+    if negations == shape.count("="):
+        if shape == sorted(_UNDER_LAMP):
+            return Goal(objects[1], lamp_type=objects[0])
+        if shape == sorted(_PLACED):
+            return Goal(objects[0], places[0])
+        if shape == sorted((*_PLACED, *_PLACED, "=")) and len({*objects}) == len({*places}) == 1:
+            return Goal(objects[0], places[0], count=2)
+        for state, ability in _TREATED.items():
+            if shape == sorted((*_PLACED, state, ability)):
+                return Goal(objects[0], places[0], properties=(state, ability))
+    raise ValueError("its goal is not one of ALFWorld's six task types")

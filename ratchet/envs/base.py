@@ -1,0 +1,178 @@
+"""The interface between an environment and everything else."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from ratchet.envs.data import DataFolder
+from ratchet.errors import RatchetError
+from ratchet.seeds import shuffled
+from ratchet.settings import Settings
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+WIN_REWARD = 10.0
+
+
+class EnvSettings(Settings):
+    data: Literal["auto", "sample", "official"] = "auto"
+    """`auto` is the official data once it has been imported, and the sample until then."""
+    demonstrations: Path | None = None
+    """A JSONL file of your own demonstrations, used in place of the expert's."""
+    max_turns: PositiveInt = 30
+    """An episode that is not over by then has failed."""
+    invalid_penalty: NonNegativeFloat = 0.1
+    """Taken off the reward of a turn whose reply is out of format."""
+    train_tasks: PositiveInt | None = None
+    """Train on a fixed sample of this many tasks, or on all."""
+    evaluation_tasks: PositiveInt | None = None
+    """Evaluate on a fixed sample of this many tasks, or on all."""
+    evaluation_samples: PositiveInt = 1
+    """Episodes of each of those."""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: str
+    type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """All that a player sees after an action."""
+
+    text: str
+    actions: tuple[str, ...]
+    score: float = 0.0
+    done: bool = False
+    success: bool = False
+    view: Any = None
+    """What the player can see, in a form that saves the environment's wordings and expert from parsing `text`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    action: str
+    reason: str
+
+
+History = Sequence[tuple[Observation, str]]
+"""Each earlier observation with the action that was taken on it."""
+
+
+class Session(ABC):
+    """One episode of one task."""
+
+    goal: str
+    observation: Observation
+
+    @abstractmethod
+    def step(self, action: str) -> Observation:
+        """Take any text as an action, and set and return the new observation."""
+
+    def every_action(self) -> Sequence[str]:
+        """For a person: the whole list, where it costs too much to put in each observation."""
+        return self.observation.actions
+
+    def close(self) -> None:  # noqa: B027 (most sessions hold nothing)
+        """Give back what the episode held."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Expert(ABC):
+    """A teacher for one task."""
+
+    @abstractmethod
+    def advise(self, goal: str, history: History, observation: Observation) -> Advice | None:
+        """The next action, or None where the expert knows no way on."""
+
+
+class Wording:
+    """How an episode is put to the policy. It is given only what a player sees, so it cannot leak hidden state."""
+
+    def goal(self, goal: str) -> str:
+        return goal
+
+    def text(self, observation: Observation) -> str:
+        return observation.text
+
+    def choices(self, goal: str, observation: Observation) -> dict[str, str]:
+        """What the policy may say in `choice` mode, and the action that each saying stands for."""
+        return {action: action for action in observation.actions}
+
+    def menu(self, goal: str, observation: Observation) -> str:
+        """The actions as the prompt lists them for a policy that writes its own."""
+        return "; ".join(observation.actions)
+
+
+class Environment(ABC):
+    Settings: ClassVar[type[EnvSettings]] = EnvSettings
+    """The keys that `envs.NAME` takes in params.yaml."""
+    rules = ""
+    """What a player must know before the first turn."""
+    full_wording = Wording()
+    brief_wording = Wording()
+    """The same facts in few tokens, for the pocket model."""
+    lanes: int | None = None
+    """For a simulator outside Python: how many episodes it runs at once. They are stepped in threads."""
+    free_actions = False
+    """True where the sensible actions cannot be listed, so that `choice` decoding does not apply."""
+    action_tags: tuple[str, ...] = ()
+    """Set where an action is already a tag, such as `<search>…</search>`, and needs no `<action>` around it."""
+
+    def __init__(self, settings: EnvSettings, data: DataFolder) -> None:
+        self.settings = settings
+        self.data = data
+
+    @abstractmethod
+    def all_tasks(self, split: Split) -> Sequence[Task]:
+        """Every task of a split, in a stable order. No id is in two splits."""
+
+    @abstractmethod
+    def start(self, task: Task) -> Session: ...
+
+    def expert(self, task: Task) -> Expert | None:
+        return None
+
+    def hints(self, task: Task) -> tuple[str, ...]:
+        """General advice for tasks like this one, from which the pocket base learns to read skills."""
+        return ()
+
+    def reward(self, final: Observation) -> float:
+        return WIN_REWARD * final.success
+
+    def subset(self, task: Task) -> str | None:
+        """A part of the split that is reported on its own, such as ALFWorld's unseen rooms."""
+        return None
+
+    def reportable(self, action: str) -> str:
+        """The action as results may store it."""
+        return action
+
+    def forget(self) -> None:  # noqa: B027 (most environments remember nothing)
+        """Drop any remembered observations, so that the next episodes are really played."""
+
+    def close(self) -> None:  # noqa: B027 (most environments hold nothing)
+        """Stop any process that the environment started."""
+
+    def tasks(self, split: Split) -> list[Task]:
+        """The tasks in use. Their order ignores the run's seed, so every run is measured on the same sample."""
+        limit = self.settings.train_tasks if split == "train" else self.settings.evaluation_tasks
+        return shuffled(self.all_tasks(split), "tasks", split)[:limit]
+
+    def find_task(self, task_id: str) -> Task:
+        for split in SPLITS:
+            for task in self.all_tasks(split):
+                if task.id == task_id:
+                    return task
+        examples = [task.id for split in SPLITS for task in self.all_tasks(split)[:1]]
+        raise RatchetError(f"There is no task {task_id!r}. Ids look like {' or '.join(map(repr, examples[:2]))}.")

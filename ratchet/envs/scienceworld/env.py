@@ -1,0 +1,108 @@
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
+
+from ratchet.envs.base import WIN_REWARD, Environment, EnvSettings, Expert, Observation, Session, Split, Task
+from ratchet.envs.data import DataFolder
+from ratchet.envs.scienceworld.expert import HABITATS, FindExpert, GoldPathExpert
+from ratchet.envs.scienceworld.session import Memo, ScienceworldSession, Variation
+from ratchet.envs.scienceworld.simulator import SimulatorPool, package_folder
+from ratchet.envs.scienceworld.wording import BriefWording, FullWording
+from ratchet.errors import RatchetError
+from ratchet.files import read_json
+
+SIMPLIFICATION = "easy"
+
+
+@cache
+def task_names() -> tuple[str, ...]:
+    return tuple(task["task_name"] for task in read_json(package_folder() / "tasks.json"))
+
+
+class ScienceworldSettings(EnvSettings):
+    invalid_penalty: NonNegativeFloat = 0.5
+    tasks: Literal["all"] | tuple[str, ...] = "all"
+    """Which of the 30 tasks to use."""
+    simulators: PositiveInt = 2
+    """How many JVMs run at once, each with one episode."""
+    heap_megabytes: int = Field(default=512, ge=256)
+
+    @field_validator("tasks")
+    @classmethod
+    def _known(cls, tasks: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        if tasks != "all" and (unknown := set(tasks) - set(task_names())):
+            raise ValueError(f"there is no task {min(unknown)!r}; the tasks are {', '.join(task_names())}")
+        return tasks
+
+
+class Scienceworld(Environment):
+    Settings = ScienceworldSettings
+    settings: ScienceworldSettings
+    rules = (
+        "You are doing a science task in a house with ten rooms, and can teleport between them. Use `focus on` only "
+        "for the thing that the task asks about: focusing on anything else ends the episode."
+    )
+    full_wording = FullWording()
+    brief_wording = BriefWording()
+
+    def __init__(self, settings: ScienceworldSettings, data: DataFolder) -> None:
+        super().__init__(settings, data)
+        self._names = task_names() if settings.tasks == "all" else tuple(dict.fromkeys(settings.tasks))
+        self.lanes = settings.simulators
+        self.free_actions = not all(name.startswith("find-") for name in self._names)
+        self._pool = SimulatorPool(settings.simulators, settings.heap_megabytes)
+        self._memo: Memo = {}
+
+    def all_tasks(self, split: Split) -> Sequence[Task]:
+        return self._tasks[split]
+
+    @cached_property
+    def _tasks(self) -> dict[Split, list[Task]]:
+        tasks: dict[Split, list[Task]] = {"train": [], "validation": [], "test": []}
+        with self._pool.borrowed() as simulator:
+            api = simulator.api
+            for name in self._names:
+                Variation(name, 0, SIMPLIFICATION).load(simulator)
+                numbers = (api.getVariationsTrain(), api.getVariationsDev(), api.getVariationsTest())
+                for split, variations in zip(tasks, numbers, strict=True):
+                    tasks[split] += [Task(f"{name}:{number}", name) for number in variations]
+        return tasks
+
+    def find_task(self, task_id: str) -> Task:
+        name, _, number = task_id.partition(":")
+        if name not in task_names() or not number.isdecimal():
+            raise RatchetError(f"{task_id!r} is not NAME:VARIATION with one of these names: {', '.join(task_names())}.")
+        with self._pool.borrowed() as simulator:
+            count = simulator.api.getTaskMaxVariations(name)
+        if int(number) >= count:
+            raise RatchetError(f"The variations of {name} are 0 to {count - 1}, not {number}.")
+        return Task(task_id, name)
+
+    def start(self, task: Task) -> Session:
+        return ScienceworldSession(_variation(task), self._pool, self._memo)
+
+    def expert(self, task: Task) -> Expert:
+        if task.type.startswith("find-"):
+            return FindExpert()
+        with self._pool.borrowed() as simulator:
+            _variation(task).load(simulator, gold_path=True)
+            return GoldPathExpert(simulator.strings(simulator.api.getGoldActionSequence()))
+
+    def hints(self, task: Task) -> tuple[str, ...]:
+        kind = task.type.removeprefix("find-").replace("-", " ")
+        return (f"look for {kind} at {HABITATS[kind]}",) if kind in HABITATS else ()
+
+    def reward(self, final: Observation) -> float:
+        return final.score + WIN_REWARD * final.success
+
+    def forget(self) -> None:
+        self._memo.clear()
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _variation(task: Task) -> Variation:
+    return Variation(task.type, int(task.id.rpartition(":")[2]), SIMPLIFICATION)

@@ -1,0 +1,122 @@
+"""The simulator's JVMs, driven directly: the stock Python step also lists every valid action, which is most of its cost."""
+
+import importlib.util
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
+from py4j.protocol import Py4JError
+
+from ratchet.errors import EnvironmentFaultError, RatchetError
+
+# The simulator orders objects by their identity hash. A constant hash makes its text and gold paths repeatable.
+_JAVA_OPTIONS = ("-XX:+UseSerialGC", "-XX:+UnlockExperimentalVMOptions", "-XX:hashCode=2")
+_ANSWER_SECONDS = 120
+INSTALL_JAVA = "`sudo apt-get install default-jre-headless` (macOS: `brew install --cask temurin`)"
+
+
+def package_folder() -> Path:
+    spec = importlib.util.find_spec("scienceworld")
+    if spec is None or spec.origin is None:
+        raise RatchetError("ScienceWorld is not installed: `pip install scienceworld`.")
+    return Path(spec.origin).parent
+
+
+def find_java() -> str:
+    if java := shutil.which("java"):
+        return java
+    raise RatchetError(f"ScienceWorld needs Java, and there is no `java` on the PATH. Install it: {INSTALL_JAVA}.")
+
+
+class Simulator:
+    """One JVM. The simulator's state is global, so it holds one episode at a time."""
+
+    def __init__(self, heap_megabytes: int) -> None:
+        java = find_java()
+        # The simulator writes a file wherever it is started.
+        self._scratch = tempfile.TemporaryDirectory(prefix="ratchet-scienceworld-")
+        try:
+            # It ends when its standard input closes, so not even SIGKILL of this process leaves it behind.
+            port, token, self.process = launch_gateway(
+                classpath=str(package_folder() / "scienceworld.jar"),
+                java_path=java,
+                cwd=self._scratch.name,
+                javaopts=[f"-Xmx{heap_megabytes}m", *_JAVA_OPTIONS],
+                die_on_exit=True,
+                enable_auth=True,
+                return_proc=True,
+            )
+        except (OSError, ValueError) as error:
+            raise RatchetError(f"ScienceWorld needs Java, and {java} did not start. Install it: {INSTALL_JAVA}.") from error
+        parameters = GatewayParameters(port=port, auth_token=token.decode(), read_timeout=_ANSWER_SECONDS)
+        self._gateway = JavaGateway(gateway_parameters=parameters)
+        with self.guarded():
+            self.api: Any = self._gateway.jvm.scienceworld.runtime.pythonapi.PythonInterface()
+
+    @property
+    def alive(self) -> bool:
+        return self.process.poll() is None
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Py4JError as error:
+            self.close()
+            raise EnvironmentFaultError(f"The ScienceWorld simulator failed: {error.args[0]}") from error
+
+    def strings(self, java_list: Any) -> list[str]:
+        """One call for the whole list, where iterating would make one for each item."""
+        return str(self._gateway.jvm.String.join("\n", java_list)).splitlines()
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._scratch.cleanup()
+        with suppress(Py4JError):
+            self._gateway.close()
+
+
+class SimulatorPool:
+    """Starts JVMs as they are needed, up to a limit, and replaces any that has died."""
+
+    def __init__(self, size: int, heap_megabytes: int) -> None:
+        self._heap_megabytes = heap_megabytes
+        self._vacancies = threading.Semaphore(size)
+        self._idle: list[Simulator] = []
+        self._started: list[Simulator] = []
+
+    def acquire(self) -> Simulator:
+        self._vacancies.acquire()
+        try:
+            with suppress(IndexError):
+                while not (simulator := self._idle.pop()).alive:
+                    simulator.close()
+                return simulator
+            self._started.append(simulator := Simulator(self._heap_megabytes))
+        except BaseException:
+            self._vacancies.release()
+            raise
+        return simulator
+
+    def release(self, simulator: Simulator) -> None:
+        self._idle.append(simulator)
+        self._vacancies.release()
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Simulator]:
+        simulator = self.acquire()
+        try:
+            with simulator.guarded():
+                yield simulator
+        finally:
+            self.release(simulator)
+
+    def close(self) -> None:
+        while self._started:
+            self._started.pop().close()

@@ -1,0 +1,1 @@
+"""WebShop: its text interface, search and reward."""

@@ -1,0 +1,70 @@
+from collections.abc import Sequence
+from functools import cached_property
+from sys import intern
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from ratchet.envs.base import SPLITS, Environment, EnvSettings, Expert, Session, Split, Task
+from ratchet.envs.data import DataFolder
+from ratchet.envs.webshop.expert import WebshopExpert
+from ratchet.envs.webshop.pages import PageStyle
+from ratchet.envs.webshop.session import WebshopSession
+from ratchet.envs.webshop.shop import GoalSet, Shop, build_shop
+from ratchet.envs.webshop.wording import BriefWording, FullWording
+from ratchet.seeds import derive_seed
+
+
+class WebshopSettings(EnvSettings):
+    max_turns: PositiveInt = 15
+    goals: GoalSet = "synthetic"
+    split: Literal["official", "product"] = "official"
+    """`official` cuts the shuffled goals at 500 and 1,500. `product` keeps each product in one split."""
+    pages: PageStyle = "text"
+
+
+def open_shop(data: DataFolder) -> Shop:
+    return Shop(data.derived("shop", build_shop, code=("envs/webshop", "envs/bm25.py")))
+
+
+class Webshop(Environment):
+    Settings = WebshopSettings
+    settings: WebshopSettings
+    rules = (
+        "You are shopping in an online store. Use search[words] to find products and click[label] to press a button. "
+        "Open a product, pick the options that the task asks for, and click Buy Now."
+    )
+    full_wording = FullWording()
+    brief_wording = BriefWording()
+
+    def __init__(self, settings: WebshopSettings, data: DataFolder) -> None:
+        super().__init__(settings, data)
+        self.shop = open_shop(data)
+
+    def all_tasks(self, split: Split) -> Sequence[Task]:
+        return self._tasks[split]
+
+    @cached_property
+    def _tasks(self) -> dict[Split, list[Task]]:
+        tasks: dict[Split, list[Task]] = {split: [] for split in SPLITS}
+        for number, asin, category in self.shop.goal_summaries(self.settings.goals):
+            tasks[self._split_of(number, asin)].append(Task(str(number), intern(category)))
+        return tasks
+
+    def _split_of(self, number: int, asin: str) -> Split:
+        if self.settings.split == "official":
+            return "test" if number < 500 else "validation" if number < 1500 else "train"
+        share = derive_seed("webshop split", asin) % 100
+        return "test" if share < 10 else "validation" if share < 25 else "train"
+
+    def start(self, task: Task) -> Session:
+        return WebshopSession(self.shop, self.shop.goal(self.settings.goals, int(task.id)), self.settings.pages)
+
+    def expert(self, task: Task) -> Expert:
+        return WebshopExpert(self.shop, self.shop.goal(self.settings.goals, int(task.id)))
+
+    def hints(self, task: Task) -> tuple[str, ...]:
+        return ("choose every option before you buy",)
+
+    def close(self) -> None:
+        self.shop.close()

@@ -1,0 +1,68 @@
+"""An expert that searches with the instruction's own words, and opens the first result that earns the full reward."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ratchet.envs.base import Advice, Expert, History, Observation
+from ratchet.envs.webshop.catalogue import Product
+from ratchet.envs.webshop.goals import Goal
+from ratchet.envs.webshop.pages import RESULTS_PER_PAGE, Page
+from ratchet.envs.webshop.reward import option_matches, purchase_reward, wishes
+from ratchet.envs.webshop.shop import MAX_RESULTS, Shop
+from ratchet.envs.webshop.wording import queries
+
+
+@dataclass(frozen=True)
+class _Plan:
+    query: str
+    page: int
+    asin: str
+    options: dict[str, str]
+
+
+class WebshopExpert(Expert):
+    def __init__(self, shop: Shop, goal: Goal) -> None:
+        self._shop, self._goal = shop, goal
+
+    def advise(self, goal: str, history: History, observation: Observation) -> Advice | None:
+        plan = self._plan
+        page: Page = observation.view
+        if plan is None:
+            return None
+        if page.kind == "start":
+            return Advice(f"search[{plan.query}]", "I will search for what the instruction describes.")
+        if page.kind == "item" and page.item and page.item.asin == plan.asin:
+            for name, value in plan.options.items():
+                if page.chosen.get(name) != value:
+                    return Advice(f"click[{value}]", f"The instruction calls for the {name} {value}.")
+            return Advice("click[buy now]", "Nothing is left to choose, so I will buy it.")
+        if page.kind != "results":
+            return Advice("click[< prev]", "What I need is not on this page.")
+        if any(result.asin == plan.asin for result in page.results):
+            return Advice(f"click[{plan.asin.lower()}]", f"{plan.asin} looks like what is wanted.")
+        if page.query == plan.query and page.number < plan.page:
+            return Advice("click[next >]", "Nothing here fits, so I will look further.")
+        return Advice("click[back to search]", "These results do not fit, so I will search again.")
+
+    @cached_property
+    def _plan(self) -> _Plan | None:
+        wanted = self._shop.product(self._goal.asin)
+        for start in range(0, MAX_RESULTS, RESULTS_PER_PAGE):
+            for query in queries(self._goal.instruction_text).values():
+                for asin in self._shop.search(query)[start : start + RESULTS_PER_PAGE]:
+                    product = self._shop.product(asin)
+                    options = self._options(product)
+                    if purchase_reward(self._goal, wanted, product, options.values()) == 1:
+                        return _Plan(query, start // RESULTS_PER_PAGE + 1, asin, options)
+        return None
+
+    def _options(self, product: Product) -> dict[str, str]:
+        owners = {value: name for name, values in product.options.items() for value in values}
+        chosen: dict[str, str] = {}
+        for wish in wishes(self._goal):
+            exact = wish if isinstance(wish, str) else wish[1]
+            for value in sorted(owners, key=lambda value: value != exact):
+                if owners[value] not in chosen and option_matches(wish, value):
+                    chosen[owners[value]] = value
+                    break
+        return chosen

@@ -1,0 +1,83 @@
+"""Draws once what the original draws anew in each process, so that a task is the same everywhere."""
+
+import json
+import random
+import tempfile
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from pydantic_core import to_json
+
+from ratchet.envs.webshop import catalogue
+from ratchet.envs.webshop.catalogue import Product, find_file, read_products, stream_entries
+from ratchet.envs.webshop.goals import SHUFFLE_SEED, synthetic_goals
+from ratchet.errors import RatchetError
+from ratchet.seeds import generator
+
+NounFinder = Callable[[Iterable[tuple[str, str]]], Iterator[tuple[str, list[str]]]]
+"""From each (title, asin), the asin and the title's nouns."""
+
+
+def spacy_nouns(titles: Iterable[tuple[str, str]]) -> Iterator[tuple[str, list[str]]]:
+    try:
+        import spacy
+
+        tagger = spacy.load("en_core_web_sm", exclude=["parser", "ner", "lemmatizer"])
+    except (ImportError, OSError) as error:
+        raise RatchetError(
+            f"The folder has no {catalogue.TITLE_NOUNS}, and making it needs spaCy with its English model: "
+            "`pip install 'spacy>=3.8' && python -m spacy download en_core_web_sm`."
+        ) from error
+    for title, asin in tagger.pipe(titles, as_tuples=True):
+        yield asin, [word.text.lower() for word in title if word.pos_ in ("NOUN", "PROPN")]
+
+
+def pin(folder: Path, find_nouns: NounFinder = spacy_nouns) -> None:
+    """Write whichever of the three pinned files the folder lacks."""
+    if not (folder / catalogue.TITLE_NOUNS).exists():
+        titles = ((product.title, product.asin) for product in read_products(folder))
+        _write_entries(folder / catalogue.TITLE_NOUNS, find_nouns(titles))
+    if not (folder / catalogue.PRICES).exists():
+        prices = ((product.asin, _draw_price(product)) for product in read_products(folder))
+        _write_entries(folder / catalogue.PRICES, prices)
+    if not (folder / catalogue.GOALS).exists():
+        _write_shuffled(folder / catalogue.GOALS, _goal_lines(folder))
+
+
+def _draw_price(product: Product) -> float:
+    return generator("webshop price", product.asin).uniform(product.price_range[0], product.price_range[-1])
+
+
+def _write_entries(path: Path, entries: Iterable[tuple[str, object]]) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.write("{")
+        for number, (key, value) in enumerate(entries):
+            file.write(f"{',' if number else ''}\n{json.dumps(key)}: {json.dumps(value)}")
+        file.write("\n}\n")
+
+
+def _goal_lines(folder: Path) -> Iterator[bytes]:
+    prices = dict(stream_entries(folder / catalogue.PRICES))
+    instructions = {
+        asin: json.dumps([record["instruction"], record["instruction_attributes"]])
+        for asin, record in stream_entries(find_file(folder, catalogue.INSTRUCTIONS))
+        if record.get("instruction")
+    }
+    for product in read_products(folder):
+        if product.asin in instructions:
+            product.price = prices.get(product.asin, product.price)
+            yield from (to_json(goal) + b"\n" for goal in synthetic_goals(product, *json.loads(instructions[product.asin])))
+
+
+def _write_shuffled(path: Path, lines: Iterable[bytes]) -> None:
+    """Millions of goals do not fit in memory, but their offsets do."""
+    with tempfile.TemporaryFile(dir=path.parent) as unshuffled, path.open("wb") as file:
+        offsets = array("q")
+        for line in lines:
+            offsets.append(unshuffled.tell())
+            unshuffled.write(line)
+        random.Random(SHUFFLE_SEED).shuffle(offsets)
+        for offset in offsets:
+            unshuffled.seek(offset)
+            file.write(unshuffled.readline())

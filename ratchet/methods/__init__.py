@@ -1,0 +1,1 @@
+"""The kinds on the five axes of a method."""

@@ -1,0 +1,41 @@
+"""A method is one kind on each of five axes. To add a kind, add its settings class to its axis here."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ratchet.methods.grpo import GrpoSettings
+from ratchet.methods.tsrl import TsrlSettings
+from ratchet.settings import Settings
+from ratchet.training.stage import Kind
+
+
+class NoneSettings(Settings):
+    kind: Literal["none"] = "none"
+
+    def build(self) -> Kind:
+        return Kind()
+
+
+class OutcomeSettings(Settings):
+    """Every turn keeps the backbone's advantage."""
+
+    kind: Literal["outcome"] = "outcome"
+
+    def build(self) -> Kind:
+        return Kind()
+
+
+class MethodSettings(Settings):
+    backbone: GrpoSettings = GrpoSettings()
+    supervision: Annotated[NoneSettings | TsrlSettings, Field(discriminator="kind")] = TsrlSettings()
+    credit: OutcomeSettings = OutcomeSettings()
+    skills: NoneSettings = NoneSettings()
+    retention: NoneSettings = NoneSettings()
+
+    @property
+    def uses_demonstrations(self) -> bool:
+        return self.supervision.kind != "none"
+
+    def build(self) -> list[Kind]:
+        return [axis.build() for axis in (self.backbone, self.supervision, self.credit, self.skills, self.retention)]

@@ -1,0 +1,1 @@
+"""What the policy reads, and how its replies are understood."""

@@ -1,0 +1,115 @@
+"""Builds each turn's prompt. Rollouts and demonstrations both go through here, so they cannot differ in form."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ratchet.envs.base import Advice, Environment, Observation
+from ratchet.errors import RatchetError
+from ratchet.prompts.codec import Codec, Tokens
+from ratchet.prompts.replies import ReplyFormat
+from ratchet.prompts.settings import PromptSettings
+
+OUT_OF_FORMAT = "Your last reply was out of format, so nothing was done."
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    tokens: Tokens
+    choices: Mapping[Tokens, str] | None
+    """In `choice` mode, each permitted reply and its action."""
+    max_reply_tokens: int
+    truncated: bool
+
+
+class Conversation:
+    """One episode as the policy sees it. Call `prompt`, then `hear` or `demonstrate`, turn by turn."""
+
+    def __init__(
+        self, codec: Codec, settings: PromptSettings, env: Environment, goal: str, skills: Sequence[str] = ()
+    ) -> None:
+        self._codec, self._settings, self._goal = codec, settings, goal
+        self._brief = settings.wording == "brief"
+        self._wording = env.brief_wording if self._brief else env.full_wording
+        self._constrained = settings.actions == "choice" and not env.free_actions
+        self._format = ReplyFormat(settings.actions == "free", env.action_tags)
+        self._head = codec.opening + codec.encode(self._head_text(env.rules, skills))
+        self._reply_room = min(settings.max_reply_tokens, codec.context_length // 2)
+        self._limit = min(settings.max_prompt_tokens, codec.context_length - self._reply_room)
+        self._past: list[Tokens] = []
+        self._confused = False
+
+    def _head_text(self, rules: str, skills: Sequence[str]) -> str:
+        """What changes least comes first, so that prompts share their prefixes."""
+        goal = self._wording.goal(self._goal)
+        if self._brief:
+            return " ".join([*(f"hint {skill} ." for skill in skills), goal, "."])
+        advice = ["Skills that may help:", *(f"- {skill}" for skill in skills)] if skills else []
+        return "\n".join(filter(None, [rules, self._format.instruction, *advice, f"Task: {goal}"]))
+
+    def prompt(self, observation: Observation) -> Prompt:
+        codec = self._codec
+        text = self._wording.text(observation)
+        self._labels = self._wording.choices(self._goal, observation)
+        self._seen = codec.encode(text if self._brief else f"\n\nObservation: {text}")
+        self._message, truncated = self._fit(self._seen + self._footer(observation))
+        tokens = self._head + tuple(token for turn in self._past for token in turn) + self._message + codec.to_reply
+        self._choices = None
+        if self._constrained:
+            if not self._labels:
+                raise RatchetError("The environment offers no action to choose. It should set `free_actions = True`.")
+            self._choices = {(*codec.encode(label), codec.end): action for label, action in self._labels.items()}
+        return Prompt(tokens, self._choices, self._reply_room, truncated)
+
+    def _footer(self, observation: Observation) -> Tokens:
+        menu = "" if self._brief else self._wording.menu(self._goal, observation)
+        lines = [f"Available actions: {menu}"] * bool(menu) + [OUT_OF_FORMAT] * self._confused
+        return self._codec.encode("".join(f"\n{line}" for line in lines))
+
+    def _fit(self, message: Tokens) -> tuple[Tokens, bool]:
+        """Old turns go first, and then the end of the present one. The task always stays."""
+        room = self._limit - len(self._head) - len(self._codec.to_reply)
+        if room <= 0:
+            raise RatchetError(
+                f"The rules and the task take {len(self._head)} tokens, and a prompt may have {self._limit}. "
+                "Raise prompt.max_prompt_tokens, or use a model with a longer context."
+            )
+        if len(message) + sum(map(len, self._past)) <= room:
+            return message, False
+        # A transcript that loses a turn loses its cache too, so it makes room for several at once.
+        target = room // 2 if self._settings.context == "transcript" else room
+        while self._past and len(message) + sum(map(len, self._past)) > target:
+            del self._past[0]
+        return message[:room], True
+
+    def hear(self, reply: Tokens) -> str | None:
+        """Take the policy's reply, and return its action, or None if it is out of format."""
+        said = reply[:-1] if reply[-1] in self._codec.stops else reply
+        action: str | None
+        if self._choices is not None:
+            action, label = self._choices[reply], None
+        else:
+            label = self._format.read(self._codec.decode(said))
+            action = label and self._labels.get(label, label)
+        self._confused = action is None
+        if self._settings.context == "transcript":
+            ended = reply if len(said) < len(reply) else (*reply, self._codec.end)
+            self._past.append(self._message + self._codec.to_reply + ended + self._codec.to_message)
+        elif action is not None:
+            label = label or self._label_of(action)
+            self._past.append(self._seen + self._codec.encode(f"> {label} ." if self._brief else f"\nAction: {label}"))
+            del self._past[: max(len(self._past) - self._settings.history, 0)]
+        return action
+
+    def demonstrate(self, advice: Advice) -> Tokens | None:
+        """The reply that takes the expert's action, or None where the policy would have no way to say it."""
+        if self._choices is not None and advice.action not in self._choices.values():
+            return None
+        text = self._format.write(Advice(self._label_of(advice.action), advice.reason))
+        reply = (*self._codec.encode(text), self._codec.end)
+        if self._limit + len(reply) > self._codec.context_length:
+            return None
+        self.hear(reply)
+        return reply
+
+    def _label_of(self, action: str) -> str:
+        return next((label for label, meant in self._labels.items() if meant == action), action)

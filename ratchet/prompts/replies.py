@@ -1,0 +1,37 @@
+"""The forms that a written reply can take."""
+
+import re
+from dataclasses import dataclass
+
+from ratchet.envs.base import Advice
+
+
+@dataclass(frozen=True)
+class ReplyFormat:
+    reasoning: bool
+    action_tags: tuple[str, ...] = ()
+
+    @property
+    def instruction(self) -> str:
+        if not self.reasoning:
+            return "Reply with one action and nothing else."
+        tags = " or ".join(f"<{tag}></{tag}>" for tag in self.action_tags or ("action",))
+        return f"Think it over inside <think></think>, then give exactly one action inside {tags}."
+
+    def write(self, advice: Advice) -> str:
+        if not self.reasoning:
+            return advice.action
+        action = advice.action if self.action_tags else f"<action>{advice.action}</action>"
+        return f"<think>{advice.reason}</think>{action}"
+
+    def read(self, reply: str) -> str | None:
+        """The action, or None for a reply that is out of format."""
+        if not self.reasoning:
+            return reply.strip() or None
+        # The opening tag is not required, since some models are trained with it already in the prompt.
+        _, closed, rest = reply.partition("</think>")
+        tags = "|".join(self.action_tags or ("action",))
+        found = re.search(rf"<({tags})>(.*?)</\1>", rest, re.DOTALL)
+        if not (closed and found and found[2].strip()):
+            return None
+        return found[0] if self.action_tags else found[2].strip()

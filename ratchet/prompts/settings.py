@@ -1,0 +1,17 @@
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from ratchet.settings import Settings
+
+
+class PromptSettings(Settings):
+    context: Literal["transcript", "window"] = "window"
+    """`transcript` only ever appends. `window` starts afresh each turn from the last `history` turns."""
+    actions: Literal["choice", "free"] = "free"
+    """`choice` holds decoding to the admissible actions. `free` is reasoning and then an action, in tags."""
+    wording: Literal["brief", "full"] = "full"
+    """`full` is the environment's own text. `brief` is a short form for the pocket model."""
+    history: NonNegativeInt = 2
+    max_prompt_tokens: int = Field(default=4096, ge=32)
+    max_reply_tokens: PositiveInt = 512

@@ -1,0 +1,22 @@
+"""Randomness as a function of position, so that resuming a run needs no generator state."""
+
+import hashlib
+import random
+from collections.abc import Iterable
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+def derive_seed(*position: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(position).encode()).digest()[:8]) >> 1
+
+
+def generator(*position: object) -> random.Random:
+    return random.Random(derive_seed(*position))
+
+
+def shuffled(items: Iterable[Item], *position: object) -> list[Item]:
+    order = list(items)
+    generator(*position).shuffle(order)
+    return order

@@ -1,0 +1,51 @@
+"""The one owner of results: each is kept under a key made from its settings, its inputs and its code."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic_core import to_jsonable_python
+
+from ratchet.files import content_digest, replacing_folder, write_json
+
+FORMAT_VERSION = 1
+_PACKAGE = Path(__file__).parent
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(json.dumps(to_jsonable_python(value), sort_keys=True).encode()).hexdigest()
+
+
+@cache
+def _code_digest(part: str) -> str:
+    return content_digest(_PACKAGE / part, "*.py")
+
+
+def result_key(step: str, inputs: object, code: Iterable[str]) -> str:
+    """`code` names the files and folders of this package that compute the result."""
+    return f"{step}-{fingerprint([inputs, {part: _code_digest(part) for part in code}])[:24]}"
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def has(self, key: str) -> bool:
+        return self.path(key).is_dir()
+
+    def path(self, key: str) -> Path:
+        return self.root / key
+
+    def get(self, key: str, build: Callable[[Path], object]) -> Path:
+        """The result's folder, which `build` fills unless some process has already done so."""
+        if not self.has(key):
+            with FileLock(self.root / ".locks" / key):
+                if not self.has(key):
+                    with replacing_folder(self.path(key)) as folder:
+                        build(folder)
+                        write_json(folder / "result.json", {"version": FORMAT_VERSION})
+        return self.path(key)

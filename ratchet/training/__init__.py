@@ -1,0 +1,1 @@
+"""Rollouts, the training loop and evaluation, with no tensor in sight."""

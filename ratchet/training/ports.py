@@ -1,0 +1,46 @@
+"""All that the loop and the kinds know of a model. `ratchet.models` implements it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from ratchet.episodes import Reply
+from ratchet.prompts.codec import Tokens
+from ratchet.training.samples import Row, Sample
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    slot: int
+    """Requests in one slot may share a cache, so an episode keeps to one."""
+    prompt: Tokens
+    choices: Collection[Tokens] | None
+    max_tokens: int
+    seed: int
+
+
+class Sampler(Protocol):
+    width: int
+    """The number of slots."""
+
+    def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]: ...
+
+    def reset(self) -> None:
+        """Drop every cache, since the weights may have changed."""
+
+
+class Learner(Protocol):
+    def update(self, minibatches: Sequence[Sequence[Sample]], learning_rate: float) -> dict[str, float]:
+        """One optimiser step for each mini-batch. Returns each term's value over them all, and diagnostics."""
+
+    def score(self, rows: Sequence[Row]) -> list[list[float]]:
+        """The present log-probability of each row's targets, with no gradient."""
+
+    def features(self, rows: Sequence[Row]) -> list[list[list[float]]]:
+        """The last hidden state from which each target is predicted."""
+
+    def save_checkpoint(self, path: Path, progress: dict[str, Any]) -> None: ...
+
+    def load_checkpoint(self, path: Path) -> dict[str, Any]:
+        """Restore the weights and the optimiser, and return the progress that was saved with them."""

@@ -1,0 +1,99 @@
+"""What a learner trains on: token ids, and loss terms over some of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ratchet.episodes import Turn
+from ratchet.prompts.codec import Tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One sequence, and the reply tokens in it that can carry a loss. The last four fields have one entry for each."""
+
+    tokens: Tokens
+    temperature: float
+    positions: tuple[int, ...]
+    masks: tuple[Tokens | None, ...]
+    sampled_log_probs: tuple[float, ...]
+    turns: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ClippedRatio:
+    low: float
+    high: float
+    cap: float
+    """With a negative advantage, the ratio counts for no more than this."""
+
+
+@dataclass(frozen=True, slots=True)
+class CrossEntropy:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ShapedProbability:
+    """−A·p / (p + γ), for tokens that some other policy wrote."""
+
+    gamma: float
+
+
+@dataclass(frozen=True, slots=True)
+class ReferenceKL:
+    """The divergence from the weights at the start of the stage."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entropy:
+    pass
+
+
+Loss = ClippedRatio | CrossEntropy | ShapedProbability | ReferenceKL | Entropy
+
+
+@dataclass(frozen=True, slots=True)
+class Term:
+    """Adds coefficient · Σ weight · loss / normaliser to the objective. It is logged without the coefficient."""
+
+    name: str
+    loss: Loss
+    weights: Sequence[float]
+    normaliser: float
+    """Counted over the whole update, so that the way rows are batched changes nothing."""
+    coefficient: float = 1.0
+    advantages: Sequence[float] = ()
+    """For the losses that take them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    row: Row
+    terms: tuple[Term, ...]
+
+
+def rows_of(turns: Sequence[Turn], temperature: float) -> list[Row]:
+    """Turns whose prompts continue one another make one row, so that a transcript trains in a single pass."""
+    rows = (_row(turns, run, temperature) for run in _continuous_runs(turns))
+    return [row for row in rows if row.positions]
+
+
+def _continuous_runs(turns: Sequence[Turn]) -> Iterator[range]:
+    first = 0
+    for number, turn in enumerate(turns, start=1):
+        so_far = turn.prompt + turn.reply.tokens
+        if number == len(turns) or turns[number].prompt[: len(so_far)] != so_far:
+            yield range(first, number)
+            first = number
+
+
+def _row(turns: Sequence[Turn], run: range, temperature: float) -> Row:
+    targets = [(number, turns[number], place) for number in run for place in turns[number].reply.decided()]
+    return Row(
+        tokens=turns[run[-1]].prompt + turns[run[-1]].reply.tokens,
+        temperature=temperature,
+        positions=tuple(len(turn.prompt) + place for _, turn, place in targets),
+        masks=tuple(turn.reply.masks[place] if turn.reply.masks else None for _, turn, place in targets),
+        sampled_log_probs=tuple(turn.reply.log_probs[place] for _, turn, place in targets),
+        turns=tuple(number for number, _, _ in targets),
+    )

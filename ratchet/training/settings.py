@@ -1,0 +1,30 @@
+from typing import Literal
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from ratchet.settings import Settings
+
+
+class TrainSettings(Settings):
+    steps: PositiveInt = 150
+    tasks: PositiveInt = 16
+    """Tasks in a step."""
+    group_size: PositiveInt = 8
+    """Episodes of each."""
+    temperature: PositiveFloat = 1.0
+    learning_rate: PositiveFloat = 1e-6
+    schedule: Literal["constant", "linear"] = "constant"
+    """`linear` falls towards zero over the stage."""
+    weight_decay: NonNegativeFloat = 0.01
+    max_grad_norm: PositiveFloat = 1.0
+    minibatch_rows: PositiveInt = 256
+    """The most rows in one optimiser step."""
+    validate_every: PositiveInt | None = None
+    checkpoint_every: PositiveInt = 10
+
+
+class EvaluationSettings(Settings):
+    split: Literal["validation", "test"] = "test"
+    """Use `validation` while you tune."""
+    temperature: NonNegativeFloat = 0.4
+    """0 always takes the likeliest token."""

@@ -1,0 +1,105 @@
+"""What a kind can see and do during a stage."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ratchet.demonstrations import Demonstration
+from ratchet.envs.base import Environment, Task
+from ratchet.episodes import Group
+from ratchet.seeds import derive_seed, shuffled
+from ratchet.training.imitation import demonstration_rows
+from ratchet.training.ports import Learner
+from ratchet.training.rollout import Agent, Play, roll_out
+from ratchet.training.samples import Row, Sample
+from ratchet.training.settings import TrainSettings
+
+
+@dataclass
+class Step:
+    """Passed from hook to hook, each of which adds to it."""
+
+    number: int
+    sampled: list[Group] = field(default_factory=list)
+    """Every group that was played."""
+    kept: list[Group] = field(default_factory=list)
+    """Those that the backbone trains on."""
+    samples: list[Sample] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+    lost_episodes: int = 0
+
+
+class Kind:
+    """One choice on one axis. Each hook is called on every axis, in their order, before the next hook."""
+
+    def skills_for(self, task: Task) -> tuple[str, ...]:
+        """Lines for the task's prompt."""
+        return ()
+
+    def gather(self, stage: "Stage", step: Step) -> None:
+        """Play groups of episodes."""
+
+    def score(self, stage: "Stage", step: Step) -> None:
+        """Set or correct their advantages."""
+
+    def add_samples(self, stage: "Stage", step: Step) -> None:
+        """Say what the learner is to train on."""
+
+    def after_step(self, stage: "Stage", step: Step) -> None:
+        """The weights have been updated."""
+
+    def after_stage(self, stage: "Stage") -> None:
+        """The last step is over."""
+
+    def state(self) -> dict[str, Any]:
+        """JSON data, saved with each checkpoint."""
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take back what `state` returned."""
+
+
+@dataclass
+class Stage:
+    name: str
+    seed: int
+    settings: TrainSettings
+    env: Environment
+    agent: Agent
+    learner: Learner
+    demonstrations: Mapping[str, Demonstration]
+    kinds: Sequence[Kind]
+
+    def skills_for(self, task: Task) -> tuple[str, ...]:
+        return tuple(skill for kind in self.kinds for skill in kind.skills_for(task))
+
+    @cached_property
+    def _training_tasks(self) -> dict[str, Task]:
+        return {task.id: task for task in self.env.tasks("train")}
+
+    def tasks(self, step: Step, round_number: int = 0) -> list[Task]:
+        """A step's tasks. Each pass over the training set has its own order, as has each further round of a step."""
+        pool, count = list(self._training_tasks.values()), self.settings.tasks
+        places = [divmod(place, len(pool)) for place in range(step.number * count, (step.number + 1) * count)]
+        passes = {number: shuffled(pool, self.seed, self.name, round_number, number) for number in dict(places)}
+        return [passes[number][place] for number, place in places]
+
+    def rollout(self, step: Step, tasks: Sequence[Task], round_number: int = 0) -> list[Group]:
+        size = self.settings.group_size
+        plays = [
+            Play(task, derive_seed(self.seed, self.name, step.number, round_number, place, member), self.skills_for(task))
+            for place, task in enumerate(tasks)
+            for member in range(size)
+        ]
+        episodes = roll_out(self.agent, self.env, plays, self.settings.temperature)
+        groups = [Group(task, list(filter(None, episodes[size * n : size * (n + 1)]))) for n, task in enumerate(tasks)]
+        groups = [group for group in groups if group.episodes]
+        step.sampled += groups
+        step.lost_episodes += episodes.count(None)
+        return groups
+
+    def demonstration_rows(self, demonstration: Demonstration) -> list[Row]:
+        task = self._training_tasks[demonstration.task]
+        agent = self.agent
+        return demonstration_rows(agent.codec, agent.prompt, self.env, task, demonstration, self.skills_for(task))

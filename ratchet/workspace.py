@@ -1,0 +1,99 @@
+"""A folder with a params.yaml, and the data, results and runs that belong to it."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Self
+
+from filelock import FileLock
+
+from ratchet.config.loading import PARAMS_FILE
+from ratchet.envs.base import Environment, EnvSettings
+from ratchet.envs.data import DataFolder
+from ratchet.envs.registry import BENCHMARKS, environment_class
+from ratchet.errors import RatchetError, suggestion
+from ratchet.files import replacing_folder
+from ratchet.store import Store
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    def __post_init__(self) -> None:
+        # So that `env: my_module:MyEnv` finds a file beside params.yaml. Last, so that it shadows nothing.
+        if str(self.root) not in sys.path:
+            sys.path.append(str(self.root))
+
+    @classmethod
+    def around(cls, folder: Path) -> Self | None:
+        folder = folder.resolve()
+        return next((cls(root) for root in (folder, *folder.parents) if (root / PARAMS_FILE).is_file()), None)
+
+    @classmethod
+    def find(cls, folder: Path = Path()) -> Self:
+        if workspace := cls.around(folder):
+            return workspace
+        raise RatchetError(f"There is no {PARAMS_FILE} in {folder.resolve()} or above it. `ratchet init` makes one.")
+
+    @property
+    def private(self) -> Path:
+        """Caches, resume state and the embedded services' databases."""
+        return self.root / ".ratchet"
+
+    @property
+    def store(self) -> Store:
+        return Store(self.private / "store")
+
+    @property
+    def raw_data(self) -> Path:
+        return self.root / "data" / "raw"
+
+    def data(self, name: str, settings: EnvSettings) -> DataFolder:
+        """The data that an environment is set to use. A sample may not have been written yet."""
+        benchmark, official = BENCHMARKS.get(name), self.raw_data / "official" / name
+        if benchmark is None:
+            return DataFolder(self.raw_data / "custom" / name.rpartition(":")[2], "custom", self.store)
+        if settings.data == "sample" and not benchmark.sample:
+            raise RatchetError(f"envs.{name}.data is `sample`, and {name} has no sample data.")
+        if benchmark.sample and (settings.data == "sample" or (settings.data == "auto" and not official.is_dir())):
+            return DataFolder(self.raw_data / "sample" / name, "sample", self.store)
+        if benchmark.importer and not official.is_dir():
+            raise RatchetError(f"The official {name} data is not in {official}. Run `ratchet data import {name} DIR`.")
+        return DataFolder(official, "official", self.store)
+
+    def open_environment(self, name: str, settings: EnvSettings) -> Environment:
+        data = self.data(name, settings)
+        if data.origin == "sample" and not data.path.is_dir():
+            self.write_samples(replace=False)
+        return environment_class(name)(settings, data)
+
+    def write_samples(self, replace: bool) -> None:
+        with FileLock(self.private / "data.lock"):
+            for name, benchmark in BENCHMARKS.items():
+                destination = self.raw_data / "sample" / name
+                if benchmark.sample and (replace or not destination.is_dir()):
+                    with replacing_folder(destination) as folder:
+                        resolve_name(f"ratchet.envs.{benchmark.sample}")(folder)
+
+    def import_data(self, name: str, source: Path) -> str:
+        """Returns a summary. If the import fails, the data that was there stays."""
+        importer = importer_of(name)
+        if not source.exists():
+            raise RatchetError(f"{source} does not exist.")
+        with FileLock(self.private / "data.lock"), replacing_folder(self.raw_data / "official" / name) as folder:
+            try:
+                return str(resolve_name(importer)(source, DataFolder(folder, "official", self.store)))
+            except RatchetError as error:
+                # The user knows the files by where they came from, and the copy is about to vanish.
+                raise RatchetError(str(error).replace(str(folder), str(source))) from error
+
+
+def importer_of(name: str) -> str:
+    importers = {known: benchmark.importer for known, benchmark in BENCHMARKS.items() if benchmark.importer}
+    if name not in importers:
+        raise RatchetError(
+            f"There is no data to import for {name!r}.{suggestion(name, importers)} There is for: {', '.join(importers)}."
+        )
+    return f"ratchet.envs.{importers[name]}"

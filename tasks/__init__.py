@@ -1,0 +1,1 @@
+"""The steps of the pipeline, their Prefect tasks, and the only code that knows MLflow or DVC."""

@@ -1,0 +1,175 @@
+"""Each step of the pipeline as a key and a plain function. Whoever runs them, the results land in the one store."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from pydantic import TypeAdapter
+
+from ratchet import demonstrations
+from ratchet.config.schema import Config, StageSettings
+from ratchet.envs.base import Environment
+from ratchet.envs.registry import BENCHMARKS
+from ratchet.errors import RatchetError
+from ratchet.files import content_digest, read_records, write_json, write_jsonl
+from ratchet.models.identity import model_identity
+from ratchet.models.learner import TorchLearner
+from ratchet.models.policy import Policy, pick_device, uses_bfloat16
+from ratchet.models.pretraining import build_base, lessons
+from ratchet.models.sampler import TorchSampler
+from ratchet.progress import Progress
+from ratchet.seeds import derive_seed
+from ratchet.store import result_key
+from ratchet.training.evaluation import evaluate, evaluation_size
+from ratchet.training.loop import Metrics, train
+from ratchet.training.rollout import Agent
+from ratchet.training.stage import Stage
+from ratchet.workspace import Workspace
+
+DEMONSTRATIONS, MODEL, HISTORY, EVALUATION = "demonstrations.jsonl", "model", "history.jsonl", "evaluation.json"
+_ENV_CODE = ("envs", "demonstrations.py", "seeds.py")
+_AGENT_CODE = (*_ENV_CODE, "episodes.py", "prompts", "training", "models", "tasks/steps.py")
+_EVALUATION_ONLY = {"evaluation_tasks", "evaluation_samples"}
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    build: Callable[[Path], None]
+
+
+def read_history(stage_result: Path) -> list[Metrics]:
+    return list(read_records(stage_result / HISTORY, TypeAdapter(Metrics)))
+
+
+class Pipeline:
+    """The steps of one configuration. It holds the environments open, so use it in a `with` block."""
+
+    def __init__(self, workspace: Workspace, config: Config, progress: Progress | None = None) -> None:
+        self.workspace, self.config, self.progress = workspace, config, progress or Progress()
+        self._opened = ExitStack()
+        self.env = cache(self._open_environment)
+        self._model_identity = cache(model_identity)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    def _open_environment(self, name: str) -> Environment:
+        return self._opened.enter_context(closing(self.workspace.open_environment(name, self.config.envs[name])))
+
+    def result(self, job: Job) -> Path:
+        return self.workspace.store.get(job.key, job.build)
+
+    def demonstrations(self, name: str) -> Job:
+        env = self.env(name)
+
+        def build(folder: Path) -> None:
+            if env.settings.demonstrations:
+                kept = demonstrations.load_own(env, env.settings.demonstrations)
+            else:
+                with self.progress.activity(f"Demonstrations: {name}", 2 * len(env.tasks("train"))) as activity:
+                    kept = demonstrations.collect(env, activity.advance)
+            write_jsonl(folder / DEMONSTRATIONS, kept)
+
+        return Job(result_key("demonstrations", self._env_identity(name, without=_EVALUATION_ONLY), _ENV_CODE), build)
+
+    def base(self, demonstration_results: Mapping[str, Path]) -> Job:
+        """The pocket model. `demonstration_results` covers `config.base_envs`."""
+        config, pocket = self.config, self.config.model.pocket
+        files = {name: demonstration_results[name] / DEMONSTRATIONS for name in config.base_envs}
+
+        def build(folder: Path) -> None:
+            courses = []
+            for name, file in files.items():
+                if not (known := demonstrations.read_demonstrations(file)):
+                    raise RatchetError(f"model.pocket.episodes.{name} asks for demonstrations, and {name} has none.")
+                courses.append(lessons(name, self.env(name), known, pocket.episodes[name], config.seed))
+            with self.progress.activity("Base model", sum(map(len, courses))) as activity:
+                build_base(courses, config.model, config.prompt, config.seed, activity.advance).save(folder / MODEL)
+
+        data = {name: [self._env_identity(name, _EVALUATION_ONLY), content_digest(file)] for name, file in files.items()}
+        return Job(result_key("base", [self._agent_identity(), pocket, data], _AGENT_CODE), build)
+
+    def stage(
+        self,
+        settings: StageSettings,
+        start: str,
+        demonstration_result: Path | None,
+        on_step: Callable[[Sequence[Metrics]], None] = lambda history: None,
+    ) -> Job:
+        """`start` is the model that the stage begins from: a Hugging Face name or folder."""
+        config = self.config
+        file = demonstration_result and demonstration_result / DEMONSTRATIONS
+        inputs = [
+            self._agent_identity(),
+            config.model.lora,
+            settings.model_dump(exclude={"train": {"checkpoint_every"}}),
+            self._env_identity(settings.env, without=set() if settings.train.validate_every else _EVALUATION_ONLY),
+            settings.train.validate_every and config.evaluation.temperature,
+            self._model_identity(start),
+            file and content_digest(file),
+        ]
+        key = result_key("stage", inputs, (*_AGENT_CODE, "methods"))
+
+        def build(folder: Path) -> None:
+            policy = Policy.load(start, config.model, derive_seed(config.seed, settings.name))
+            stage = Stage(
+                name=settings.name,
+                seed=config.seed,
+                settings=settings.train,
+                env=self.env(settings.env),
+                agent=Agent(policy.codec, TorchSampler(policy), config.prompt),
+                learner=TorchLearner(policy, settings.train.weight_decay, settings.train.max_grad_norm),
+                demonstrations={one.task: one for one in demonstrations.read_demonstrations(file)} if file else {},
+                kinds=settings.method.build(),
+            )
+            checkpoint = self.workspace.private / "resume" / f"{key}.pt"
+            with self.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
+
+                def report(history: Sequence[Metrics]) -> None:
+                    activity.update(len(history), f"success {history[-1].get('success', 0):.0%}")
+                    on_step(history)
+
+                write_jsonl(folder / HISTORY, train(stage, checkpoint, config.evaluation.temperature, report))
+            policy.save(folder / MODEL)
+            checkpoint.unlink(missing_ok=True)
+
+        return Job(key, build)
+
+    def evaluation(self, model: str, name: str, title: str) -> Job:
+        config, env = self.config, self.env(name)
+        split, temperature = config.evaluation.split, config.evaluation.temperature
+
+        def build(folder: Path) -> None:
+            policy = Policy.load(model, config.model, training=False)
+            agent = Agent(policy.codec, TorchSampler(policy), config.prompt)
+            with self.progress.activity(f"Evaluating {title}: {name}", evaluation_size(env, split)) as activity:
+                result = evaluate(agent, env, split, temperature, config.seed, on_episode=activity.advance)
+            write_json(folder / EVALUATION, result)
+
+        measured_on = self._env_identity(name, without={"train_tasks", "demonstrations"})
+        inputs = [self._agent_identity(), config.evaluation, self._model_identity(model), measured_on]
+        return Job(result_key("evaluation", inputs, _AGENT_CODE), build)
+
+    def _agent_identity(self) -> object:
+        config, model = self.config, self.config.model
+        # How rows are batched changes only the rounding, but that is enough to change the weights.
+        arithmetic = [pick_device(model.device).type, uses_bfloat16(model), model.sampler_width, model.microbatch_tokens]
+        return [config.seed, config.prompt, arithmetic]
+
+    def _env_identity(self, name: str, without: set[str]) -> object:
+        env = self.env(name)
+        settings = {
+            key: content_digest(value) if isinstance(value, Path) else value
+            for key, value in env.settings
+            if key not in {"data", *without}
+        }
+        own_code = None if name in BENCHMARKS else content_digest(Path(inspect.getfile(type(env))))
+        return [name, settings, env.data.digest, own_code]
