@@ -33,7 +33,9 @@ def shared_length(held: Tokens, wanted: Tokens) -> int:
 class _Feed:
     """One forward pass: the new tokens of several slots, packed into one sequence with no padding."""
 
-    def __init__(self, caches: dict[object, Tensor], slots: Sequence[int], spans: Sequence[range], device: torch.device):
+    def __init__(
+        self, caches: dict[object, Tensor], slots: Sequence[int], spans: Sequence[range], device: torch.device
+    ):
         self._caches = caches
         self._slot_count, self._length = max(slots) + 1, max(span.stop for span in spans)
         counts, starts = np.array([len(span) for span in spans]), np.array([span.start for span in spans])
@@ -53,7 +55,9 @@ class _Feed:
         self._distances = (self._query_positions[:, :, None] - torch.arange(self._length, device=device)).unsqueeze(1)
         self._causal = self._distances >= 0
 
-    def attend(self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
+    def attend(
+        self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
         keys, values = self._remember(layer, torch.stack([key[0], value[0]]))
         queries = query.new_zeros(*self._query_positions.shape, query.shape[1], query.shape[3], dtype=keys.dtype)
         queries[self._owners, self._offsets] = query[0].transpose(0, 1).to(keys.dtype)

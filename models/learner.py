@@ -108,7 +108,9 @@ class TorchLearner:
         sampled = log_probs.new_tensor([log_prob for row in rows for log_prob in row.sampled_log_probs])
         return Predictions(distribution, log_probs, sampled, reference)
 
-    def _forward(self, rows: Sequence[Row], weights: Mapping[str, Tensor] | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    def _forward(
+        self, rows: Sequence[Row], weights: Mapping[str, Tensor] | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """For each target: the log-distribution, its own log-probability, and the hidden state."""
         device, length = self._policy.device, max(len(row.tokens) for row in rows)
         # Padding on the right needs no mask, since no token attends to a later one.

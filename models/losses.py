@@ -11,7 +11,9 @@ from torch import Tensor
 from ratchet.training.samples import ClippedRatio, CrossEntropy, Entropy, Loss, ReferenceKL, ShapedProbability
 
 
-def clipped_ratio(log_probs: Tensor, sampled: Tensor, advantages: Tensor, low: float, high: float, cap: float) -> Tensor:
+def clipped_ratio(
+    log_probs: Tensor, sampled: Tensor, advantages: Tensor, low: float, high: float, cap: float
+) -> Tensor:
     ratio = (log_probs - sampled).clamp(max=20).exp()
     loss = torch.maximum(-advantages * ratio, -advantages * ratio.clamp(low, high))
     return torch.where(advantages < 0, torch.minimum(loss, -cap * advantages), loss)

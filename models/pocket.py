@@ -1,6 +1,7 @@
 """The pocket model: a standard Hugging Face causal LM, small enough to learn on a laptop."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -45,9 +46,26 @@ def new_pocket(texts: Iterable[str], settings: ModelSettings, seed: int) -> Poli
         num_key_value_heads=pocket.heads,
         head_dim=pocket.width // pocket.heads,
         max_position_embeddings=CONTEXT_LENGTH,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e6},
         tie_word_embeddings=True,
         eos_token_id=tokenizer.eos_token_id,
     )
     setattr(config, POCKET_MARKER, True)
     torch.manual_seed(seed)
-    return Policy(Qwen3ForCausalLM(config), tokenizer, settings)
+    model = Qwen3ForCausalLM(config)
+    _start_as_a_copier(model)
+    return Policy(model, tokenizer, settings)
+
+
+@torch.no_grad()
+def _start_as_a_copier(model: Any) -> None:
+    """Make attention pass on what it reads unchanged, so that a word in the prompt raises that word's own logit.
+
+    Every task needs words copied from the goal. From the usual random start, the model has to find that out for each
+    word apart, which takes several times as many episodes.
+    """
+    model.get_input_embeddings().weight.normal_(std=0.1)
+    for layer in model.model.layers:
+        attention = layer.self_attn
+        torch.nn.init.orthogonal_(attention.v_proj.weight, gain=0.6)
+        attention.o_proj.weight.copy_(attention.v_proj.weight.T)

@@ -51,7 +51,11 @@ class Policy:
         dtype = torch.bfloat16 if (settings.lora or not training) and uses_bfloat16(settings) else torch.float32
         try:
             tokenizer = AutoTokenizer.from_pretrained(source)
-            model = _load_adapted(source, dtype) if is_adapter else AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
+            model = (
+                _load_adapted(source, dtype)
+                if is_adapter
+                else AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
+            )
             if settings.lora and training and not is_adapter:
                 model = _add_adapter(model, settings, seed)
             elif is_adapter and training and not settings.lora:
@@ -72,7 +76,9 @@ class Policy:
     ) -> tuple[Tensor, Tensor]:
         """Float32 logits, and the hidden states behind them, at `places` in the flattened batch only."""
         with self._head_restricted_to(places) as hidden, self.autocast():
-            output = torch.func.functional_call(self.model, dict(weights), (), inputs) if weights else self.model(**inputs)
+            output = (
+                torch.func.functional_call(self.model, dict(weights), (), inputs) if weights else self.model(**inputs)
+            )
         return output.logits[0].float(), hidden[0]
 
     def autocast(self) -> torch.autocast:
@@ -105,4 +111,6 @@ def _add_adapter(model: Any, settings: ModelSettings, seed: int) -> Any:
     lora = settings.lora
     targets = lora.targets if isinstance(lora.targets, str) else list(lora.targets)
     torch.manual_seed(seed)
-    return get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", r=lora.rank, lora_alpha=lora.alpha, target_modules=targets))
+    return get_peft_model(
+        model, LoraConfig(task_type="CAUSAL_LM", r=lora.rank, lora_alpha=lora.alpha, target_modules=targets)
+    )

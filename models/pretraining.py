@@ -29,7 +29,9 @@ class Lesson:
     skills: tuple[str, ...]
 
 
-def lessons(name: str, env: Environment, demonstrations: Sequence[Demonstration], count: int, seed: int) -> list[Lesson]:
+def lessons(
+    name: str, env: Environment, demonstrations: Sequence[Demonstration], count: int, seed: int
+) -> list[Lesson]:
     tasks, rng = {task.id: task for task in env.all_tasks("train")}, generator(seed, "skills", name)
     return [
         Lesson(env, tasks[chosen.task], chosen, env.hints(tasks[chosen.task]) if rng.random() < SKILL_SHARE else ())
@@ -52,7 +54,9 @@ def build_base(
     size = settings.pocket.batch_episodes
     for first in range(0, len(order), size):
         batch = order[first : first + size]
-        rows = [demonstration_rows(policy.codec, prompt, one.env, one.task, one.demonstration, one.skills) for one in batch]
+        rows = [
+            demonstration_rows(policy.codec, prompt, one.env, one.task, one.demonstration, one.skills) for one in batch
+        ]
         samples = [sample for episode in rows for sample in imitation_samples(episode, normaliser=len(batch))]
         learner.update([samples], settings.pocket.learning_rate * _rate_share((first + len(batch) / 2) / len(order)))
         on_episodes(len(batch))

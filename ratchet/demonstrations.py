@@ -69,7 +69,9 @@ def replay_problem(env: Environment, task: Task, demonstration: Demonstration) -
                 return f"the episode is over before action {number}"
             after = session.step(action)
             if not suspect and action not in before.actions and _is_refusal(before, after):
-                nearest = max(before.actions, key=lambda offered: len({*offered.split()} & {*action.split()}), default="")
+                nearest = max(
+                    before.actions, key=lambda offered: len({*offered.split()} & {*action.split()}), default=""
+                )
                 suspect = f": action {number}, {action!r}, had no effect (the nearest on offer was {nearest!r})"
         return None if session.observation.success else f"it does not win{suspect}"
 
@@ -105,7 +107,9 @@ def load_own(env: Environment, path: Path) -> list[Demonstration]:
     training = {task.id: task for task in env.all_tasks("train")}
     problems = _in_lanes(
         env,
-        lambda own: replay_problem(env, training[own.task], own) if own.task in training else "it is not a training task",
+        lambda own: (
+            replay_problem(env, training[own.task], own) if own.task in training else "it is not a training task"
+        ),
         demonstrations,
         lambda: None,
     )
@@ -117,7 +121,9 @@ def load_own(env: Environment, path: Path) -> list[Demonstration]:
 
 def _refuse_any(path: Path, problems: Sequence[str]) -> None:
     if problems:
-        raise RatchetError("\n  ".join([f"{len(problems)} of the demonstrations in {path} cannot be used:", *problems[:5]]))
+        raise RatchetError(
+            "\n  ".join([f"{len(problems)} of the demonstrations in {path} cannot be used:", *problems[:5]])
+        )
 
 
 def _in_lanes(

@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import lzma
 import shutil
+import tarfile
 import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -101,6 +104,17 @@ def replacing_folder(destination: Path) -> Iterator[Path]:
 def copy_folder(source: Path, destination: Path) -> None:
     with replacing_folder(destination) as fresh:
         shutil.copytree(source, fresh, dirs_exist_ok=True)
+
+
+def is_archive(path: Path) -> bool:
+    return path.is_file() and path.name.endswith((".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2"))
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    try:
+        shutil.unpack_archive(archive, folder, filter=None if archive.suffix == ".zip" else "data")
+    except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, EOFError) as error:
+        raise RatchetError(f"{archive} is damaged or incomplete: {error}.") from error
 
 
 def content_digest(root: Path, pattern: str = "*") -> str:

@@ -1,1 +1,6 @@
 """The steps of the pipeline, their Prefect tasks, and the only code that knows MLflow or DVC."""
+
+from ratchet.tasks.quiet import turn_off_telemetry
+
+# Here, because every import of those tools passes through this package.
+turn_off_telemetry()

@@ -11,6 +11,7 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from ratchet import demonstrations
+from ratchet.config.model import POCKET
 from ratchet.config.schema import Config, StageSettings
 from ratchet.envs.base import Environment
 from ratchet.envs.registry import BENCHMARKS
@@ -64,6 +65,11 @@ class Pipeline:
     def _open_environment(self, name: str) -> Environment:
         return self._opened.enter_context(closing(self.workspace.open_environment(name, self.config.envs[name])))
 
+    def check_model(self) -> None:
+        pick_device(self.config.model.device)
+        if self.config.model.name != POCKET:
+            self._model_identity(self.config.model.name)
+
     def result(self, job: Job) -> Path:
         return self.workspace.store.get(job.key, job.build)
 
@@ -94,7 +100,9 @@ class Pipeline:
             with self.progress.activity("Base model", sum(map(len, courses))) as activity:
                 build_base(courses, config.model, config.prompt, config.seed, activity.advance).save(folder / MODEL)
 
-        data = {name: [self._env_identity(name, _EVALUATION_ONLY), content_digest(file)] for name, file in files.items()}
+        data = {
+            name: [self._env_identity(name, _EVALUATION_ONLY), content_digest(file)] for name, file in files.items()
+        }
         return Job(result_key("base", [self._agent_identity(), pocket, data], _AGENT_CODE), build)
 
     def stage(
@@ -161,7 +169,12 @@ class Pipeline:
     def _agent_identity(self) -> object:
         config, model = self.config, self.config.model
         # How rows are batched changes only the rounding, but that is enough to change the weights.
-        arithmetic = [pick_device(model.device).type, uses_bfloat16(model), model.sampler_width, model.microbatch_tokens]
+        arithmetic = [
+            pick_device(model.device).type,
+            uses_bfloat16(model),
+            model.sampler_width,
+            model.microbatch_tokens,
+        ]
         return [config.seed, config.prompt, arithmetic]
 
     def _env_identity(self, name: str, without: set[str]) -> object:

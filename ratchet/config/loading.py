@@ -59,7 +59,9 @@ def _profile_file(root: Path, profile: str) -> Path:
         return Path(profile)
     known = {path.stem: path for folder in (_HERE, root) for path in sorted((folder / "profiles").glob("*.yaml"))}
     if profile not in known:
-        raise RatchetError(f"There is no profile {profile!r}.{suggestion(profile, known)} There are: {', '.join(known)}.")
+        raise RatchetError(
+            f"There is no profile {profile!r}.{suggestion(profile, known)} There are: {', '.join(known)}."
+        )
     return known[profile]
 
 
@@ -70,7 +72,8 @@ def resolve(layer: Layer, root: Path) -> Config:
     by_env = defaults.pop("stage_defaults")
     written = validate(_Written, overlay(defaults, layer))
     stages = [
-        _stage(stage, number, [defaults, by_env.get(stage.env, {}), layer]) for number, stage in enumerate(written.stages)
+        _stage(stage, number, [defaults, by_env.get(stage.env, {}), layer])
+        for number, stage in enumerate(written.stages)
     ]
     base_envs = [env for env, count in written.model.pocket.episodes.items() if count and name == POCKET]
     used = dict.fromkeys([*(stage.env for stage in stages), *written.probes, *base_envs])

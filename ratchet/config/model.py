@@ -19,13 +19,13 @@ class LoraSettings(Settings):
 
 class PocketSettings(Settings):
     vocabulary: int = Field(default=2048, ge=300)
-    layers: PositiveInt = 3
-    width: PositiveInt = 96
+    layers: PositiveInt = 2
+    width: PositiveInt = 128
     heads: PositiveInt = 4
     episodes: dict[str, NonNegativeInt] = Field(default_factory=dict)
     """How many expert episodes of each environment the base imitates. 0 leaves one out."""
     batch_episodes: PositiveInt = 8
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 1e-3
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:

@@ -54,7 +54,9 @@ class Config(Settings):
             raise ValueError("model.pocket.episodes leaves the base nothing to imitate")
         for stage in self.stages:
             if stage.train.group_size == 1 and not stage.method.uses_demonstrations:
-                raise ValueError(f"stage {stage.name!r} would learn nothing: GRPO needs a train.group_size of 2 or more")
+                raise ValueError(
+                    f"stage {stage.name!r} would learn nothing: GRPO needs a train.group_size of 2 or more"
+                )
         return self
 
     @property

@@ -133,6 +133,10 @@ class Environment(ABC):
         self.settings = settings
         self.data = data
 
+    @classmethod  # noqa: B027 (most environments need nothing)
+    def check_installed(cls, settings: Any) -> None:
+        """Raise RatchetError if a program or package that the environment needs is missing."""
+
     @abstractmethod
     def all_tasks(self, split: Split) -> Sequence[Task]:
         """Every task of a split, in a stable order. No id is in two splits."""

@@ -33,7 +33,9 @@ def group_advantages(
 ) -> list[list[float]]:
     """From each episode's reward and the penalty of each of its turns, the advantage of each turn."""
     values = [[reward - penalty for penalty in turns] for reward, turns in zip(rewards, penalties, strict=True)]
-    population = [value for turns in values for value in turns] if by_row else [fmean(turns) for turns in values if turns]
+    population = (
+        [value for turns in values for value in turns] if by_row else [fmean(turns) for turns in values if turns]
+    )
     if len(population) < 2:
         return [[0.0] * len(turns) for turns in values]
     mean, deviation = fmean(population), stdev(population)

@@ -31,7 +31,9 @@ def demonstration_rows(
                 tokens = conversation.demonstrate(advice)
                 if tokens is None:
                     return []
-                reply = Reply(tokens, (0.0,) * len(tokens), masks_along(prompt.choices, tokens) if prompt.choices else None)
+                reply = Reply(
+                    tokens, (0.0,) * len(tokens), masks_along(prompt.choices, tokens) if prompt.choices else None
+                )
                 turns.append(Turn(session.observation.text, prompt.tokens, reply, advice.action, prompt.truncated))
                 session.step(advice.action)
             return rows_of(turns, temperature=1.0) if session.observation.success else []

@@ -24,7 +24,9 @@ def train(
         metrics = run_step(stage, len(history))
         history.append(metrics)
         if settings.validate_every and len(history) % settings.validate_every == 0:
-            result = evaluate(stage.agent, stage.env, "validation", validation_temperature, stage.seed, stage.skills_for)
+            result = evaluate(
+                stage.agent, stage.env, "validation", validation_temperature, stage.seed, stage.skills_for
+            )
             metrics |= {"validation/success": result.success, "validation/score": result.score}
         if len(history) % settings.checkpoint_every == 0:
             stage.learner.save_checkpoint(checkpoint, {"history": history, "kinds": [k.state() for k in stage.kinds]})

@@ -71,13 +71,17 @@ class _LiveEpisode:
     def hear(self, reply: Reply) -> None:
         assert self.session
         action = self._conversation.hear(reply.tokens)
-        self.turns.append(Turn(self.session.observation.text, self._prompt.tokens, reply, action, self._prompt.truncated))
+        self.turns.append(
+            Turn(self.session.observation.text, self._prompt.tokens, reply, action, self._prompt.truncated)
+        )
 
     def episode(self) -> Episode:
         assert self.session
         final = self.session.observation
         outcome = (final.success, final.score, self.env.reward(final))
-        return Episode(self.play.task, self.session.goal, tuple(self.turns), *outcome, "done" if final.done else "turn limit")
+        return Episode(
+            self.play.task, self.session.goal, tuple(self.turns), *outcome, "done" if final.done else "turn limit"
+        )
 
     def close(self) -> None:
         if self.session:

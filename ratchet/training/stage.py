@@ -88,7 +88,9 @@ class Stage:
     def rollout(self, step: Step, tasks: Sequence[Task], round_number: int = 0) -> list[Group]:
         size = self.settings.group_size
         plays = [
-            Play(task, derive_seed(self.seed, self.name, step.number, round_number, place, member), self.skills_for(task))
+            Play(
+                task, derive_seed(self.seed, self.name, step.number, round_number, place, member), self.skills_for(task)
+            )
             for place, task in enumerate(tasks)
             for member in range(size)
         ]

@@ -1,14 +1,15 @@
 # What lies under params.yaml when the model is the pocket model. Chosen on validation tasks.
 model:
   pocket:
-    episodes: {alfworld: 1200, webshop: 300, scienceworld: 40}
+    episodes: {alfworld: 400, webshop: 400, scienceworld: 60}
 prompt: {context: transcript, actions: choice, wording: brief, max_prompt_tokens: 1024, max_reply_tokens: 48}
 method:
   backbone: {kind: grpo, kl: 0.0, entropy: 0.0}
   supervision: {kind: tsrl}
 train: {steps: 50, tasks: 16, group_size: 4, learning_rate: 5.0e-4, schedule: linear, minibatch_rows: 32}
 envs:
-  alfworld: {max_turns: 30}
+  alfworld: {max_turns: 30, train_tasks: 2000}
+  webshop: {train_tasks: 2000}
   scienceworld:
     tasks: [find-animal, find-living-thing, find-non-living-thing, find-plant]
     max_turns: 8

@@ -67,7 +67,9 @@ class TaskType:
 
 
 PAIR = TaskType("pick_two_obj_and_place", (*FURNITURE,), ("put two {} in {}.", "find two {} and put them in {}."))
-LOOK = TaskType("look_at_obj_in_light", ("bedroom", "lounge"), ("look at {} under the {}.", "examine the {} with the {}."))
+LOOK = TaskType(
+    "look_at_obj_in_light", ("bedroom", "lounge"), ("look at {} under the {}.", "examine the {} with the {}.")
+)
 TASK_TYPES = (
     TaskType("pick_and_place_simple", (*FURNITURE,), ("put a {} in {}.", "put some {} on {}.")),
     PAIR,

@@ -8,7 +8,7 @@ from ratchet.envs.base import WIN_REWARD, Environment, EnvSettings, Expert, Obse
 from ratchet.envs.data import DataFolder
 from ratchet.envs.scienceworld.expert import HABITATS, FindExpert, GoldPathExpert
 from ratchet.envs.scienceworld.session import Memo, ScienceworldSession, Variation
-from ratchet.envs.scienceworld.simulator import SimulatorPool, package_folder
+from ratchet.envs.scienceworld.simulator import SimulatorPool, find_java, package_folder
 from ratchet.envs.scienceworld.wording import BriefWording, FullWording
 from ratchet.errors import RatchetError
 from ratchet.files import read_json
@@ -54,6 +54,11 @@ class Scienceworld(Environment):
         self.free_actions = not all(name.startswith("find-") for name in self._names)
         self._pool = SimulatorPool(settings.simulators, settings.heap_megabytes)
         self._memo: Memo = {}
+
+    @classmethod
+    def check_installed(cls, settings: ScienceworldSettings) -> None:
+        package_folder()
+        find_java()
 
     def all_tasks(self, split: Split) -> Sequence[Task]:
         return self._tasks[split]

@@ -77,7 +77,9 @@ class ScienceworldSession(Session):
             objects = () if done else tuple(simulator.strings(simulator.api.getPossibleObjects()))
         numbers = re.findall(r"(?m)^(\d+):\t", self._text) if self._text.startswith("Ambiguous request") else []
         view = Surroundings(objects, self._carried())
-        return Observation(self._text, tuple(numbers) or self._templates, max(points, 0) / 100, done, points == 100, view)
+        return Observation(
+            self._text, tuple(numbers) or self._templates, max(points, 0) / 100, done, points == 100, view
+        )
 
     def _carried(self) -> tuple[str, ...]:
         carried = self.observation.view.carried if len(self._actions) > 1 else ()

@@ -52,7 +52,9 @@ class Simulator:
                 return_proc=True,
             )
         except (OSError, ValueError) as error:
-            raise RatchetError(f"ScienceWorld needs Java, and {java} did not start. Install it: {INSTALL_JAVA}.") from error
+            raise RatchetError(
+                f"ScienceWorld needs Java, and {java} did not start. Install it: {INSTALL_JAVA}."
+            ) from error
         parameters = GatewayParameters(port=port, auth_token=token.decode(), read_timeout=_ANSWER_SECONDS)
         self._gateway = JavaGateway(gateway_parameters=parameters)
         with self.guarded():

@@ -67,7 +67,9 @@ def _goal_lines(folder: Path) -> Iterator[bytes]:
     for product in read_products(folder):
         if product.asin in instructions:
             product.price = prices.get(product.asin, product.price)
-            yield from (to_json(goal) + b"\n" for goal in synthetic_goals(product, *json.loads(instructions[product.asin])))
+            yield from (
+                to_json(goal) + b"\n" for goal in synthetic_goals(product, *json.loads(instructions[product.asin]))
+            )
 
 
 def _write_shuffled(path: Path, lines: Iterable[bytes]) -> None:

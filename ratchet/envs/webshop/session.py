@@ -37,7 +37,9 @@ class WebshopSession(Session):
             self._show(self._results(page.query, page.number + turn) if turn else self._item(page, label))
         elif label == pages.PREVIOUS.lower():
             going_back = page.kind == "item"
-            self._show(self._results(page.query, page.number) if going_back else replace(page, kind="item", paragraphs=()))
+            self._show(
+                self._results(page.query, page.number) if going_back else replace(page, kind="item", paragraphs=())
+            )
         elif label == pages.BUY.lower():
             self._buy(page.item.asin, page)
         elif label.title() in pages.SUB_PAGES:

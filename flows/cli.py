@@ -1,0 +1,95 @@
+"""The command line. Each command imports what it needs, so that --help answers at once."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ratchet.errors import EnvironmentFaultError, RatchetError
+from ratchet.tasks.quiet import turn_off_chatter
+
+app = typer.Typer(
+    help="Train one agent through a chain of environments, and measure what it keeps.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+data_app = typer.Typer(help="Make, import and fetch task data.", no_args_is_help=True)
+app.add_typer(data_app, name="data")
+
+EnvName = Annotated[str, typer.Argument(metavar="ENV", help="An environment, such as alfworld.")]
+DataOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Use this data in place of the workspace's.")]
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
+    """Make a workspace: git, DVC, params.yaml and sample data."""
+    from ratchet.tasks.versioning import create_workspace
+
+    print(f"The workspace {create_workspace(folder).root} is ready. Try `ratchet run --profile smoke` in it.")
+
+
+@app.command()
+def run(
+    profile: Annotated[str, typer.Option(help="A built-in profile, one in profiles/, or a YAML file.")] = "laptop",
+    name: Annotated[str | None, typer.Option(help="The folder under runs/. The same name again resumes.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and print the settings, and stop.")] = False,
+) -> None:
+    """Train through the stages, and report the retention matrix."""
+    from ratchet.flows.run import run
+
+    run(profile, name, settings or [], dry_run)
+
+
+@app.command()
+def play(
+    env: EnvName,
+    task: Annotated[str, typer.Argument(help="A task id, a game.tw-pddl, a WebShop goal's index, or name:variation.")],
+    data: DataOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Read an action a line, and print an object a line.")] = False,
+) -> None:
+    """Play a task yourself."""
+    from ratchet.flows.play import play
+
+    play(env, task, data, as_json)
+
+
+@data_app.command()
+def sample() -> None:
+    """Write the sample data afresh."""
+    from ratchet.tasks.versioning import record_raw_data
+    from ratchet.workspace import Workspace
+
+    workspace = Workspace.find()
+    workspace.write_samples(replace=True)
+    record_raw_data(workspace)
+    print(f"The sample data is in {workspace.raw_data / 'sample'}.")
+
+
+@data_app.command("import")
+def import_data(
+    env: EnvName, folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder or an archive.")]
+) -> None:
+    """Copy official data into the workspace, and switch that environment over to it."""
+    from ratchet.flows.data import import_data
+
+    import_data(env, folder)
+
+
+def main() -> None:
+    turn_off_chatter()
+    try:
+        app()
+    except (RatchetError, EnvironmentFaultError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, RatchetError) else 1)
+    except OSError as error:
+        if not error.filename:
+            raise
+        print(f"Error: {error.filename}: {error.strerror}.", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,99 @@
+"""Progress and results in the terminal. Names are always printed as plain text, never as markup."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from rich import progress as bars
+from rich.box import SIMPLE_HEAD
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ratchet.progress import Activity, Progress
+from ratchet.results.summary import Summary
+
+_SECONDS_BETWEEN_LINES = 20
+
+
+def plain_console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+class _Bar(Activity):
+    """A live bar on a terminal, and now and then a line in a log."""
+
+    def __init__(self, display: bars.Progress, title: str, total: int) -> None:
+        self._display, self._title, self._total = display, title, total
+        self._task = display.add_task(title, total=total, note="")
+        self._done, self._last_line = 0, 0.0
+        self.started = time.monotonic()
+        self._first: tuple[int, float] | None = None
+
+    def advance(self, count: int = 1) -> None:
+        self.update(self._done + count, "")
+
+    def update(self, done: int, note: str) -> None:
+        now, self._done = time.monotonic(), done
+        # The pace is taken from the first report on, since a resumed stage does not start at 0.
+        first_done, first_time = self._first = self._first or (done, now)
+        if done > first_done:
+            note = f"ETA {_clock((now - first_time) / (done - first_done) * (self._total - done))} {note}".strip()
+            overdue = now - self.started > 3 and now - self._last_line > _SECONDS_BETWEEN_LINES
+            if overdue and not self._display.console.is_terminal:
+                self._display.console.print(f"{self._title}: {done}/{self._total}, {note}", soft_wrap=True)
+                self._last_line = now
+        self._display.update(self._task, completed=done, note=note)
+
+
+class TerminalProgress(Progress):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    @contextmanager
+    def activity(self, title: str, total: int) -> Iterator[Activity]:
+        columns = (
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TextColumn("{task.fields[note]}", markup=False),
+        )
+        live = self._console.is_terminal
+        display = bars.Progress(*columns, console=self._console, transient=True, refresh_per_second=2, disable=not live)
+        bar = _Bar(display, title, total)
+        if live:
+            with display:
+                yield bar
+        else:
+            yield bar
+        self.say(f"{title}: done in {_clock(time.monotonic() - bar.started)}")
+
+    def say(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)
+
+
+def show_results(console: Console, summary: Summary, report: Path) -> None:
+    table = Table(title=f"Success on {summary.split} tasks, % (mean score)", box=SIMPLE_HEAD)
+    table.add_column("")
+    for env, episodes in zip(summary.envs, summary.episodes, strict=True):
+        table.add_column(Text(f"{env}\n{summary.data[env]}, n={episodes}"), justify="right", overflow="fold")
+    for row in range(len(summary.rows)):
+        table.add_row(
+            Text(summary.row_title(row)), *(_cell(summary, row, column) for column in range(len(summary.envs)))
+        )
+    console.print("", table)
+    console.print("   ".join(f"{title} {value}" for title, value in summary.headline().items()))
+    if lost := sum(map(sum, summary.lost_episodes)):
+        console.print(f"{lost} evaluation episodes were left out because the environment broke down.")
+    console.print(f"Report: {report}", soft_wrap=True)
+
+
+def _cell(summary: Summary, row: int, column: int) -> Text:
+    score = f" ({100 * summary.score[row][column]:.1f})" if summary.is_graded(column) else ""
+    return Text(f"{100 * summary.success[row][column]:.1f}{score}", style="bold" if summary.is_own(row, column) else "")

@@ -1,0 +1,75 @@
+"""metrics.json."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from pydantic import BaseModel
+
+from ratchet.config.schema import BASE, Config
+from ratchet.results.retention import retention_metrics
+from ratchet.training.evaluation import Evaluation
+
+METRIC_TITLES = {"acc": "ACC", "bwt": "BWT", "fwt": "FWT", "forgetting": "Forgetting"}
+
+
+class Summary(BaseModel):
+    """Each matrix has a row for each of `rows` and a column for each of `envs`."""
+
+    version: int = 1
+    name: str
+    model: str
+    split: str
+    envs: list[str]
+    rows: list[str]
+    trained: list[int]
+    """The column on which each stage trained."""
+    data: dict[str, str]
+    episodes: list[int]
+    success: list[list[float]]
+    score: list[list[float]]
+    lost_episodes: list[list[int]]
+    breakdown: list[list[dict[str, dict[str, float]]]]
+    acc: float
+    bwt: float | None
+    fwt: float | None
+    forgetting: float | None
+
+    @classmethod
+    def of(cls, name: str, config: Config, data: Mapping[str, str], matrix: Sequence[Sequence[Evaluation]]) -> Self:
+        success = [[cell.success for cell in row] for row in matrix]
+        trained = [config.columns.index(stage.env) for stage in config.stages]
+        return cls.model_validate(
+            {
+                "name": name,
+                "model": config.model.name,
+                "split": config.evaluation.split,
+                "envs": config.columns,
+                "rows": [BASE, *(stage.name for stage in config.stages)],
+                "trained": trained,
+                "data": {env: data[env] for env in config.columns},
+                "episodes": [len(cell.outcomes) + cell.lost for cell in matrix[0]],
+                "success": success,
+                "score": [[cell.score for cell in row] for row in matrix],
+                "lost_episodes": [[cell.lost for cell in row] for row in matrix],
+                "breakdown": [[cell.breakdown() for cell in row] for row in matrix],
+                **retention_metrics(success, trained),
+            }
+        )
+
+    def row_title(self, row: int) -> str:
+        return f"after {self.rows[row]}" if row else BASE
+
+    def is_own(self, row: int, column: int) -> bool:
+        return row > 0 and self.trained[row - 1] == column
+
+    def is_graded(self, column: int) -> bool:
+        """Whether the mean score says something that success does not."""
+        return any(score[column] != success[column] for score, success in zip(self.score, self.success, strict=True))
+
+    def headline(self) -> dict[str, str]:
+        """The four metrics in points, for people."""
+        values = {name: getattr(self, name) for name in METRIC_TITLES}
+        return {
+            METRIC_TITLES[name]: "n/a" if value is None else format(100 * value, "+.1f" if "wt" in name else ".1f")
+            for name, value in values.items()
+        }
