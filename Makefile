@@ -2,7 +2,7 @@
 UV := $(shell command -v uv || echo .tools/bin/uv)
 BIN := .venv/bin
 # Trust the system's certificates, as pip does, so that a company's package mirror works.
-export UV_NATIVE_TLS ?= 1
+export UV_SYSTEM_CERTS ?= 1
 
 .PHONY: run test test-slow lint install java
 

@@ -18,6 +18,8 @@ app = typer.Typer(
 )
 data_app = typer.Typer(help="Make, import and fetch task data.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
+env_app = typer.Typer(help="Check environments and their experts.", no_args_is_help=True)
+app.add_typer(env_app, name="env")
 
 EnvName = Annotated[str, typer.Argument(metavar="ENV", help="An environment, such as alfworld.")]
 DataOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Use this data in place of the workspace's.")]
@@ -79,6 +81,53 @@ def import_data(
     from ratchet.flows.data import import_data
 
     import_data(env, folder)
+
+
+@data_app.command()
+def fetch(
+    env: EnvName,
+    mirror: Annotated[str | None, typer.Option(metavar="URL", help="Take the files from URL/NAME.")] = None,
+    sha256: Annotated[list[str] | None, typer.Option(metavar="NAME=HASH", help="Refuse any other content.")] = None,
+) -> None:
+    """Download official data, check it and import it."""
+    from ratchet.flows.data import fetch_data
+
+    fetch_data(env, mirror, sha256 or [])
+
+
+@env_app.command()
+def check(env: EnvName, data: DataOption = None) -> None:
+    """Check that an environment, such as your own, keeps the promises that training relies on."""
+    from ratchet.flows.env_commands import check
+
+    check(env, data)
+
+
+@env_app.command()
+def expert(
+    env: EnvName,
+    data: DataOption = None,
+    random_actions: Annotated[int, typer.Option(min=0, help="Take this many at random before the expert starts.")] = 0,
+    limit: Annotated[int | None, typer.Option(min=1, help="Play only this many tasks of each split.")] = None,
+) -> None:
+    """Report how often the expert wins, by split and task type."""
+    from ratchet.flows.env_commands import measure_expert
+
+    measure_expert(env, data, random_actions, limit)
+
+
+@env_app.command()
+def compare_alfworld(
+    data: DataOption = None,
+    test_games: Annotated[int | None, typer.Option(min=0, help="By default, all.")] = None,
+    train_games: Annotated[int, typer.Option(min=0)] = 200,
+    workers: Annotated[int, typer.Option(min=1)] = 2,
+) -> None:
+    """Play games on both ALFWorld engines, step by step. Exits 1 if they ever differ."""
+    from ratchet.flows.env_commands import compare_alfworld
+
+    if not compare_alfworld(data, test_games, train_games, workers):
+        raise typer.Exit(1)
 
 
 def main() -> None:

@@ -15,6 +15,8 @@ from ratchet.models.policy import Policy
 from ratchet.prompts.codec import Tokens
 
 _ATTENTION = "ratchet_slots"
+# What models call their cache, from the newest name to the oldest.
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 
 class Decoder(Protocol):
@@ -168,7 +170,7 @@ class SerialDecoder:
         with self._policy.autocast():
             fresh = torch.tensor([tokens[len(held) :]], device=self._policy.device)
             output = self._policy.model(input_ids=fresh, use_cache=True, **cache)
-        self._held[slot] = tokens, {name: output[name] for name in ("cache", "past_key_values") if name in output}
+        self._held[slot] = tokens, {name: output[name] for name in [n for n in _CACHE_NAMES if n in output][:1]}
         logits: Tensor = output.logits[0, -1].float().clone()
         return logits
 

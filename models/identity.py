@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from transformers.utils import cached_file
+from transformers.utils.hub import cached_file
 
 from ratchet.errors import RatchetError
 from ratchet.files import content_digest

@@ -34,6 +34,8 @@ def uses_bfloat16(settings: ModelSettings) -> bool:
 class Policy:
     def __init__(self, model: Any, tokenizer: Any, settings: ModelSettings) -> None:
         self.settings, self.tokenizer = settings, tokenizer
+        if settings.threads:
+            torch.set_num_threads(settings.threads)
         self.device = pick_device(settings.device)
         self.bfloat16 = uses_bfloat16(settings)
         # Always in eval mode: dropout would make the learner disagree with the sampler.
@@ -50,6 +52,7 @@ class Policy:
         # Weights that are trained must be float32, or small updates would be rounded away.
         dtype = torch.bfloat16 if (settings.lora or not training) and uses_bfloat16(settings) else torch.float32
         try:
+            model: Any
             tokenizer = AutoTokenizer.from_pretrained(source)
             model = (
                 _load_adapted(source, dtype)
@@ -86,7 +89,7 @@ class Policy:
 
     @contextmanager
     def _head_restricted_to(self, places: Tensor) -> Iterator[list[Tensor]]:
-        """A hook, and not a call of the head, so that whatever the model does to its logits afterwards still happens."""
+        """A hook, and not a call of the head, so that the model can still scale or cap its logits afterwards."""
         kept: list[Tensor] = []
 
         def restrict(_: object, arguments: tuple[Tensor]) -> Tensor:

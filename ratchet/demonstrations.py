@@ -1,4 +1,4 @@
-"""Demonstrations: a task, and the actions that win it with a reason for each. None is used until it has been replayed."""
+"""Demonstrations: the actions that win a task, with a reason for each. None is used until it has been replayed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 from ratchet.envs.base import Advice, Environment, Observation, Task
 from ratchet.errors import EnvironmentFaultError, RatchetError
 from ratchet.files import read_records
+from ratchet.seeds import generator
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,8 +38,8 @@ def read_demonstrations(path: Path) -> list[Demonstration]:
     return list(read_records(path, TypeAdapter(Demonstration)))
 
 
-def record(env: Environment, task: Task) -> Demonstration | None:
-    """The expert's episode, if it wins within the turn limit."""
+def record(env: Environment, task: Task, random_actions: int = 0) -> Demonstration | None:
+    """The expert's episode, if it wins within the turn limit. `random_actions` go first, to test its recovery."""
     expert = env.expert(task)
     if expert is None:
         return None
@@ -46,7 +47,12 @@ def record(env: Environment, task: Task) -> Demonstration | None:
     reasons = []
     with env.start(task) as session:
         while not session.observation.done and len(history) < env.settings.max_turns:
-            advice = expert.advise(session.goal, history, session.observation)
+            if len(history) < random_actions and (
+                choices := env.full_wording.choices(session.goal, session.observation)
+            ):
+                advice: Advice | None = Advice(generator(task.id, len(history)).choice(list(choices.values())), "")
+            else:
+                advice = expert.advise(session.goal, history, session.observation)
             if advice is None:
                 return None
             history.append((session.observation, advice.action))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import lzma
 import shutil
+import sqlite3
 import tarfile
 import tempfile
 import zipfile
@@ -52,6 +53,11 @@ def read_records(path: Path, record_type: TypeAdapter[Record]) -> Iterator[Recor
                     yield record_type.validate_json(line)
                 except ValidationError as error:
                     raise RatchetError(f"{path}, line {number}: {first_problem(error)}.") from error
+
+
+def open_read_only(database: Path) -> sqlite3.Connection:
+    """For a database that never changes, which any number of threads and processes can then share without locks."""
+    return sqlite3.connect(f"{database.absolute().as_uri()}?immutable=1", uri=True, check_same_thread=False)
 
 
 def first_problem(error: ValidationError) -> str:

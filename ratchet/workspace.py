@@ -11,7 +11,7 @@ from filelock import FileLock
 from ratchet.config.loading import PARAMS_FILE
 from ratchet.envs.base import Environment, EnvSettings
 from ratchet.envs.data import DataFolder
-from ratchet.envs.registry import BENCHMARKS, environment_class
+from ratchet.envs.registry import BENCHMARKS, Benchmark, environment_class
 from ratchet.errors import RatchetError, suggestion
 from ratchet.files import replacing_folder
 from ratchet.store import Store
@@ -52,15 +52,18 @@ class Workspace:
 
     def data(self, name: str, settings: EnvSettings) -> DataFolder:
         """The data that an environment is set to use. A sample may not have been written yet."""
-        benchmark, official = BENCHMARKS.get(name), self.raw_data / "official" / name
+        benchmark = BENCHMARKS.get(name)
         if benchmark is None:
             return DataFolder(self.raw_data / "custom" / name.rpartition(":")[2], "custom", self.store)
+        official = self.raw_data / "official" / benchmark.data
         if settings.data == "sample" and not benchmark.sample:
             raise RatchetError(f"envs.{name}.data is `sample`, and {name} has no sample data.")
         if benchmark.sample and (settings.data == "sample" or (settings.data == "auto" and not official.is_dir())):
             return DataFolder(self.raw_data / "sample" / name, "sample", self.store)
         if benchmark.importer and not official.is_dir():
-            raise RatchetError(f"The official {name} data is not in {official}. Run `ratchet data import {name} DIR`.")
+            raise RatchetError(
+                f"The official {name} data is not in {official}. Run `ratchet data import {benchmark.data} DIR`."
+            )
         return DataFolder(official, "official", self.store)
 
     def open_environment(self, name: str, settings: EnvSettings) -> Environment:
@@ -79,21 +82,28 @@ class Workspace:
 
     def import_data(self, name: str, source: Path) -> str:
         """Returns a summary. If the import fails, the data that was there stays."""
-        importer = importer_of(name)
+        _, benchmark = importable(name)
         if not source.exists():
             raise RatchetError(f"{source} does not exist.")
-        with FileLock(self.private / "data.lock"), replacing_folder(self.raw_data / "official" / name) as folder:
+        with (
+            FileLock(self.private / "data.lock"),
+            replacing_folder(self.raw_data / "official" / benchmark.data) as folder,
+        ):
             try:
-                return str(resolve_name(importer)(source, DataFolder(folder, "official", self.store)))
+                return str(
+                    resolve_name(f"ratchet.envs.{benchmark.importer}")(
+                        source, DataFolder(folder, "official", self.store)
+                    )
+                )
             except RatchetError as error:
                 # The user knows the files by where they came from, and the copy is about to vanish.
                 raise RatchetError(str(error).replace(str(folder), str(source))) from error
 
 
-def importer_of(name: str) -> str:
-    importers = {known: benchmark.importer for known, benchmark in BENCHMARKS.items() if benchmark.importer}
-    if name not in importers:
-        raise RatchetError(
-            f"There is no data to import for {name!r}.{suggestion(name, importers)} There is for: {', '.join(importers)}."
-        )
-    return f"ratchet.envs.{importers[name]}"
+def importable(name: str) -> tuple[str, Benchmark]:
+    """An environment that takes imported data, by its own name or by its data folder's."""
+    for env, benchmark in BENCHMARKS.items():
+        if benchmark.importer and name in (env, benchmark.data):
+            return env, benchmark
+    known = dict.fromkeys(benchmark.data for benchmark in BENCHMARKS.values() if benchmark.importer)
+    raise RatchetError(f"{name!r} has no data to import.{suggestion(name, known)} These have: {', '.join(known)}.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ratchet.config.schema import Config
 from ratchet.envs.base import Split
 from ratchet.envs.registry import environment_class
-from ratchet.errors import RatchetError
+from ratchet.errors import EnvironmentFaultError, RatchetError
 from ratchet.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -29,9 +29,14 @@ def preflight(pipeline: "Pipeline") -> None:
     config = pipeline.config
     check_before_start(pipeline.workspace, config)
     pipeline.check_model()
+    for name in config.used_envs:
+        try:
+            pipeline.env(name).check_reachable()
+        except EnvironmentFaultError as error:
+            raise RatchetError(f"{name} cannot start. {error}") from error
     needs: list[tuple[str, Split]] = [
         *((name, "train") for name in (*(stage.env for stage in config.stages), *config.base_envs)),
-        *((name, config.evaluation.split) for name in config.columns),
+        *((name, pipeline.evaluation_split(name)) for name in config.columns),
         *((stage.env, "validation") for stage in config.stages if stage.train.validate_every),
     ]
     for name, split in needs:

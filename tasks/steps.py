@@ -1,6 +1,5 @@
 """Each step of the pipeline as a key and a plain function. Whoever runs them, the results land in the one store."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -13,8 +12,8 @@ from pydantic import TypeAdapter
 from ratchet import demonstrations
 from ratchet.config.model import POCKET
 from ratchet.config.schema import Config, StageSettings
-from ratchet.envs.base import Environment
-from ratchet.envs.registry import BENCHMARKS
+from ratchet.envs.base import Environment, Split
+from ratchet.envs.registry import own_code_digest
 from ratchet.errors import RatchetError
 from ratchet.files import content_digest, read_records, write_json, write_jsonl
 from ratchet.models.identity import model_identity
@@ -153,7 +152,7 @@ class Pipeline:
 
     def evaluation(self, model: str, name: str, title: str) -> Job:
         config, env = self.config, self.env(name)
-        split, temperature = config.evaluation.split, config.evaluation.temperature
+        split, temperature = self.evaluation_split(name), config.evaluation.temperature
 
         def build(folder: Path) -> None:
             policy = Policy.load(model, config.model, training=False)
@@ -166,16 +165,16 @@ class Pipeline:
         inputs = [self._agent_identity(), config.evaluation, self._model_identity(model), measured_on]
         return Job(result_key("evaluation", inputs, _AGENT_CODE), build)
 
+    def evaluation_split(self, name: str) -> Split:
+        """A probe such as AIME has test tasks only."""
+        split = self.config.evaluation.split
+        return "test" if name in self.config.probes and not self.env(name).all_tasks(split) else split
+
     def _agent_identity(self) -> object:
         config, model = self.config, self.config.model
         # How rows are batched changes only the rounding, but that is enough to change the weights.
-        arithmetic = [
-            pick_device(model.device).type,
-            uses_bfloat16(model),
-            model.sampler_width,
-            model.microbatch_tokens,
-        ]
-        return [config.seed, config.prompt, arithmetic]
+        batching = [model.sampler_width, model.microbatch_tokens, model.threads]
+        return [config.seed, config.prompt, pick_device(model.device).type, uses_bfloat16(model), batching]
 
     def _env_identity(self, name: str, without: set[str]) -> object:
         env = self.env(name)
@@ -184,5 +183,4 @@ class Pipeline:
             for key, value in env.settings
             if key not in {"data", *without}
         }
-        own_code = None if name in BENCHMARKS else content_digest(Path(inspect.getfile(type(env))))
-        return [name, settings, env.data.digest, own_code]
+        return [name, settings, env.data.digest, own_code_digest(name)]

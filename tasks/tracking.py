@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 from filelock import FileLock
@@ -26,7 +27,8 @@ _SECONDS_BETWEEN_WRITES = 5
 
 
 def legal_name(name: str) -> str:
-    return re.sub(r"[^\w\-. /]", "_", name.replace("@", "_at_"))[:250]
+    """MLflow takes few symbols, and nothing that it could read as a way out of a folder."""
+    return re.sub(r"[^\w\-. /]|(?<![^/])[./]|/$", "_", name.replace("@", "_at_"))[:250]
 
 
 class TrackedRun:
@@ -101,12 +103,13 @@ class Tracker:
         named = os.environ.get("MLFLOW_TRACKING_URI")
         if named and named.startswith("http"):
             _require_answer(named)
+        self.uri = named or f"sqlite:///{quote(str(workspace.private / 'mlflow.db'))}"
         artifacts = None if named else (workspace.private / "mlflow-artifacts").as_uri()
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "ratchet")
         # Two first runs at once would both try to create the tables and the experiment.
         with FileLock(workspace.private / "mlflow.lock"):
             try:
-                self._client = MlflowClient(named or f"sqlite:///{workspace.private / 'mlflow.db'}")
+                self._client = MlflowClient(self.uri)
                 experiment = self._client.get_experiment_by_name(name)
                 self._experiment = (
                     experiment.experiment_id if experiment else self._client.create_experiment(name, artifacts)

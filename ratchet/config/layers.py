@@ -5,7 +5,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from ratchet.errors import RatchetError
 from ratchet.files import read_text
@@ -32,10 +33,11 @@ def read_layer(path: Path) -> Layer:
 
 def overlay(under: Any, over: Any) -> Any:
     """Mappings merge, and anything else replaces. Another `kind` starts afresh, since its keys are not the same."""
-    if isinstance(under, dict) and isinstance(over, dict):
-        if "kind" not in under or over.get("kind", under["kind"]) == under["kind"]:
-            return deepcopy(under) | {key: overlay(under.get(key), value) for key, value in over.items()}
-    return deepcopy(over)
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return deepcopy(over)
+    if "kind" in under and over.get("kind", under["kind"]) != under["kind"]:
+        return deepcopy(over)
+    return deepcopy(under) | {key: overlay(under.get(key), value) for key, value in over.items()}
 
 
 def assign(layer: Layer, assignment: str) -> Layer:

@@ -1,4 +1,4 @@
-"""The policy's settings. They live apart from `ratchet.models` so that checking a configuration does not import torch."""
+"""The policy's settings, kept apart from `ratchet.models` so that checking a configuration does not import torch."""
 
 from typing import Literal, Self
 
@@ -13,7 +13,7 @@ POCKET_MARKER = "ratchet_pocket"
 
 class LoraSettings(Settings):
     rank: PositiveInt = 16
-    alpha: PositiveFloat = 32
+    alpha: PositiveInt = 32
     targets: Literal["all-linear"] | tuple[str, ...] = "all-linear"
 
 
@@ -42,6 +42,8 @@ class ModelSettings(Settings):
     """`auto` is CUDA where there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the forward pass: `auto` is bfloat16 on CUDA. Trained weights are always float32."""
+    threads: PositiveInt | None = None
+    """For torch on the CPU. By default, one for each core."""
     sampler_width: PositiveInt = 128
     """The most episodes sampled at once."""
     microbatch_tokens: PositiveInt = 4096

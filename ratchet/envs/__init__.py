@@ -1,5 +1,27 @@
 """Environments, and the names that you need to write your own."""
 
-from ratchet.envs.base import Advice, Environment, EnvSettings, Expert, Observation, Session, Split, Task, Wording
+from ratchet.envs.base import (
+    Advice,
+    Environment,
+    EnvSettings,
+    Expert,
+    History,
+    Observation,
+    Session,
+    Split,
+    Task,
+    Wording,
+)
 
-__all__ = ["Advice", "EnvSettings", "Environment", "Expert", "Observation", "Session", "Split", "Task", "Wording"]
+__all__ = [
+    "Advice",
+    "EnvSettings",
+    "Environment",
+    "Expert",
+    "History",
+    "Observation",
+    "Session",
+    "Split",
+    "Task",
+    "Wording",
+]

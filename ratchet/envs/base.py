@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from ratchet.envs.data import DataFolder
 from ratchet.errors import RatchetError
@@ -33,6 +33,10 @@ class EnvSettings(Settings):
     """Evaluate on a fixed sample of this many tasks, or on all."""
     evaluation_samples: PositiveInt = 1
     """Episodes of each of those."""
+    history: NonNegativeInt | None = None
+    """In place of `prompt.history`."""
+    max_reply_tokens: PositiveInt | None = None
+    """In place of `prompt.max_reply_tokens`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +130,8 @@ class Environment(ABC):
     """For a simulator outside Python: how many episodes it runs at once. They are stepped in threads."""
     free_actions = False
     """True where the sensible actions cannot be listed, so that `choice` decoding does not apply."""
+    takes_whole_reply = False
+    """True where the environment says in its own rules how to reply, and finds the action itself."""
     action_tags: tuple[str, ...] = ()
     """Set where an action is already a tag, such as `<search>…</search>`, and needs no `<action>` around it."""
 
@@ -136,6 +142,9 @@ class Environment(ABC):
     @classmethod  # noqa: B027 (most environments need nothing)
     def check_installed(cls, settings: Any) -> None:
         """Raise RatchetError if a program or package that the environment needs is missing."""
+
+    def check_reachable(self) -> None:  # noqa: B027 (most environments need no service)
+        """Raise EnvironmentFaultError if a service that the environment needs does not answer."""
 
     @abstractmethod
     def all_tasks(self, split: Split) -> Sequence[Task]:

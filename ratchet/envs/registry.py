@@ -1,13 +1,20 @@
 """From the name in a configuration to an environment. Nothing is imported until it is asked for."""
 
+import sys
 from dataclasses import dataclass
+from functools import cache, partial
 from importlib.metadata import entry_points
+from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from ratchet.envs.base import Environment
+from ratchet.envs.gym import adapted
 from ratchet.errors import RatchetError, suggestion
+from ratchet.files import content_digest
 
 ENTRY_POINT_GROUP = "ratchet.environments"
+_MAKERS = {"gym": "gymnasium:make", "gem": "gem:make"}
 
 
 @dataclass(frozen=True)
@@ -15,33 +22,73 @@ class Benchmark:
     """Each part as `module:name` within `ratchet.envs`."""
 
     environment: str
+    data: str
+    """The name of its folder, which several may share."""
     sample: str | None = None
     importer: str | None = None
 
 
+_QUESTION_SAMPLE = "searchqa.sample:write_sample"
 BENCHMARKS = {
-    "alfworld": Benchmark("alfworld.env:Alfworld", "alfworld.sample:write_sample", "alfworld.importing:import_games"),
-    "webshop": Benchmark("webshop.env:Webshop", "webshop.sample:write_sample", "webshop.importing:import_shop"),
-    "scienceworld": Benchmark("scienceworld.env:Scienceworld"),
+    "alfworld": Benchmark(
+        "alfworld.env:Alfworld", "alfworld", "alfworld.sample:write_sample", "alfworld.importing:import_games"
+    ),
+    "webshop": Benchmark(
+        "webshop.env:Webshop", "webshop", "webshop.sample:write_sample", "webshop.importing:import_shop"
+    ),
+    "scienceworld": Benchmark("scienceworld.env:Scienceworld", "scienceworld"),
+    "searchqa": Benchmark("searchqa.env:SearchQa", "searchqa", _QUESTION_SAMPLE, "searchqa.importing:import_questions"),
+    "deepsearch": Benchmark(
+        "deepsearch.env:DeepSearch", "deepsearch", _QUESTION_SAMPLE, "deepsearch.env:import_questions"
+    ),
+    "aime24": Benchmark("aime:Aime24", "aime", importer="aime:import_problems"),
+    "aime25": Benchmark("aime:Aime25", "aime", importer="aime:import_problems"),
 }
 
 
 def environment_class(name: str) -> type[Environment]:
-    installed = {} if name in BENCHMARKS else {e.name: e.value for e in entry_points(group=ENTRY_POINT_GROUP)}
+    target = _target(name)
+    found = _import(target)
+    if target in _MAKERS.values():
+        return adapted(name, partial(found, name.partition(":")[2]))
+    if isinstance(found, type) and issubclass(found, Environment):
+        if missing := sorted(found.__abstractmethods__):
+            raise RatchetError(f"{target} does not define {' or '.join(missing)}.")
+        return found
+    if isinstance(found, type) and hasattr(found, "reset") and hasattr(found, "step"):
+        return adapted(name, found)
+    raise RatchetError(f"{target} is neither a subclass of ratchet.envs.Environment nor a class with reset and step.")
+
+
+@cache
+def own_code_digest(name: str) -> str | None:
+    """Of the module or package that a user's environment comes from, so that editing it outdates its results."""
     if name in BENCHMARKS:
-        target = f"ratchet.envs.{BENCHMARKS[name].environment}"
-    elif name in installed or ":" in name:
-        target = installed.get(name, name)
-    else:
+        return None
+    target = _target(name)
+    _import(target)
+    top_level = sys.modules[target.partition(":")[0].partition(".")[0]]
+    sources = getattr(top_level, "__path__", None) or [top_level.__file__]
+    return "".join(content_digest(Path(str(source)), "*.py") for source in sources)
+
+
+def _target(name: str) -> str:
+    if name in BENCHMARKS:
+        return f"ratchet.envs.{BENCHMARKS[name].environment}"
+    if ":" in name:
+        return _MAKERS.get(name.partition(":")[0], name)
+    installed = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    if name not in installed:
         known = [*BENCHMARKS, *installed]
         raise RatchetError(
             f"There is no environment {name!r}.{suggestion(name, known)} "
-            f"Use one of {', '.join(known)}, or your own as package.module:Class."
+            f"Use one of {', '.join(known)}, or your own as package.module:Class, gym:ID or gem:ID."
         )
+    return installed[name]
+
+
+def _import(target: str) -> Any:
     try:
-        found = resolve_name(target)
+        return resolve_name(target)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise RatchetError(f"Cannot import the environment {target}: {error}.") from error
-    if not (isinstance(found, type) and issubclass(found, Environment)):
-        raise RatchetError(f"{target} is not a subclass of ratchet.envs.Environment.")
-    return found

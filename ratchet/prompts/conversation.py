@@ -31,10 +31,13 @@ class Conversation:
         self._brief = settings.wording == "brief"
         self._wording = env.brief_wording if self._brief else env.full_wording
         self._constrained = settings.actions == "choice" and not env.free_actions
-        self._format = ReplyFormat(settings.actions == "free", env.action_tags)
+        self._format = ReplyFormat(
+            "whole" if env.takes_whole_reply else "reasoned" if settings.actions == "free" else "bare", env.action_tags
+        )
         self._head = codec.opening + codec.encode(self._head_text(env.rules, skills))
-        self._reply_room = min(settings.max_reply_tokens, codec.context_length // 2)
+        self._reply_room = min(env.settings.max_reply_tokens or settings.max_reply_tokens, codec.context_length // 2)
         self._limit = min(settings.max_prompt_tokens, codec.context_length - self._reply_room)
+        self._history = settings.history if env.settings.history is None else env.settings.history
         self._past: list[Tokens] = []
         self._confused = False
 
@@ -51,7 +54,7 @@ class Conversation:
         text = self._wording.text(observation)
         self._labels = self._wording.choices(self._goal, observation)
         self._seen = codec.encode(text if self._brief else f"\n\nObservation: {text}")
-        self._message, truncated = self._fit(self._seen + self._footer(observation))
+        self._message, truncated = self._fit(self._seen, self._footer(observation))
         tokens = self._head + tuple(token for turn in self._past for token in turn) + self._message + codec.to_reply
         self._choices = None
         if self._constrained:
@@ -65,8 +68,9 @@ class Conversation:
         lines = [f"Available actions: {menu}"] * bool(menu) + [OUT_OF_FORMAT] * self._confused
         return self._codec.encode("".join(f"\n{line}" for line in lines))
 
-    def _fit(self, message: Tokens) -> tuple[Tokens, bool]:
-        """Old turns go first, and then the end of the present one. The task always stays."""
+    def _fit(self, seen: Tokens, footer: Tokens) -> tuple[Tokens, bool]:
+        """Old turns go first, and then the end of the observation. The task always stays."""
+        message = seen + footer
         room = self._limit - len(self._head) - len(self._codec.to_reply)
         if room <= 0:
             raise RatchetError(
@@ -79,7 +83,7 @@ class Conversation:
         target = room // 2 if self._settings.context == "transcript" else room
         while self._past and len(message) + sum(map(len, self._past)) > target:
             del self._past[0]
-        return message[:room], True
+        return (seen[: max(room - len(footer), room // 2)] + footer)[:room], True
 
     def hear(self, reply: Tokens) -> str | None:
         """Take the policy's reply, and return its action, or None if it is out of format."""
@@ -97,14 +101,16 @@ class Conversation:
         elif action is not None:
             label = label or self._label_of(action)
             self._past.append(self._seen + self._codec.encode(f"> {label} ." if self._brief else f"\nAction: {label}"))
-            del self._past[: max(len(self._past) - self._settings.history, 0)]
+            del self._past[: max(len(self._past) - self._history, 0)]
         return action
 
     def demonstrate(self, advice: Advice) -> Tokens | None:
         """The reply that takes the expert's action, or None where the policy would have no way to say it."""
         if self._choices is not None and advice.action not in self._choices.values():
             return None
-        text = self._format.write(Advice(self._label_of(advice.action), advice.reason))
+        # An action that is its own tag is written out, since a short label would not parse.
+        written_out = self._format.style == "reasoned" and self._format.action_tags
+        text = self._format.write(advice if written_out else Advice(self._label_of(advice.action), advice.reason))
         reply = (*self._codec.encode(text), self._codec.end)
         if self._limit + len(reply) > self._codec.context_length:
             return None

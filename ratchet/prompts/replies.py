@@ -2,31 +2,33 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from ratchet.envs.base import Advice
 
 
 @dataclass(frozen=True)
 class ReplyFormat:
-    reasoning: bool
+    style: Literal["reasoned", "bare", "whole"]
+    """Reasoning and then an action, in tags; an action alone; or whatever the environment asks for."""
     action_tags: tuple[str, ...] = ()
 
     @property
     def instruction(self) -> str:
-        if not self.reasoning:
-            return "Reply with one action and nothing else."
+        if self.style != "reasoned":
+            return "Reply with one action and nothing else." if self.style == "bare" else ""
         tags = " or ".join(f"<{tag}></{tag}>" for tag in self.action_tags or ("action",))
         return f"Think it over inside <think></think>, then give exactly one action inside {tags}."
 
     def write(self, advice: Advice) -> str:
-        if not self.reasoning:
+        if self.style != "reasoned":
             return advice.action
         action = advice.action if self.action_tags else f"<action>{advice.action}</action>"
         return f"<think>{advice.reason}</think>{action}"
 
     def read(self, reply: str) -> str | None:
         """The action, or None for a reply that is out of format."""
-        if not self.reasoning:
+        if self.style != "reasoned":
             return reply.strip() or None
         # The opening tag is not required, since some models are trained with it already in the prompt.
         _, closed, rest = reply.partition("</think>")

@@ -1,8 +1,10 @@
 # What lies under params.yaml when the model is the pocket model. Chosen on validation tasks.
 model:
+  # So small a model gains little from more, and the simulators need the other cores.
+  threads: 1
   pocket:
     episodes: {alfworld: 400, webshop: 400, scienceworld: 60}
-prompt: {context: transcript, actions: choice, wording: brief, max_prompt_tokens: 1024, max_reply_tokens: 48}
+prompt: {context: transcript, actions: choice, wording: brief, max_prompt_tokens: 3072, max_reply_tokens: 48}
 method:
   backbone: {kind: grpo, kl: 0.0, entropy: 0.0}
   supervision: {kind: tsrl}
@@ -15,6 +17,16 @@ envs:
     max_turns: 8
     train_tasks: 120
     evaluation_tasks: 100
+  searchqa: {train_tasks: 2000}
+  deepsearch: {max_turns: 6, train_tasks: 2000}
+  aime24: {max_reply_tokens: 16, evaluation_samples: 2}
+  aime25: {max_reply_tokens: 16, evaluation_samples: 2}
 stage_defaults:
   scienceworld:
     train: {steps: 20, tasks: 8}
+  searchqa:
+    method:
+      backbone: {std_floor: 0.1}
+  deepsearch:
+    method:
+      backbone: {std_floor: 0.1}

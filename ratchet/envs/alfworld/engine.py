@@ -30,7 +30,6 @@ DESCRIPTIONS = (
     (("isclean",), "This is a clean {}."),
     (("iscool",), "This is a cold {}."),
     (("toggleable", "istoggled"), "This {} is on."),
-    (("toggleable",), "This {} is off."),
     (("sliceable", "issliced"), "This is a sliced {}."),
     ((), "There's nothing special about {}."),
 )
@@ -52,12 +51,13 @@ class AlfworldSession(Session):
         self.contents = {receptacle: list(game.contents.get(receptacle, ())) for receptacle in game.receptacles}
         self.properties = {name: set(things) for name, things in game.properties.items()}
         self.object_locations = set(game.object_locations)
+        self._taken_from: set[tuple[str, str]] = set()
         self._appliances = {"clean": game.sinks, "heat": ("microwavetype",), "cool": ("fridgetype",)}
         self._journeys = [
             (location, (f"go to {receptacle}", partial(self._go, receptacle)))
             for receptacle, location in game.receptacles.items()
         ]
-        self._observe(f"{WELCOME}\n\n{self._look()}\n\nYour task is to: {game.sentence}")
+        self._observe(f"{WELCOME}\n\n{self._look(game.receptacles)}\n\nYour task is to: {game.sentence}")
 
     def step(self, action: str) -> Observation:
         command = self._commands.get(action.strip())
@@ -108,6 +108,7 @@ class AlfworldSession(Session):
             if self.held:
                 yield from self._commands_holding(self.held, receptacle)
         if self.held:
+            # The domain also means to allow this for objects within reach, but a stray comma in it prevents that.
             yield f"examine {self.held}", partial(self._describe_object, self.held)
             if self.game.types[self.held] in KNIVES:
                 for thing in self.properties["sliceable"]:
@@ -124,10 +125,8 @@ class AlfworldSession(Session):
         for thing in self.contents[receptacle]:
             if thing in self.properties["toggleable"]:
                 yield f"use {thing}", partial(self._use, thing)
-            if not shut:
-                yield f"examine {thing}", partial(self._describe_object, thing)
-                if self.held is None and thing in self.properties["pickupable"]:
-                    yield f"take {thing} from {receptacle}", partial(self._take, thing, receptacle)
+            if not shut and self.held is None and thing in self.properties["pickupable"]:
+                yield f"take {thing} from {receptacle}", partial(self._take, thing, receptacle)
 
     def _commands_holding(self, thing: str, receptacle: str) -> Iterator[Command]:
         types = self.game.types
@@ -138,10 +137,21 @@ class AlfworldSession(Session):
             if types[receptacle] in self._appliances[verb] and self._has(thing, ability):
                 yield f"{verb} {thing} with {receptacle}", partial(self._treat, verb, thing, receptacle)
 
-    def _look(self) -> str:
+    def _look(self, in_sight: Iterable[str] = ()) -> str:
+        """Only the opening text lists the furniture. From the same spot, the `look` command shows none."""
         if here := self._here():
-            return f"You are facing the {listing(here, article='')}. Next to it, you see nothing."
-        return f"You are in the middle of a room. Looking quickly around you, you see {listing(self.game.receptacles)}."
+            nearby = listing(self._moved_nearby(here))
+            return f"You are facing the {listing(here, article='')}. Next to it, you see {nearby}."
+        return f"You are in the middle of a room. Looking quickly around you, you see {listing(in_sight)}."
+
+    def _moved_nearby(self, here: list[str]) -> list[str]:
+        """ALFWorld shows as on the floor whatever lies at this spot after being taken out of a receptacle here."""
+        moved = [
+            thing
+            for thing, source in self._taken_from
+            if source in here and (thing, self.location) in self.object_locations
+        ]
+        return sorted(moved, key=self.game.rank.__getitem__)
 
     def _inventory(self) -> str:
         return f"You are carrying: a {self.held}." if self.held else "You are not carrying anything."
@@ -175,11 +185,13 @@ class AlfworldSession(Session):
     def _take(self, thing: str, receptacle: str) -> str:
         self.held = thing
         self.contents[receptacle].remove(thing)
+        self._taken_from.add((thing, receptacle))
         self.object_locations.discard((thing, self.location))
         return f"You pick up the {thing} from the {receptacle}."
 
     def _put(self, thing: str, receptacle: str) -> str:
         self.held = None
+        self._taken_from.discard((thing, receptacle))
         # A set, because an object that started in two receptacles may still be listed in this one.
         self.contents[receptacle] = sorted({thing, *self.contents[receptacle]}, key=self.game.rank.__getitem__)
         self.object_locations.add((thing, self.location))

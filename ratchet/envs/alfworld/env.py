@@ -1,15 +1,19 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Literal
 
 from pydantic import PositiveInt
 
 from ratchet.envs.alfworld.engine import AlfworldSession
 from ratchet.envs.alfworld.expert import APPLIANCES, AlfworldExpert, Whereabouts, read_errand
-from ratchet.envs.alfworld.game import GAME_FILE, load_game
+from ratchet.envs.alfworld.game import GAME_FILE, Game, UnknownRulesError, load_game
+from ratchet.envs.alfworld.official import OfficialEngine, OfficialSession, require_official_engine
 from ratchet.envs.alfworld.wording import BriefWording
 from ratchet.envs.base import Environment, EnvSettings, Expert, Session, Split, Task
 from ratchet.envs.data import DataFolder
+from ratchet.envs.pool import Pool
 
 GAMES_FOLDER = "json_2.1.1"
 FOLDERS: dict[Split, tuple[str, ...]] = {
@@ -28,6 +32,9 @@ def games_root(folder: Path) -> Path:
 
 class AlfworldSettings(EnvSettings):
     max_turns: PositiveInt = 50
+    engine: Literal["fast", "official"] = "fast"
+    workers: PositiveInt = 2
+    """How many processes the official engine gets, each with one episode at a time."""
 
 
 class Alfworld(Environment):
@@ -42,6 +49,13 @@ class Alfworld(Environment):
         super().__init__(settings, data)
         self._games = games_root(data.path)
         self._load = lru_cache(maxsize=256)(load_game)
+        self._official = Pool(settings.workers, OfficialEngine) if settings.engine == "official" else None
+        self.lanes = settings.workers if self._official else None
+
+    @classmethod
+    def check_installed(cls, settings: AlfworldSettings) -> None:
+        if settings.engine == "official":
+            require_official_engine()
 
     def all_tasks(self, split: Split) -> Sequence[Task]:
         return self._tasks[split]
@@ -67,6 +81,8 @@ class Alfworld(Environment):
         return Path(task.id) if task.type == "file" else self._games / task.id / GAME_FILE
 
     def start(self, task: Task) -> Session:
+        if self._official:
+            return OfficialSession(self._official, self.game_file(task))
         return AlfworldSession(self._load(self.game_file(task)))
 
     def subset(self, task: Task) -> str | None:
@@ -74,16 +90,25 @@ class Alfworld(Environment):
 
     @cached_property
     def _whereabouts(self) -> Whereabouts:
-        return Whereabouts(self._load(self.game_file(task)) for task in self.tasks("train")[:SURVEYED_GAMES])
+        return Whereabouts(self._readable_games(self.tasks("train")[:SURVEYED_GAMES]))
+
+    def _readable_games(self, tasks: Sequence[Task]) -> Iterator[Game]:
+        for task in tasks:
+            with suppress(UnknownRulesError):
+                yield self._load(self.game_file(task))
 
     def expert(self, task: Task) -> Expert:
         return AlfworldExpert(self._whereabouts)
 
     def hints(self, task: Task) -> tuple[str, ...]:
-        errand = read_errand(self._load(self.game_file(task)).sentence)
+        errand = next((read_errand(game.sentence) for game in self._readable_games([task])), None)
         if errand is None:
             return ()
         hints = [f"look for {errand.thing} at {' '.join(self._whereabouts.usual_places(errand.thing)[:3])}"]
         if errand.treatment:
             hints.append(f"{errand.treatment} things with the {APPLIANCES[errand.treatment]}")
         return tuple(hints)
+
+    def close(self) -> None:
+        if self._official:
+            self._official.close()

@@ -1,6 +1,5 @@
 """A game file, read into the parts that stay the same throughout an episode."""
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ratchet.envs.alfworld import dialects
 from ratchet.envs.alfworld.pddl import Facts, Goal, read_problem
 from ratchet.errors import RatchetError
 from ratchet.files import read_json
 
 GAME_FILE = "game.tw-pddl"
-_RULE_TEXT = r'"\s*:\s*\[\s*\{\s*"rhs"\s*:\s*("(?:[^"\\]|\\.)*")'
 _PROPERTIES = (
     *("openable", "opened", "pickupable", "toggleable", "istoggled", "isreceptacleobject"),
     *("cleanable", "heatable", "coolable", "sliceable", "isclean", "ishot", "iscool", "issliced"),
@@ -42,17 +41,30 @@ class Game:
     properties: dict[str, frozenset[str]]
 
 
+class UnknownRulesError(RatchetError):
+    """The game may be sound, and the fast engine cannot tell what it does."""
+
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(
+            f"Ratchet's own engine cannot play {path}: {cause}. "
+            "Use the official one, with `envs.alfworld.engine: official`."
+        )
+
+
 def load_game(path: Path) -> Game:
     return parse_game(read_json(path), path)
 
 
 def parse_game(record: Any, path: Path) -> Game:
+    for key in ("pddl_domain", "grammar", "pddl_problem"):
+        if not (isinstance(record, dict) and isinstance(record.get(key), str)):
+            raise RatchetError(f"{path} is not an ALFWorld game: it has no {key} text.")
+    if dialects.dialect(record["pddl_domain"], record["grammar"]) not in dialects.KNOWN:
+        raise UnknownRulesError(path, "its domain or grammar is not one that it knows")
     try:
         return _build(record["pddl_domain"], record["grammar"], *read_problem(record["pddl_problem"]))
-    except (KeyError, TypeError, IndexError) as error:
-        raise RatchetError(f"{path} is not an ALFWorld game: {error} is missing or malformed.") from error
-    except ValueError as error:
-        raise RatchetError(f"{path} cannot be played: {error}.") from error
+    except (KeyError, IndexError, ValueError) as error:
+        raise UnknownRulesError(path, error) from error
 
 
 def _build(domain: str, grammar: str, facts: Facts, goal: Goal) -> Game:
@@ -68,30 +80,26 @@ def _build(domain: str, grammar: str, facts: Facts, goal: Goal) -> Game:
             held[holder].append(thing)
         return dict(held)
 
-    task = _rule_text(grammar, "task")
-    if task is None:
-        raise ValueError("its grammar has no task sentence")
+    sentence = dialects.task_sentence(grammar)
+    # These characters would make the sentence a template, which only the official engine can fill.
+    if sentence is None or re.search(r"[#{\[]", sentence):
+        raise ValueError("its grammar has no plain task sentence")
     return Game(
-        sentence=task.removeprefix("Your task is to: "),
+        sentence=sentence,
         goal=goal,
         old_grammar="put {o} in/on {r}" in grammar,
-        help_text=_rule_text(grammar, "help.feedback"),
+        help_text=dialects.help_text(grammar),
         sinks=tuple(sink.lower() for sink in re.findall(r"(?m)^[^;\n]*\?r (Sink\w*Type)", domain)),
         rank=rank,
-        types={thing: kind for thing, kind in named("objecttype") + named("receptacletype")},
+        types={row[0]: row[1] for row in named("objecttype") + named("receptacletype")},
         start=named("atlocation")[0][1],
-        receptacles={receptacle: location for receptacle, location in named("receptacleatlocation")},
+        receptacles={row[0]: row[1] for row in named("receptacleatlocation")},
         contents=by_holder("inreceptacle"),
         nested=by_holder("inreceptacleobject"),
         object_locations=frozenset(named("objectatlocation")),
         can_contain=frozenset(facts["cancontain"]),
         properties={name: frozenset(names[row[0]] for row in facts[name]) for name in _PROPERTIES},
     )
-
-
-def _rule_text(grammar: str, rule: str) -> str | None:
-    found = re.search('"' + re.escape(rule) + _RULE_TEXT, grammar)
-    return str(json.loads(found[1], strict=False)) if found else None
 
 
 def display_names(ids: Iterable[str]) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """Copies the playable games of an ALFWorld download."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from ratchet.envs.alfworld.env import FOLDERS, GAMES_FOLDER, games_root
-from ratchet.envs.alfworld.game import GAME_FILE, parse_game
+from ratchet.envs.alfworld.game import GAME_FILE, UnknownRulesError, parse_game
 from ratchet.envs.data import DataFolder
 from ratchet.errors import RatchetError
 from ratchet.files import read_json
@@ -37,5 +38,7 @@ def _is_kept(path: Path) -> bool:
     record = read_json(path)
     if isinstance(record, dict) and not record.get("solvable"):
         return False
-    parse_game(record, path)
+    # The official engine may still play it, and the fast one says so when it is asked to.
+    with suppress(UnknownRulesError):
+        parse_game(record, path)
     return True

@@ -27,13 +27,7 @@ _ACTIONS = {
     "look": ("look", "?a - agent ?l - location", "(atLocation ?a ?l)", "(checked ?l)", "#around#"),
     "inventory": ("inventory", "?a - agent", "", "(checked ?a)", "#carried#"),
     "examineReceptacle": ("examine {r}", _AT_RECEPTACLE, _AT, "(checked ?r)", "#inside#"),
-    "examineObject": (
-        "examine {o}",
-        "?a - agent ?o - object",
-        f"(or (holds ?a ?o) (exists (?l - location ?r - receptacle) (and {_AT} (inReceptacle ?o ?r) {_REACHABLE})))",
-        "(checked ?o)",
-        "#state#",
-    ),
+    "examineObject": ("examine {o}", "?a - agent ?o - object", "(holds ?a ?o)", "(checked ?o)", "#state#"),
     "GotoLocation": (
         "go to {r}",
         f"{_AT_RECEPTACLE} ?from - location",

@@ -6,9 +6,10 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from ratchet.envs.base import WIN_REWARD, Environment, EnvSettings, Expert, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
+from ratchet.envs.pool import Pool
 from ratchet.envs.scienceworld.expert import HABITATS, FindExpert, GoldPathExpert
 from ratchet.envs.scienceworld.session import Memo, ScienceworldSession, Variation
-from ratchet.envs.scienceworld.simulator import SimulatorPool, find_java, package_folder
+from ratchet.envs.scienceworld.simulator import Simulator, borrowed, find_java, package_folder
 from ratchet.envs.scienceworld.wording import BriefWording, FullWording
 from ratchet.errors import RatchetError
 from ratchet.files import read_json
@@ -52,7 +53,7 @@ class Scienceworld(Environment):
         self._names = task_names() if settings.tasks == "all" else tuple(dict.fromkeys(settings.tasks))
         self.lanes = settings.simulators
         self.free_actions = not all(name.startswith("find-") for name in self._names)
-        self._pool = SimulatorPool(settings.simulators, settings.heap_megabytes)
+        self._pool = Pool(settings.simulators, lambda: Simulator(settings.heap_megabytes))
         self._memo: Memo = {}
 
     @classmethod
@@ -66,7 +67,7 @@ class Scienceworld(Environment):
     @cached_property
     def _tasks(self) -> dict[Split, list[Task]]:
         tasks: dict[Split, list[Task]] = {"train": [], "validation": [], "test": []}
-        with self._pool.borrowed() as simulator:
+        with borrowed(self._pool) as simulator:
             api = simulator.api
             for name in self._names:
                 Variation(name, 0, SIMPLIFICATION).load(simulator)
@@ -79,7 +80,7 @@ class Scienceworld(Environment):
         name, _, number = task_id.partition(":")
         if name not in task_names() or not number.isdecimal():
             raise RatchetError(f"{task_id!r} is not NAME:VARIATION with one of these names: {', '.join(task_names())}.")
-        with self._pool.borrowed() as simulator:
+        with borrowed(self._pool) as simulator:
             count = simulator.api.getTaskMaxVariations(name)
         if int(number) >= count:
             raise RatchetError(f"The variations of {name} are 0 to {count - 1}, not {number}.")
@@ -91,7 +92,7 @@ class Scienceworld(Environment):
     def expert(self, task: Task) -> Expert:
         if task.type.startswith("find-"):
             return FindExpert()
-        with self._pool.borrowed() as simulator:
+        with borrowed(self._pool) as simulator:
             _variation(task).load(simulator, gold_path=True)
             return GoldPathExpert(simulator.strings(simulator.api.getGoldActionSequence()))
 

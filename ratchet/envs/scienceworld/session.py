@@ -3,7 +3,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ratchet.envs.base import Observation, Session
-from ratchet.envs.scienceworld.simulator import Simulator, SimulatorPool
+from ratchet.envs.pool import Pool
+from ratchet.envs.scienceworld.simulator import Simulator
 
 MEMO_SIZE = 20_000
 
@@ -33,7 +34,7 @@ Memo = dict[tuple[Variation, tuple[str, ...]], tuple[str, Observation]]
 class ScienceworldSession(Session):
     """Takes a JVM only at the first step that the memo does not know, and keeps it from then on."""
 
-    def __init__(self, variation: Variation, pool: SimulatorPool, memo: Memo) -> None:
+    def __init__(self, variation: Variation, pool: Pool[Simulator], memo: Memo) -> None:
         self._variation, self._pool, self._memo = variation, pool, memo
         self._simulator: Simulator | None = None
         self._actions: tuple[str, ...] = ()

@@ -1,9 +1,8 @@
-"""The simulator's JVMs, driven directly: the stock Python step also lists every valid action, which is most of its cost."""
+"""The simulator, driven directly: the stock Python step also lists every valid action, which is most of its cost."""
 
 import importlib.util
 import shutil
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 from py4j.protocol import Py4JError
 
+from ratchet.envs.pool import Pool
 from ratchet.errors import EnvironmentFaultError, RatchetError
 
 # The simulator orders objects by their identity hash. A constant hash makes its text and gold paths repeatable.
@@ -84,41 +84,11 @@ class Simulator:
             self._gateway.close()
 
 
-class SimulatorPool:
-    """Starts JVMs as they are needed, up to a limit, and replaces any that has died."""
-
-    def __init__(self, size: int, heap_megabytes: int) -> None:
-        self._heap_megabytes = heap_megabytes
-        self._vacancies = threading.Semaphore(size)
-        self._idle: list[Simulator] = []
-        self._started: list[Simulator] = []
-
-    def acquire(self) -> Simulator:
-        self._vacancies.acquire()
-        try:
-            with suppress(IndexError):
-                while not (simulator := self._idle.pop()).alive:
-                    simulator.close()
-                return simulator
-            self._started.append(simulator := Simulator(self._heap_megabytes))
-        except BaseException:
-            self._vacancies.release()
-            raise
-        return simulator
-
-    def release(self, simulator: Simulator) -> None:
-        self._idle.append(simulator)
-        self._vacancies.release()
-
-    @contextmanager
-    def borrowed(self) -> Iterator[Simulator]:
-        simulator = self.acquire()
-        try:
-            with simulator.guarded():
-                yield simulator
-        finally:
-            self.release(simulator)
-
-    def close(self) -> None:
-        while self._started:
-            self._started.pop().close()
+@contextmanager
+def borrowed(pool: Pool[Simulator]) -> Iterator[Simulator]:
+    simulator = pool.acquire()
+    try:
+        with simulator.guarded():
+            yield simulator
+    finally:
+        pool.release(simulator)

@@ -11,7 +11,41 @@ PageStyle = Literal["text", "text_rich"]
 BACK, PREVIOUS, NEXT, BUY = "Back to Search", "< Prev", "Next >", "Buy Now"
 SUB_PAGES = ("Description", "Features", "Reviews")
 RESULTS_PER_PAGE = 10
-_RECEIPT = ["Thank you for shopping with us!", "Your code: ", "None", " (Paste it in your MTurk interface.)", "Purchased", "asin", "{asin}", "options", "{options}", "attrs", "None", "category", "None", "query", "None", "product category", "None", "Target", "asin", "options", "attrs", "price upper", "instuction text", "category", "product category", "query", "Goal ", "None", "Reward", "Your score (min 0.0, max 1.0)", "{reward}", "Reward Details ", "None"]
+_RECEIPT = [
+    "Thank you for shopping with us!",
+    "Your code: ",
+    "None",
+    " (Paste it in your MTurk interface.)",
+    "Purchased",
+    "asin",
+    "{asin}",
+    "options",
+    "{options}",
+    "attrs",
+    "None",
+    "category",
+    "None",
+    "query",
+    "None",
+    "product category",
+    "None",
+    "Target",
+    "asin",
+    "options",
+    "attrs",
+    "price upper",
+    "instuction text",
+    "category",
+    "product category",
+    "query",
+    "Goal ",
+    "None",
+    "Reward",
+    "Your score (min 0.0, max 1.0)",
+    "{reward}",
+    "Reward Details ",
+    "None",
+]
 
 
 @dataclass(frozen=True, slots=True)

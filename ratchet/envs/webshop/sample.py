@@ -11,8 +11,9 @@ from ratchet.envs.webshop.pinning import pin
 from ratchet.files import write_json
 from ratchet.seeds import generator
 
-PRODUCT_COUNT = 600
+PRODUCT_COUNT = 400
 COLOURS = "black,white,navy,red,olive,teal,beige,maroon,silver,pink,purple,yellow,khaki,ivory,brown,orange"
+TRINKETS = "stickers,posters,magnets,keyrings,postcards,badges"
 SYLLABLES = "bel,cor,dun,fen,gal,hob,kir,lum,mar,nov,pel,quin,ros,tav,ver,wil"
 
 
@@ -61,12 +62,26 @@ AISLES = (
 def write_sample(folder: Path, product_count: int = PRODUCT_COUNT) -> None:
     products, instructions = [], {}
     for number in range(product_count):
-        product, instruction = make_product(number, generator("webshop sample", number))
-        products.append(product)
+        rng = generator("webshop sample", number)
+        product, instruction = make_product(number, rng)
+        products += [product, *(_look_alike(product, instruction, copy, rng) for copy in range(rng.randint(0, 4)))]
         instructions[product["asin"]] = instruction
     write_json(folder / catalogue.PRODUCTS[0], products)
     write_json(folder / catalogue.INSTRUCTIONS[0], instructions)
     pin(folder, _brand_and_goods)
+
+
+def _look_alike(product: dict[str, Any], instruction: dict[str, Any], copy: int, rng: random.Random) -> dict[str, Any]:
+    """A listing for something else that borrows a product's words, so that the first result is often the wrong one."""
+    trinket = rng.choice(TRINKETS.split(","))
+    borrowed = [product["query"], *instruction["instruction_attributes"]]
+    return product | {
+        "asin": f"T{copy}{product['asin'][2:]}",
+        "name": f"{_made_up_word(rng).title()} {trinket.title()} for Fans of {product['query'].title()}",
+        "full_description": f"Not the {' or '.join(rng.choices(borrowed, k=rng.randint(2, 5)))} themselves.",
+        "query": trinket,
+        "product_category": f"Gifts › {trinket.title()}",
+    }
 
 
 def _brand_and_goods(titles: Iterable[tuple[str, str]]) -> Iterator[tuple[str, list[str]]]:
@@ -74,13 +89,27 @@ def _brand_and_goods(titles: Iterable[tuple[str, str]]) -> Iterator[tuple[str, l
     return ((asin, title.lower().split()[:2]) for title, asin in titles)
 
 
+def _made_up_word(rng: random.Random) -> str:
+    return "".join(rng.sample(SYLLABLES.split(","), 2))
+
+
+def _values(common: list[str], rng: random.Random) -> list[str]:
+    """As in a real shop, many sellers have names and model numbers of their own for what they offer."""
+    style = rng.choice(["common", "named", "numbered"])
+    if style == "common":
+        return rng.sample(common, min(rng.randint(3, 5), len(common)))
+    if style == "named":
+        return list(dict.fromkeys(_made_up_word(rng) for _ in range(rng.randint(4, 7))))
+    return [f"no {number}" for number in sorted(rng.sample(range(10, 100), rng.randint(4, 7)))]
+
+
 def make_product(number: int, rng: random.Random) -> tuple[dict[str, Any], dict[str, Any]]:
     aisle = rng.choice(AISLES)
     goods = rng.choice(aisle.goods.split(","))
-    brand = "".join(rng.sample(SYLLABLES.split(","), 2)).title()
+    brand = _made_up_word(rng).title()
     attributes = rng.sample(aisle.attributes.split(","), 3)
-    names = rng.sample(list(aisle.options), rng.choice([1, 2, 2, len(aisle.options)]))
-    options = {name: rng.sample(aisle.options[name].split(","), rng.randint(2, 3)) for name in names}
+    names = rng.sample(list(aisle.options), rng.choice([1, 2, 2, 2]))
+    options = {name: _values(aisle.options[name].split(","), rng) for name in names}
     price = round(rng.uniform(5, 90), 2)
     product = {
         "asin": f"S{number:09}",

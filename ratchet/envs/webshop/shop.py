@@ -17,7 +17,7 @@ from ratchet.envs.webshop import catalogue
 from ratchet.envs.webshop.catalogue import Product, find_file, read_products, stream_entries
 from ratchet.envs.webshop.goals import SHUFFLE_SEED, Goal, human_goals
 from ratchet.errors import RatchetError
-from ratchet.files import read_json, read_records
+from ratchet.files import open_read_only, read_json, read_records
 
 GoalSet = Literal["synthetic", "human"]
 MAX_RESULTS = 50
@@ -87,8 +87,7 @@ def _load_goals(source: Path, database: sqlite3.Connection) -> None:
 
 class Shop:
     def __init__(self, folder: Path) -> None:
-        address = f"{(folder / _DATABASE).absolute().as_uri()}?immutable=1"
-        self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
+        self._database = open_read_only(folder / _DATABASE)
         self._index = Index(folder / "index")
         self.product = lru_cache(maxsize=4096)(self._product)
         self.search = lru_cache(maxsize=4096)(self._search)

@@ -1,0 +1,66 @@
+"""`ratchet env`: checks of environments and their experts."""
+
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+from ratchet import demonstrations
+from ratchet.envs.alfworld.comparison import compare_game
+from ratchet.envs.alfworld.env import Alfworld, AlfworldSettings
+from ratchet.envs.base import SPLITS
+from ratchet.envs.conformance import conformance_problems
+from ratchet.errors import RatchetError
+from ratchet.flows.play import opened_environment
+from ratchet.flows.terminal import TerminalProgress, plain_console
+from ratchet.seeds import shuffled
+
+
+def check(name: str, data: Path | None) -> None:
+    with opened_environment(name, data) as env:
+        if problems := conformance_problems(env):
+            raise RatchetError("\n  ".join([f"{name} does not conform:", *problems]))
+        print(f"{name} conforms: {', '.join(f'{len(env.all_tasks(split)):,} {split}' for split in SPLITS)} tasks.")
+        if env.settings.demonstrations:
+            print(f"All {len(demonstrations.load_own(env, env.settings.demonstrations))} demonstrations win on replay.")
+
+
+def measure_expert(name: str, data: Path | None, random_actions: int, limit: int | None) -> None:
+    wins: dict[tuple[str, str], list[bool]] = defaultdict(list)
+    with opened_environment(name, data) as env:
+        tasks = [(split, task) for split in SPLITS for task in shuffled(env.all_tasks(split), "expert")[:limit]]
+        with TerminalProgress(plain_console()).activity("Playing", len(tasks)) as activity:
+            for split, task in tasks:
+                won = demonstrations.record(env, task, random_actions) is not None
+                part = env.subset(task) or split
+                for key in ((part, task.type), (part, "all"), ("total", "all")):
+                    wins[key].append(won)
+                activity.advance()
+    for (part, task_type), results in sorted(wins.items(), key=lambda item: (item[0][0] == "total", item[0])):
+        print(f"{part:<11}{task_type:<50}{sum(results):>6} of {len(results):<6}{sum(results) / len(results):>7.1%}")
+
+
+def compare_alfworld(data: Path | None, test_games: int | None, train_games: int, workers: int) -> bool:
+    """Whether the engines agreed at every step."""
+    with opened_environment("alfworld", data) as env:
+        fast = Alfworld(AlfworldSettings(), env.data)
+        tasks = fast.tasks("test")[:test_games] + fast.tasks("train")[:train_games]
+        if not tasks:
+            raise RatchetError(f"There are no games to compare in {env.data.path}.")
+        verbs: Counter[str] = Counter()
+        wins, differences = 0, []
+        with (
+            closing(Alfworld(AlfworldSettings(engine="official", workers=workers), env.data)) as official,
+            ThreadPoolExecutor(workers) as threads,
+            TerminalProgress(plain_console()).activity("Comparing", len(tasks)) as activity,
+        ):
+            for result in threads.map(lambda task: compare_game(fast, official, task), tasks):
+                verbs += result.verbs
+                wins += result.wins
+                differences += result.differences
+                for difference in result.differences:
+                    print(difference, flush=True)
+                activity.advance()
+    print(f"{len(tasks)} games, {verbs.total():,} steps, {wins} wins, {len(differences)} differences.")
+    print(", ".join(f"{verb} {count:,}" for verb, count in verbs.most_common()))
+    return not differences

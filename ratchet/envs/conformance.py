@@ -1,0 +1,86 @@
+"""Checks that an environment keeps the promises on which training and evaluation rely."""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations
+
+from ratchet.envs.base import SPLITS, Environment, Observation, Task
+from ratchet.seeds import generator
+
+TASKS_PER_SPLIT = 3
+STEPS = 12
+
+
+def conformance_problems(env: Environment) -> list[str]:
+    """What is wrong with the environment. Its own exceptions are left to propagate, with their tracebacks."""
+    problems = list(_task_problems(env))
+    if not problems:
+        for task in (task for split in SPLITS for task in env.tasks(split)[:TASKS_PER_SPLIT]):
+            problems += [f"task {task.id!r}: {problem}" for problem in dict.fromkeys(_episode_problems(env, task))]
+    return problems
+
+
+def _task_problems(env: Environment) -> Iterator[str]:
+    tasks = {split: list(env.all_tasks(split)) for split in SPLITS}
+    if not all(isinstance(task, Task) and isinstance(task.id, str) for part in tasks.values() for task in part):
+        yield "all_tasks must give Task objects whose ids are strings"
+        return
+    if not tasks["test"]:
+        yield "the test split is empty"
+    for split, part in tasks.items():
+        if len({task.id for task in part}) < len(part):
+            yield f"ids repeat within the {split} split"
+        if list(env.all_tasks(split)) != part:
+            yield f"the {split} split changes from call to call"
+    for first, second in combinations(SPLITS, 2):
+        if shared := {task.id for task in tasks[first]} & {task.id for task in tasks[second]}:
+            yield f"task {min(shared)!r} is in both the {first} and the {second} split"
+
+
+def _episode_problems(env: Environment, task: Task) -> Iterator[str]:
+    rng = generator("conformance", task.id)
+    actions: list[str] = []
+    with env.start(task) as session:
+        goal, seen = getattr(session, "goal", None), [getattr(session, "observation", None)]
+        if not isinstance(goal, str) or not isinstance(seen[0], Observation):
+            yield "a new session must have a `goal` string and an `observation`"
+            return
+        if seen[0].done:
+            yield "the episode is over before it starts"
+        while len(actions) < STEPS and not session.observation.done:
+            choices = [] if env.free_actions else list(env.full_wording.choices(goal, session.observation).values())
+            if not (choices or env.free_actions):
+                yield "it offers no actions, and does not set `free_actions = True`"
+            # A policy that writes its own actions can say anything.
+            actions.append(rng.choice(choices) if choices and len(actions) != 1 else "nonsense <&> 'text'")
+            seen.append(session.step(actions[-1]))
+            if not isinstance(seen[-1], Observation) or seen[-1] != session.observation:
+                yield "step must return an Observation, and also set `self.observation` to it"
+                return
+            yield from _observation_problems(env, session.observation)
+    yield from _repeatability_problems(env, task, actions, [observation.text for observation in seen if observation])
+
+
+def _observation_problems(env: Environment, observation: Observation) -> Iterator[str]:
+    if not all(isinstance(text, str) for text in (observation.text, *observation.actions)):
+        yield "an observation's text and actions must be strings"
+    if not 0 <= observation.score <= 1:
+        yield f"the score {observation.score} is not between 0 and 1"
+    if observation.success and not observation.done:
+        yield "a successful episode must also be done"
+    if not math.isfinite(env.reward(observation)):
+        yield "the reward is not a finite number"
+
+
+def _repeatability_problems(env: Environment, task: Task, actions: list[str], texts: list[str]) -> Iterator[str]:
+    env.forget()
+    with env.start(task) as session:
+        if [session.observation.text, *(session.step(action).text for action in actions)] != texts:
+            yield "the same actions gave other observations the second time; seed any randomness from the task"
+            return
+    if env.lanes != 1:
+        env.forget()
+        with env.start(task) as first, env.start(task) as second:
+            together = [(first.step(action).text, second.step(action).text) for action in actions]
+        if together != [(text, text) for text in texts[1:]]:
+            yield "two sessions at once disturb each other; keep an episode's state in its session, or set `lanes = 1`"

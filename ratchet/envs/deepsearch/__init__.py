@@ -1,0 +1,1 @@
+"""Deep Search: answer a hard question by searching and reading pages."""

@@ -1,0 +1,100 @@
+import re
+from pathlib import Path
+
+from pydantic import Field, HttpUrl, IPvAnyNetwork, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from ratchet.envs.base import EnvSettings, Expert, Task
+from ratchet.envs.data import DataFolder
+from ratchet.envs.deepsearch.browsecomp import encrypted_files, load_encrypted
+from ratchet.envs.deepsearch.viewer import PageError, Viewer
+from ratchet.envs.deepsearch.web import LocalWeb, OpenWeb
+from ratchet.envs.searchqa import importing
+from ratchet.envs.searchqa.corpus import Corpus, Passage
+from ratchet.envs.searchqa.env import QuestionEnvironment
+from ratchet.envs.searchqa.expert import QuestionExpert
+from ratchet.envs.searchqa.questions import load_questions
+from ratchet.envs.searchqa.session import Findings, tagged
+
+PREVIEW_CHARACTERS = 160
+
+
+class DeepSearchSettings(EnvSettings):
+    max_turns: PositiveInt = 80
+    invalid_penalty: NonNegativeFloat = 0.01
+    results: PositiveInt = 5
+    page_characters: PositiveInt = 4000
+    """How much of a page is shown."""
+    endpoint: HttpUrl | None = None
+    """A SearXNG /search address. With one, searches and views go to the web and not to the local corpus."""
+    timeout_seconds: PositiveFloat = 20
+    max_page_bytes: PositiveInt = 2_000_000
+    allowed_networks: tuple[IPvAnyNetwork, ...] = ()
+    """Private networks that the viewer may reach all the same."""
+    requests_at_once: PositiveInt = 16
+    test_share: float = Field(default=0.3, gt=0, le=1)
+    """BrowseComp has no split of its own. 1 keeps every question for testing."""
+
+
+class DeepSearch(QuestionEnvironment):
+    Settings = DeepSearchSettings
+    settings: DeepSearchSettings
+    rules = (
+        "Answer the question, which may take many steps. A search lists pages with their addresses, and viewing an "
+        "address shows that page. The answer must be only the name, date or phrase that was asked for."
+    )
+    action_tags = ("search", "view", "answer")
+
+    def __init__(self, settings: DeepSearchSettings, data: DataFolder) -> None:
+        super().__init__(settings, data)
+        self._secret = bool(encrypted_files(data.path))
+        self.sets = load_encrypted(data.path, settings.test_share) if self._secret else load_questions(data.path)
+        self.tools = {"search": self._search_tool, "view": self._view_tool}
+        self._web: LocalWeb | OpenWeb
+        if settings.endpoint:
+            viewer = Viewer(settings.timeout_seconds, settings.max_page_bytes, settings.allowed_networks)
+            self._web, self.lanes = OpenWeb(str(settings.endpoint), viewer), settings.requests_at_once
+        else:
+            self._web = LocalWeb(Corpus(data, alternative="envs.deepsearch.endpoint"))
+
+    def check_reachable(self) -> None:
+        self._web.search("test", 1)
+
+    def _search_tool(self, query: str) -> tuple[str, Findings]:
+        previews = tuple(_cut(page, PREVIEW_CHARACTERS) for page in self._web.search(query, self.settings.results))
+        lines = [f"{page.title} (address: {page.id}) {page.text}" for page in previews]
+        return "\n".join(lines) or "No page matches.", Findings(previews, are_previews=True)
+
+    def _view_tool(self, address: str) -> tuple[str, Findings]:
+        try:
+            page = _cut(self._web.view(address), self.settings.page_characters)
+        except PageError as error:
+            return f"The page cannot be shown: {error}.", Findings()
+        return page.contents, Findings((page,))
+
+    def expert(self, task: Task) -> Expert | None:
+        # Demonstrations are stored as plain text, and must replay alike, which the live web does not allow.
+        if self._secret or self.settings.endpoint:
+            return None
+        return QuestionExpert(self.questions[task.id], lambda query: self._web.search(query, self.settings.results))
+
+    def reportable(self, action: str) -> str:
+        if not self._secret:
+            return action
+        verb = re.match(rf"\s*<({'|'.join(self.action_tags)})>", action)
+        return tagged(verb[1], "withheld") if verb else "withheld"
+
+    def close(self) -> None:
+        self._web.close()
+
+
+def _cut(page: Passage, characters: int) -> Passage:
+    return Passage(id=page.id, contents=f"{page.title}\n{page.text[:characters]}")
+
+
+def import_questions(source: Path, destination: DataFolder) -> str:
+    """An encrypted file is copied as it is."""
+    if not encrypted_files(source):
+        return importing.import_questions(source, destination)
+    sets = load_encrypted(source, DeepSearchSettings().test_share)
+    importing.copy_files(encrypted_files(source), source, destination.path)
+    return f"{importing.describe(sets)}, {importing.import_corpus(source, destination)}"

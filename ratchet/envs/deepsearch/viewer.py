@@ -1,0 +1,114 @@
+"""Fetches a page that the policy names. The address is untrusted, so it may reach only the public internet."""
+
+import asyncio
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html.parser import HTMLParser
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+
+import httpx
+
+MOST_REDIRECTS = 5
+_NAT64 = IPv6Network("64:ff9b::/96")
+
+
+class PageError(Exception):
+    """Why a page cannot be shown. It is the agent's to read, and no fault of the environment."""
+
+
+def is_public(address: IPv4Address | IPv6Address) -> bool:
+    if isinstance(address, IPv6Address):
+        # An IPv6 address can carry an IPv4 one, which a gateway would then reach.
+        carried = IPv4Address(address.packed[-4:]) if address in _NAT64 else address.ipv4_mapped or address.sixtofour
+        if carried:
+            return is_public(carried)
+        if address.is_site_local:
+            return False
+    return address.is_global and not (address.is_multicast or address.is_reserved)
+
+
+@dataclass(frozen=True)
+class Viewer:
+    timeout_seconds: float
+    """For everything together, redirects included."""
+    max_bytes: int
+    allowed_networks: Sequence[IPv4Network | IPv6Network] = ()
+
+    def view(self, url: str) -> tuple[str, str]:
+        """The page's title and text."""
+        try:
+            return asyncio.run(asyncio.wait_for(self._follow(httpx.URL(url)), self.timeout_seconds))
+        except TimeoutError as error:
+            raise PageError("it took too long") from error
+        except (httpx.InvalidURL, ValueError, OverflowError) as error:
+            raise PageError("that is not a web address") from error
+        except (httpx.HTTPError, OSError) as error:
+            raise PageError("its server cannot be reached") from error
+
+    async def _follow(self, url: httpx.URL) -> tuple[str, str]:
+        for _ in range(MOST_REDIRECTS + 1):
+            # The request goes to the very address that was checked, so a second look-up cannot swap it.
+            checked = url.copy_with(host=await self._permitted_address(url), userinfo=b"")
+            headers = {"Host": url.netloc.decode(), "Accept-Encoding": "identity"}
+            # With no proxy, for the same reason, and a client for each hop, so that no connection is reused.
+            async with (
+                httpx.AsyncClient(transport=httpx.AsyncHTTPTransport(), timeout=None) as client,
+                client.stream(
+                    "GET", checked, headers=headers, extensions={"sni_hostname": url.raw_host.decode()}
+                ) as page,
+            ):
+                if not page.has_redirect_location:
+                    return await self._read(page)
+                url = url.join(page.headers["location"])
+        raise PageError("it redirects too often")
+
+    async def _permitted_address(self, url: httpx.URL) -> str:
+        if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+            raise PageError("only http and https addresses can be viewed")
+        found = await asyncio.get_running_loop().getaddrinfo(url.raw_host.decode(), None, type=socket.SOCK_STREAM)
+        addresses = [ip_address(entry[4][0]) for entry in found]
+        for address in addresses:
+            if not is_public(address) and not any(address in network for network in self.allowed_networks):
+                raise PageError("its address is private")
+        return str(addresses[0])
+
+    async def _read(self, page: httpx.Response) -> tuple[str, str]:
+        kind = page.headers.get("content-type", "text/html").lower()
+        if not page.is_success:
+            raise PageError(f"its server answered {page.status_code}")
+        # A compressed body could unpack to any size.
+        if page.headers.get("content-encoding", "identity") != "identity" or not any(
+            readable in kind for readable in ("text/", "xml", "json")
+        ):
+            raise PageError("it is not plain text or HTML")
+        body = bytearray()
+        async for chunk in page.aiter_raw():
+            body += chunk
+            if len(body) >= self.max_bytes:
+                break
+        text = body[: self.max_bytes].decode(page.encoding or "utf-8", errors="replace")
+        return _html_text(text) if "html" in kind else ("", text)
+
+
+class _TextCollector(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: dict[str, list[str]] = {"title": [], "body": [], "script": [], "style": []}
+        self._inside = "body"
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self._inside = tag if tag in self.parts else self._inside
+
+    def handle_endtag(self, tag: str) -> None:
+        self._inside = "body" if tag == self._inside else self._inside
+
+    def handle_data(self, data: str) -> None:
+        self.parts[self._inside] += data.split()
+
+
+def _html_text(html: str) -> tuple[str, str]:
+    collector = _TextCollector()
+    collector.feed(html)
+    collector.close()
+    return " ".join(collector.parts["title"]), " ".join(collector.parts["body"])

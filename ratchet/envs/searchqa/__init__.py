@@ -1,0 +1,1 @@
+"""Search-QA: answer a question from the passages that searches return."""

@@ -1,0 +1,77 @@
+"""A corpus on disk with its BM25 index: the embedded retriever."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+from ratchet.envs.bm25 import Index, build_index
+from ratchet.envs.data import DataFolder
+from ratchet.errors import RatchetError
+from ratchet.files import open_read_only, read_records
+
+CORPUS_FILE = "corpus.jsonl"
+_DATABASE = "passages.sqlite"
+
+
+class Passage(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    id: str
+    contents: str
+    """The title, and then the text from the second line on."""
+
+    @property
+    def title(self) -> str:
+        return self.contents.partition("\n")[0].strip('"')
+
+    @property
+    def text(self) -> str:
+        return self.contents.partition("\n")[2]
+
+
+def corpus_file(folder: Path) -> Path | None:
+    return min((*folder.rglob(CORPUS_FILE), *folder.rglob("wiki-18.jsonl")), default=None)
+
+
+def _build(source: Path, folder: Path) -> None:
+    path = corpus_file(source)
+    assert path
+
+    def stored(database: sqlite3.Connection) -> Iterator[str]:
+        for number, passage in enumerate(read_records(path, TypeAdapter(Passage))):
+            try:
+                database.execute("INSERT INTO passage VALUES (?, ?, ?)", (number, passage.id, passage.contents))
+            except sqlite3.IntegrityError as error:
+                raise RatchetError(f"{path}: the id {passage.id!r} is used twice.") from error
+            yield passage.contents
+        if not database.total_changes:
+            raise RatchetError(f"{path} holds no passages.")
+
+    with closing(sqlite3.connect(folder / _DATABASE)) as database, database:
+        database.execute("CREATE TABLE passage (number INTEGER PRIMARY KEY, id TEXT UNIQUE, contents TEXT)")
+        build_index(stored(database), folder / "index")
+
+
+class Corpus:
+    def __init__(self, data: DataFolder, alternative: str) -> None:
+        """`alternative` is the setting that does without a corpus."""
+        if corpus_file(data.path) is None:
+            raise RatchetError(f"{data.path} has no {CORPUS_FILE} to search. Import one with it, or set {alternative}.")
+        folder = data.derived("corpus", _build, code=("envs/searchqa/corpus.py", "envs/bm25.py"))
+        self._database, self._index = open_read_only(folder / _DATABASE), Index(folder / "index")
+
+    def search(self, query: str, limit: int) -> list[Passage]:
+        return [passage for number in self._index.search(query, limit) for passage in self._select("number", number)]
+
+    def find(self, passage_id: str) -> Passage | None:
+        return next(self._select("id", passage_id), None)
+
+    def _select(self, column: str, value: object) -> Iterator[Passage]:
+        rows = self._database.execute(f"SELECT id, contents FROM passage WHERE {column} = ?", (value,))
+        return (Passage(id=passage_id, contents=contents) for passage_id, contents in rows)
+
+    def close(self) -> None:
+        self._database.close()

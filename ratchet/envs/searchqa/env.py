@@ -1,0 +1,84 @@
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+
+from pydantic import HttpUrl, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from ratchet.envs.base import Environment, EnvSettings, Expert, Observation, Session, Split, Task
+from ratchet.envs.data import DataFolder
+from ratchet.envs.searchqa.corpus import Corpus, Passage
+from ratchet.envs.searchqa.expert import QuestionExpert
+from ratchet.envs.searchqa.questions import Question, QuestionSets, load_questions
+from ratchet.envs.searchqa.server import Protocol, RetrievalServer
+from ratchet.envs.searchqa.session import Findings, QuestionSession, Tool
+from ratchet.envs.searchqa.wording import BriefWording, FullWording
+
+
+class QuestionEnvironment(Environment):
+    """Questions that are answered with tools, and scored by exact match. A task's type is its question set."""
+
+    full_wording = FullWording()
+    brief_wording = BriefWording()
+    sets: QuestionSets
+    tools: Mapping[str, Tool]
+
+    def all_tasks(self, split: Split) -> Sequence[Task]:
+        return [Task(task_id, task_id.partition("/")[0]) for task_id in self.sets[split]]
+
+    @cached_property
+    def questions(self) -> dict[str, Question]:
+        return {task_id: question for part in self.sets.values() for task_id, question in part.items()}
+
+    def start(self, task: Task) -> Session:
+        return QuestionSession(self.questions[task.id], self.tools)
+
+    def reward(self, final: Observation) -> float:
+        return float(final.success)
+
+
+class SearchQaSettings(EnvSettings):
+    max_turns: PositiveInt = 4
+    invalid_penalty: NonNegativeFloat = 0.01
+    passages: PositiveInt = 3
+    """How many a search returns."""
+    retriever: HttpUrl | None = None
+    """A retrieval server's /retrieve address, to use in place of the embedded BM25."""
+    protocol: Protocol = "search-r1"
+    timeout_seconds: PositiveFloat = 30
+    requests_at_once: PositiveInt = 64
+
+
+class SearchQa(QuestionEnvironment):
+    Settings = SearchQaSettings
+    rules = (
+        "Answer the question. A search returns a few passages, and you may search again before you answer. "
+        "The answer must be only the name, date or phrase that was asked for."
+    )
+    action_tags = ("search", "answer")
+
+    def __init__(self, settings: SearchQaSettings, data: DataFolder) -> None:
+        super().__init__(settings, data)
+        self.sets, self.tools = load_questions(data.path), {"search": self._search_tool}
+        self._retriever: Corpus | RetrievalServer
+        if settings.retriever:
+            self._retriever = RetrievalServer(str(settings.retriever), settings.protocol, settings.timeout_seconds)
+            self.lanes = settings.requests_at_once
+        else:
+            self._retriever = Corpus(data, alternative="envs.searchqa.retriever")
+        self._search = lru_cache(maxsize=4096)(lambda query: tuple(self._retriever.search(query, settings.passages)))
+
+    def check_reachable(self) -> None:
+        self._search("test")
+
+    def _search_tool(self, query: str) -> tuple[str, Findings]:
+        found: tuple[Passage, ...] = self._search(query)
+        lines = [f"Doc {number} (Title: {passage.title}) {passage.text}" for number, passage in enumerate(found, 1)]
+        return "\n".join(lines) or "No passage matches.", Findings(found)
+
+    def expert(self, task: Task) -> Expert:
+        return QuestionExpert(self.questions[task.id], self._search)
+
+    def forget(self) -> None:
+        self._search.cache_clear()
+
+    def close(self) -> None:
+        self._retriever.close()

@@ -1,0 +1,40 @@
+"""Calls to a JSON service that the user has named, such as a retriever."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import httpx
+
+from ratchet.errors import EnvironmentFaultError
+
+ATTEMPTS = 3
+FIRST_PAUSE_SECONDS = 0.5
+Answer = TypeVar("Answer")
+
+
+class JsonService:
+    def __init__(self, url: str, timeout_seconds: float) -> None:
+        self._url = httpx.URL(url)
+        self._client = httpx.Client(timeout=timeout_seconds, follow_redirects=True)
+
+    def ask(self, read: Callable[[Any], Answer], method: str, **request: Any) -> Answer:
+        """A failure is the environment's fault, not the agent's. Its message never holds the query."""
+        for attempt in range(ATTEMPTS):
+            time.sleep(attempt * FIRST_PAUSE_SECONDS)
+            try:
+                response = self._client.request(method, self._url, **request)
+                if response.is_success:
+                    return read(response.json())
+                problem = f"it answered {response.status_code} {response.reason_phrase}"
+                if response.is_client_error and response.status_code != httpx.codes.TOO_MANY_REQUESTS:
+                    break
+            except httpx.HTTPError as error:
+                problem = type(error).__name__
+            except (ValueError, LookupError, TypeError):
+                problem = "its answer does not have the expected form"
+                break
+        raise EnvironmentFaultError(f"The service at {self._url.netloc.decode()}{self._url.path} failed: {problem}.")
+
+    def close(self) -> None:
+        self._client.close()
