@@ -1,0 +1,151 @@
+import os
+import random
+import subprocess
+import sys
+from typing import ClassVar
+
+import gymnasium
+import pytest
+
+from examples.colour_doors import ColourDoors, Hallway
+from ratchet import demonstrations
+from ratchet.envs import Expert, Observation, Task
+from ratchet.envs.conformance import conformance_problems
+from ratchet.envs.registry import environment_class
+from ratchet.errors import RatchetError
+from ratchet.training.evaluation import evaluate
+from ratchet.training.loop import run_step
+from tests.helpers import REPOSITORY, doors, ratchet, stage_of
+
+
+def test_the_worked_example_is_short_and_conforms():
+    assert len((REPOSITORY / "examples" / "colour_doors.py").read_text().splitlines()) < 60
+    assert conformance_problems(doors()) == []
+
+
+@pytest.mark.parametrize("name", ["alfworld", "webshop", "searchqa", "deepsearch"])
+def test_the_built_in_environments_conform(open_env, name):
+    assert conformance_problems(open_env(name)) == []
+
+
+class Leaky(ColourDoors):
+    def all_tasks(self, split):
+        return [Task("1", "doors")]
+
+
+def stepping(step):
+    session = type("Broken", (Hallway,), {"step": step})
+    return type("Env", (ColourDoors,), {"start": lambda self, task: session(task)})
+
+
+def showing(text, score=0.0):
+    def step(self, action):
+        self.observation = Observation(text(self), ("wait",), score)
+        return self.observation
+
+    return stepping(step)
+
+
+class Shared(ColourDoors):
+    def start(env, task):
+        env.steps = []
+        return showing(lambda _: env.steps.append(1) or str(len(env.steps))).start(env, task)
+
+
+@pytest.mark.parametrize(
+    ("broken", "problem"),
+    [
+        (Leaky, "in both the train and the validation"),
+        (stepping(lambda self, action: Observation("", ())), "also set `self.observation`"),
+        (showing(lambda _: "", score=50), "not between 0 and 1"),
+        (showing(lambda _: str(random.random())), "other observations the second time"),
+        (Shared, "disturb each other"),
+    ],
+)
+def test_the_conformance_check_finds(broken, problem):
+    assert any(problem in found for found in conformance_problems(doors(broken)))
+
+
+def test_an_expert_with_no_answer_loses_one_episode():
+    class Silent(Expert):
+        def advise(self, goal, history, observation):
+            return None
+
+    class Patchy(ColourDoors):
+        def expert(self, task):
+            return Silent() if task.id == "5" else super().expert(task)
+
+    assert {one.task for one in demonstrations.collect(doors(Patchy))} == {str(n) for n in range(200)} - {"5"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"task": 250, "actions": ["open red"]}', "not a training task"),
+        ('{"task": 1, "actions": ["read note"]}', "does not win"),
+        ('{"task": 1, "actions": ["open red", "open blue"]}', "over before action 2"),
+        ('{"task": 1, "actions": ["a", "b"], "reasons": ["c"]}', "line 1: 2 actions need as many reasons"),
+        ('{"version": 2, "task": 1, "actions": ["a"]}', "line 1: version"),
+        ("", "holds no demonstrations"),
+    ],
+)
+def test_a_users_bad_demonstration_is_named(tmp_path, line, message):
+    (tmp_path / "own.jsonl").write_text(line)
+    with pytest.raises(RatchetError, match=message):
+        demonstrations.load_own(doors(), tmp_path / "own.jsonl")
+
+
+def test_an_entry_point_names_an_environment(tmp_path, monkeypatch):
+    (info := tmp_path / "doors-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: doors\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[ratchet.environments]\ndoors = examples.colour_doors:ColourDoors\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert environment_class("doors") is ColourDoors
+
+
+class Echo(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Text(20, charset="abcdefghijklmnopqrstuvwxyz ")
+    WORDS: ClassVar = ["red", "green", "blue"]
+
+    def __init__(self, prize=1):
+        self.prize = prize
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.word = self.WORDS[self.np_random.integers(3)]
+        return f"say {self.word}", {"admissible_actions": self.WORDS}
+
+    def step(self, action):
+        return "over", self.prize * (action == self.word), True, False, {}
+
+
+gymnasium.register("Echo-v0", Echo)
+
+
+def test_a_gymnasium_environment_is_trained_on(open_env, tmp_path, policy):
+    env = open_env("gym:Echo-v0", tmp_path, options={"prize": 5})
+    assert conformance_problems(env) == []
+    stage = stage_of(policy, env, group_size=4)
+    history = [run_step(stage, number) for number in range(25)]
+    assert history[-1]["reward"] == 5 * history[-1]["success"]
+    assert evaluate(stage.agent, env, "test", 0.4, 0).success > 0.9
+
+
+@pytest.mark.parametrize(("name", "message"), [("gym:CartPole-v1", "needs text"), ("gym:Nowhere-v0", "Cannot make")])
+def test_a_gymnasium_environment_that_cannot_be_used(open_env, tmp_path, name, message):
+    with pytest.raises(RatchetError, match=message):
+        open_env(name, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_real_gem_environment(tmp_path):
+    # Apart from the lock, since its maths environments pin a parser that conflicts with DVC's.
+    install = [os.environ.get("UV", "uv"), "pip", "install", "--quiet", "--no-config", "--python", sys.executable]
+    subprocess.run([*install, "--target", tmp_path / "gem", "gem-llm==0.1.0"], check=True)
+    name, path = "gem:game:GuessTheNumber-v0-easy", {"PYTHONPATH": str(tmp_path / "gem"), "HOME": str(tmp_path)}
+    assert "conforms" in ratchet("env", "check", name, cwd=tmp_path, env=path).stdout
+    endings = [
+        ratchet("play", name, 0, cwd=tmp_path, env=path, stdin="".join(f"\\boxed{{{n}}}\n" for n in guesses)).stdout
+        for guesses in ((1, 2, 3, 4), (5, 6, 7, 8), (9, 10))
+    ]
+    assert sum("You won" in ending for ending in endings) == 1

@@ -1,0 +1,132 @@
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from ratchet import demonstrations
+from ratchet.envs.base import SPLITS
+from ratchet.envs.data import DataFolder
+from ratchet.envs.scienceworld.env import Scienceworld, ScienceworldSettings, task_names
+from ratchet.errors import EnvironmentFaultError, RatchetError
+
+
+@pytest.fixture(scope="module")
+def env(store):
+    env = Scienceworld(
+        ScienceworldSettings(simulators=1, max_turns=200), DataFolder(store.root / "none", "official", store)
+    )
+    yield env
+    env.close()
+
+
+def jvms(process=None):
+    return [child for child in (process or psutil.Process()).children(recursive=True) if child.name() == "java"]
+
+
+def test_all_thirty_tasks_have_the_simulators_own_splits(env):
+    tasks = [env.all_tasks(split) for split in SPLITS]
+    assert [len({task.type for task in part}) for part in tasks] == [30, 30, 30]
+    assert len({task.id for part in tasks for task in part}) == sum(map(len, tasks)) == 7207
+    assert [sum(task.type == "find-plant" for task in part) for part in tasks] == [150, 75, 75]
+    assert env.free_actions
+
+
+@pytest.mark.parametrize(
+    "task_id", ["find-animal:3", "find-plant:230", "find-non-living-thing:10", "use-thermometer:5"]
+)
+def test_demonstrations_win_again_on_a_real_replay(env, task_id):
+    task = env.find_task(task_id)
+    demonstration = demonstrations.record(env, task)
+    env.forget()
+    assert demonstrations.replay_problem(env, task, demonstration) is None
+
+
+def test_episodes_equal_the_stock_wrappers_up_to_word_order(env, tmp_path, monkeypatch):
+    from scienceworld import ScienceWorldEnv
+
+    monkeypatch.chdir(tmp_path)
+    task, stock = env.find_task("find-plant:7"), ScienceWorldEnv()
+    try:
+        stock.load("find-plant", 7, "easy")
+        text, _ = stock.reset()
+        actions = ["dance", "inventory", *demonstrations.record(env, task).actions]
+        with env.start(task) as session:
+            assert (session.goal, sorted(session.observation.text.split())) == (
+                stock.taskdescription().splitlines()[-1],
+                sorted(text.split()),
+            )
+            for action in actions:
+                ours, (text, _, done, info) = session.step(action), stock.step(action)
+                assert (sorted(ours.text.split()), ours.score, ours.done) == (
+                    sorted(text.split()),
+                    info["score"] / 100,
+                    done,
+                )
+    finally:
+        stock.close()
+    assert ours.success
+
+
+def test_remembered_steps_equal_played_ones(env):
+    def play(*actions):
+        with env.start(env.find_task("find-animal:3")) as session:
+            return [session.step(action) for action in ("teleport to outside", "pick up axe", *actions)]
+
+    env.forget()
+    played = play("teleport to kitchen", "look around")
+    env.forget()
+    play("teleport to bedroom")
+    assert play("teleport to kitchen", "look around") == played
+    assert played[-1].view.carried == ("axe",)
+
+
+def test_partial_progress_is_a_score_and_a_wrong_focus_ends_with_none(env):
+    with env.start(env.find_task("find-animal:3")) as session:
+        partial = session.step("teleport to outside")
+        assert "focus on axe" in session.every_action()
+        final = session.step("focus on axe")
+    assert (0 < partial.score < 1, partial.success, env.reward(partial)) == (True, False, partial.score)
+    assert (final.score, final.done, final.success) == (0, True, False)
+
+
+@pytest.mark.parametrize(("task_id", "message"), [("fly:0", "not NAME:VARIATION"), ("find-plant:300", "0 to 299")])
+def test_an_unknown_task_is_explained(env, task_id, message):
+    with pytest.raises(RatchetError, match=message):
+        env.find_task(task_id)
+
+
+def test_a_jvm_that_dies_is_a_fault_and_closing_leaves_none(open_env, tmp_path):
+    before = jvms()
+    env = open_env("scienceworld", tmp_path, simulators=1)
+    task = env.find_task("find-animal:1")
+    with env.start(task) as session:
+        [jvm] = set(jvms()) - set(before)
+        assert "-Xmx512m" in jvm.cmdline()
+        jvm.kill()
+        with pytest.raises(EnvironmentFaultError):
+            session.step("teleport to outside")
+    with env.start(task) as session:
+        assert session.step("teleport to outside").text == "You teleport to the outside."
+    env.close()
+    assert jvms() == before
+
+
+@pytest.mark.parametrize("ending", ["raises", "is killed"])
+def test_no_jvm_outlives_its_process(ending, tmp_path):
+    script = "from ratchet.envs.scienceworld.simulator import *; s = Simulator(256); print(flush=True); input(); 1 / 0"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, **pipes) as process:
+        process.stdout.readline()
+        [jvm] = jvms(psutil.Process(process.pid))
+        process.kill() if ending == "is killed" else process.stdin.close()
+    _, alive = psutil.wait_procs([jvm], timeout=20)
+    assert not alive or jvm.status() == psutil.STATUS_ZOMBIE
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_every_task_starts_and_nearly_every_gold_path_wins(env):
+    assert len(task_names()) == 30
+    lost = [name for name in task_names() if demonstrations.record(env, env.find_task(f"{name}:0")) is None]
+    assert len(lost) <= 2, lost

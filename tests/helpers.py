@@ -1,0 +1,125 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import torch
+
+from examples.colour_doors import ColourDoors
+from ratchet import demonstrations
+from ratchet.config.model import ModelSettings
+from ratchet.envs import EnvSettings
+from ratchet.methods.settings import MethodSettings
+from ratchet.models.learner import TorchLearner
+from ratchet.models.pocket import new_pocket
+from ratchet.models.sampler import TorchSampler
+from ratchet.prompts.settings import PromptSettings
+from ratchet.training.rollout import Agent
+from ratchet.training.settings import TrainSettings
+from ratchet.training.stage import Stage
+from ratchet.workspace import Workspace
+
+REPOSITORY = Path(__file__).parent.parent
+RATCHET = Path(sys.executable).with_name("ratchet")
+POCKET_PROMPT = PromptSettings(context="transcript", actions="choice", wording="brief", max_reply_tokens=12)
+DOORS = "colour_doors:ColourDoors"
+DOORS_PARAMS = f"""
+model:
+  pocket:
+    episodes: {{alfworld: 0, webshop: 0, scienceworld: 0, "{DOORS}": 8}}
+    width: 32
+train: {{steps: 4, tasks: 4}}
+envs:
+  "{DOORS}": {{max_turns: 3}}
+stages: [{{env: "{DOORS}"}}]
+"""
+TEXTS = ["Leave by the right door. There is a note, and four doors. The note says read note open red green blue yellow"]
+
+
+def make_workspace(root):
+    """One whose only environment is the worked example, so that its runs take seconds."""
+    root.mkdir(parents=True)
+    shutil.copy(REPOSITORY / "examples" / "colour_doors.py", root)
+    (root / "params.yaml").write_text(DOORS_PARAMS)
+    return Workspace(root)
+
+
+def tiny_policy(seed=0, **settings):
+    return new_pocket(TEXTS * 3, ModelSettings(device="cpu", threads=1, pocket={"width": 32}, **settings), seed)
+
+
+def doors(cls=ColourDoors, **settings):
+    return cls(EnvSettings(**{"max_turns": 3} | settings), None)
+
+
+def agent_of(policy, prompt=POCKET_PROMPT):
+    return Agent(policy.codec, TorchSampler(policy), prompt)
+
+
+def stage_of(policy, env=None, method=None, prompt=POCKET_PROMPT, **train):
+    env = env or doors()
+    return Stage(
+        name="stage",
+        seed=0,
+        settings=TrainSettings(**{"steps": 4, "tasks": 8, "group_size": 3, "learning_rate": 1e-3} | train),
+        env=env,
+        agent=agent_of(policy, prompt),
+        learner=TorchLearner(policy),
+        demonstrations={one.task: one for one in demonstrations.collect(env)},
+        kinds=MethodSettings(**method or {}).build(),
+    )
+
+
+def weights_of(policy):
+    return torch.cat([weight.detach().flatten() for weight in policy.trainable().values()])
+
+
+def ratchet(*arguments, cwd, expect=0, program=RATCHET, env=None, stdin=""):
+    finished = subprocess.run(
+        [program, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        input=stdin,
+        capture_output=True,
+        text=True,
+    )
+    assert finished.returncode == expect, finished.stdout + finished.stderr
+    assert "Traceback" not in finished.stderr
+    return finished
+
+
+@contextmanager
+def serving(respond, host="127.0.0.1"):
+    """On loopback. `respond(request)` returns JSON data or (status, headers, body), or writes and returns None."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            requests.append(self)
+            answer = respond(self)
+            if answer is not None:
+                status, headers, body = answer if isinstance(answer, tuple) else (200, {}, json.dumps(answer).encode())
+                self.send_response(status)
+                for name, value in ({"Content-Length": len(body)} | headers).items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(body)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer((host, 0), Handler) as server:
+        server.handle_error = lambda *_: None
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://{host}:{server.server_port}", requests
+        finally:
+            server.shutdown()

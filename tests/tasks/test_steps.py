@@ -1,0 +1,99 @@
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ratchet.config.loading import load_config
+from ratchet.errors import RatchetError
+from ratchet.store import Store
+from ratchet.tasks.preflight import preflight
+from ratchet.tasks.steps import DEMONSTRATIONS, MODEL, Pipeline
+from tests.helpers import DOORS
+
+
+def keys(workspace, *changes):
+    """Builds a base, and returns the keys of the steps around it."""
+    config = load_config(workspace.root, "laptop", changes)
+    with Pipeline(workspace, config) as pipeline:
+        demonstrations = pipeline.result(pipeline.demonstrations(DOORS))
+        base = pipeline.result(pipeline.base({DOORS: demonstrations}))
+        return {
+            "demonstrations": demonstrations.name,
+            "base": base.name,
+            "stage": pipeline.stage(config.stages[0], str(base / MODEL), demonstrations).key,
+            "evaluation": pipeline.evaluation(str(base / MODEL), DOORS, "").key,
+        }
+
+
+@pytest.mark.parametrize(
+    ("change", "outdated"),
+    [
+        ("method.supervision.delta=0.25", {"stage"}),
+        ("stages.0.name=other", {"stage"}),
+        ("train.checkpoint_every=3", set()),
+        ("evaluation.temperature=0", {"evaluation"}),
+        (f"envs.{DOORS}.evaluation_tasks=5", {"evaluation"}),
+        ("seed=1", {"base", "stage", "evaluation"}),
+        (f"envs.{DOORS}.max_turns=4", {"demonstrations", "base", "stage", "evaluation"}),
+    ],
+)
+def test_a_change_outdates_only_what_depends_on_it(workspace, change, outdated):
+    before, after = keys(workspace), keys(workspace, change)
+    assert {step for step in before if before[step] != after[step]} == outdated
+
+
+def test_a_file_that_changes_at_the_same_path_is_read_again(workspace):
+    def kept(task, colour):
+        (workspace.root / "own.jsonl").write_text(
+            json.dumps({"task": task, "actions": ["read note", f"open {colour}"]})
+        )
+        key = keys(workspace, f"envs.{DOORS}.demonstrations=own.jsonl")["demonstrations"]
+        return json.loads((workspace.store.path(key) / DEMONSTRATIONS).read_text())["task"]
+
+    from examples.colour_doors import COLOURS, random
+
+    assert [kept(task, random.Random(task).choice(COLOURS)) for task in ("1", "2")] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (["model.device=cuda:99"], "CUDA devices"),
+        (["model.name=."], "not a Hugging Face model folder"),
+        (["model.name=./no/such/folder"], "neither a folder nor a model"),
+        (["probes=[aime24]"], "ratchet data import aime DIR"),
+        (["probes=[webshop]", "envs.webshop.data=official"], "ratchet data import webshop DIR"),
+    ],
+)
+def test_what_would_stop_a_run_is_found_first(workspace, changes, message):
+    with (
+        Pipeline(workspace, load_config(workspace.root, "laptop", changes)) as pipeline,
+        pytest.raises(RatchetError, match=message),
+    ):
+        preflight(pipeline)
+
+
+def test_a_result_is_built_once_however_many_ask_at_once(tmp_path):
+    builders = []
+
+    def build(folder):
+        builders.append(threading.get_ident())
+        time.sleep(0.1)
+        (folder / "answer").write_text("42")
+
+    with ThreadPoolExecutor(4) as threads:
+        folders = list(threads.map(lambda _: Store(tmp_path).get("key", build), range(4)))
+    assert [(folder / "answer").read_text() for folder in folders] == ["42"] * 4
+    assert len(builders) == 1
+
+
+def test_a_step_that_fails_leaves_no_result(tmp_path):
+    def build(folder):
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Store(tmp_path).get("key", build)
+    assert [path.name for path in tmp_path.iterdir()] == [".locks"]
