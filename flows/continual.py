@@ -15,8 +15,9 @@ from ratchet.config.schema import BASE
 from ratchet.files import copy_folder, read_json, write_json, write_jsonl, write_text
 from ratchet.progress import Progress
 from ratchet.results.report import render_report
-from ratchet.results.run_folder import RunFolder, default_name, describe_run, open_run
+from ratchet.results.run_folder import RunFolder, default_name, open_run
 from ratchet.results.summary import Summary
+from ratchet.tasks.coverage import coverage_notes
 from ratchet.tasks.prefect_tasks import run_task
 from ratchet.tasks.preflight import preflight
 from ratchet.tasks.steps import DEMONSTRATIONS, EVALUATION, HISTORY, MODEL, Job, Pipeline, read_history
@@ -68,9 +69,9 @@ def stage(number: int, start: str) -> str:
     settings = config.stages[number]
     shared = config.model_dump(mode="json", include={"seed", "model", "prompt"})
     parameters = shared | settings.model_dump(mode="json") | {"envs": config.envs[settings.env].model_dump(mode="json")}
-    with run.tracked.child(settings.name).active(parameters) as tracked:
-        demonstrations = run.demonstrations[settings.env] if settings.method.uses_demonstrations else None
-        job = run.pipeline.stage(settings, start, demonstrations, tracked.log_history)
+    demonstrations = run.demonstrations[settings.env] if settings.method.uses_demonstrations else None
+    job = run.pipeline.stage(settings, start, demonstrations, lambda history: tracked.log_history(history))
+    with run.tracked.child(settings.name, job.key).active(parameters) as tracked:
         result = run.task("train", f"train {settings.name}", job)
         history = run.histories[settings.name] = read_history(result)
         tracked.log_history(history, final=True)
@@ -87,10 +88,12 @@ def _begin(workspace: Workspace, profile: str, name: str | None, settings: Seque
     with Pipeline(workspace, config, shown_progress.get()) as pipeline:
         preflight(pipeline)
         tracker = Tracker(workspace)
-        description = describe_run(config, {env: pipeline.env(env).data for env in config.used_envs})
+        identity, resolved = pipeline.identity(), config.model_dump(mode="json")
         with (
-            open_run(workspace, default_name(profile, description) if name is None else name, description) as folder,
-            tracker.run(folder.name, folder.id).active(description) as tracked,
+            open_run(
+                workspace, default_name(profile, identity) if name is None else name, identity, resolved
+            ) as folder,
+            tracker.run(folder.name, folder.id).active(resolved | {"inputs": identity["inputs"]}) as tracked,
         ):
             origins = ", ".join(f"{env} ({pipeline.env(env).data.origin} data)" for env in config.columns)
             pipeline.progress.say(f"Run {folder.name}: {origins}")
@@ -102,13 +105,9 @@ def _collect_demonstrations(run: _Run) -> None:
     config = run.pipeline.config
     supervised = [stage.env for stage in config.stages if stage.method.uses_demonstrations]
     for env in dict.fromkeys([*supervised, *config.base_envs]):
-        result = run.demonstrations[env] = run.task(
-            "demonstrate", f"demonstrate {env}", run.pipeline.demonstrations(env)
-        )
-        if env in supervised and not (result / DEMONSTRATIONS).stat().st_size:
-            run.pipeline.progress.say(
-                f"{env} has no demonstrations, so TSRL will use the policy's own cached successes."
-            )
+        run.demonstrations[env] = run.task("demonstrate", f"demonstrate {env}", run.pipeline.demonstrations(env))
+        for note in coverage_notes(run.pipeline, env, run.demonstrations[env] / DEMONSTRATIONS):
+            run.pipeline.progress.say(note)
 
 
 def _base_model(run: _Run) -> str:

@@ -48,6 +48,8 @@ def fetch_data(env: str, mirror: str | None, checksums: Sequence[str]) -> None:
     try:
         for file in files:
             print(f"{file.name}={pooch.file_hash(file)}")
+        if len(checksums) < len(files):
+            print("Those are SHA-256 hashes. A file that had no --sha256 was not compared with a known one.")
         import_data(env, files[0] if is_archive(files[0]) else folder)
     finally:
         # Whether they were imported or found to be damaged, they must not be taken for a finished download.

@@ -3,7 +3,7 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from ratchet.files import check_version, replacing_file
 from ratchet.models.distribution import log_distribution
 from ratchet.models.losses import Predictions
 from ratchet.models.policy import Policy
-from ratchet.training.samples import Loss, Row, Sample
+from ratchet.training.samples import ClippedRatio, Loss, Row, Sample
 
 CHECKPOINT_VERSION = 1
 # A micro-batch holds no row that is shorter than this share of its longest, so little of it is padding.
@@ -43,6 +43,8 @@ class TorchLearner:
     def update(self, minibatches: Sequence[Sequence[Sample]], learning_rate: float) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
         self._optimiser.param_groups[0]["lr"] = learning_rate
+        if self._policy.bfloat16:
+            minibatches = [self._rescored(samples) for samples in minibatches]
         for samples in minibatches:
             # A mini-batch is a K-th of the update, and stands for all of it.
             for name, value in self.accumulate_gradients(samples, scale=len(minibatches)).items():
@@ -54,6 +56,16 @@ class TorchLearner:
             self._optimiser.zero_grad()
             totals["gradient_norm"] += norm.item() / len(minibatches)
         return dict(totals)
+
+    def _rescored(self, samples: Sequence[Sample]) -> Sequence[Sample]:
+        """In bfloat16 the sampler's probabilities are off by several percent, which would eat the clip range."""
+        if not any(isinstance(term.loss, ClippedRatio) for sample in samples for term in sample.terms):
+            return samples
+        scores = self.score([sample.row for sample in samples])
+        return [
+            replace(sample, row=replace(sample.row, sampled_log_probs=tuple(own)))
+            for sample, own in zip(samples, scores, strict=True)
+        ]
 
     def accumulate_gradients(self, samples: Sequence[Sample], scale: float = 1.0) -> Mapping[str, float]:
         totals: dict[str, float] = defaultdict(float)

@@ -27,7 +27,7 @@ def pick_device(name: str) -> torch.device:
 
 def uses_bfloat16(settings: ModelSettings) -> bool:
     if settings.precision == "auto":
-        return pick_device(settings.device).type == "cuda" and torch.cuda.is_bf16_supported()
+        return pick_device(settings.device).type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return settings.precision == "bfloat16"
 
 

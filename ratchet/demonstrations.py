@@ -1,17 +1,20 @@
 """Demonstrations: the actions that win a task, with a reason for each. None is used until it has been replayed."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
-from ratchet.envs.base import Advice, Environment, Observation, Task
-from ratchet.errors import EnvironmentFaultError, RatchetError
+from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Session, Task
+from ratchet.errors import EnvironmentFaultError, RatchetError, as_fault
 from ratchet.files import read_records
 from ratchet.seeds import generator
 
+MAX_LOST_SHARE = 0.02
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -52,7 +55,7 @@ def record(env: Environment, task: Task, random_actions: int = 0) -> Demonstrati
             ):
                 advice: Advice | None = Advice(generator(task.id, len(history)).choice(list(choices.values())), "")
             else:
-                advice = expert.advise(session.goal, history, session.observation)
+                advice = _ask(expert, session, history, env.settings.expert_seconds)
             if advice is None:
                 return None
             history.append((session.observation, advice.action))
@@ -61,6 +64,23 @@ def record(env: Environment, task: Task, random_actions: int = 0) -> Demonstrati
         if not (history and session.observation.success):
             return None
     return Demonstration(task=task.id, actions=tuple(action for _, action in history), reasons=tuple(reasons))
+
+
+def _ask(expert: Expert, session: Session, history: History, seconds: float) -> Advice | None:
+    """An expert that does not answer in time costs one episode, and not the run."""
+    if type(expert).__module__.startswith("ratchet."):
+        # Ratchet's own cannot hang, and are asked too often to be worth a thread each time.
+        return expert.advise(session.goal, history, session.observation)
+    answer: Future[Advice | None] = Future()
+
+    def think() -> None:
+        try:
+            answer.set_result(expert.advise(session.goal, history, session.observation))
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=think, daemon=True).start()
+    return answer.result() if wait([answer], seconds).done else None
 
 
 def replay_problem(env: Environment, task: Task, demonstration: Demonstration) -> str | None:
@@ -89,22 +109,27 @@ def _is_refusal(before: Observation, after: Observation) -> bool:
 def collect(env: Environment, advance: Callable[[], None] = lambda: None) -> list[Demonstration]:
     """The expert's demonstrations of the training tasks. `advance` is called twice for each task."""
     tasks = env.tasks("train")
+    faults: list[EnvironmentFaultError] = []
 
-    def recorded(task: Task) -> Demonstration | None:
-        try:
-            return record(env, task)
-        except EnvironmentFaultError:
-            return None
+    def tried_twice(attempt: Callable[[], Demonstration | None]) -> Demonstration | None:
+        for is_last in (False, True):
+            try:
+                with as_fault():
+                    return attempt()
+            except EnvironmentFaultError as fault:
+                faults.extend([fault] * is_last)
+        # The result is kept for good, so an outage must not pass for an expert that knows little.
+        if len(faults) > MAX_LOST_SHARE * len(tasks):
+            raise RatchetError(f"The environment or its expert broke down in {len(faults)} tasks. Last: {faults[-1]}")
+        return None
 
-    def verified(pair: tuple[Task, Demonstration | None]) -> Demonstration | None:
-        try:
-            return pair[1] if pair[1] and replay_problem(env, pair[0], pair[1]) is None else None
-        except EnvironmentFaultError:
-            return None
+    def verified(task: Task, draft: Demonstration | None) -> Demonstration | None:
+        return draft if draft and replay_problem(env, task, draft) is None else None
 
-    drafts = list(_in_lanes(env, recorded, tasks, advance))
+    drafts = list(_in_lanes(env, tried_twice, [partial(record, env, task) for task in tasks], advance))
     env.forget()
-    return list(filter(None, _in_lanes(env, verified, zip(tasks, drafts, strict=True), advance)))
+    replays = [partial(verified, task, draft) for task, draft in zip(tasks, drafts, strict=True)]
+    return list(filter(None, _in_lanes(env, tried_twice, replays, advance)))
 
 
 def load_own(env: Environment, path: Path) -> list[Demonstration]:

@@ -1,4 +1,5 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -8,6 +9,17 @@ class RatchetError(Exception):
 
 class EnvironmentFaultError(Exception):
     """The environment broke down. The episode says nothing about the agent and is never scored."""
+
+
+@contextmanager
+def as_fault() -> Iterator[None]:
+    """Around calls of an environment. A user's can raise anything, and none of it is the agent's failure."""
+    try:
+        yield
+    except (RatchetError, EnvironmentFaultError):
+        raise
+    except Exception as error:
+        raise EnvironmentFaultError(f"{type(error).__name__}: {error}") from error
 
 
 def suggestion(mistyped: str, known: Iterable[str]) -> str:

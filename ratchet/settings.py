@@ -1,12 +1,18 @@
-from typing import Any, get_args
+from pathlib import Path
+from typing import Any, ClassVar, get_args
 
 from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic_core import to_jsonable_python
+
+from ratchet.files import content_digest
 
 
 class Settings(BaseModel):
     """Base of every configuration class: immutable, with unknown keys and non-finite numbers refused."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    resource_keys: ClassVar[tuple[str, ...]] = ()
+    """Keys that change a result by rounding at most, and so may be changed to get a run going again."""
 
     @model_validator(mode="before")
     @classmethod
@@ -16,3 +22,14 @@ class Settings(BaseModel):
             if isinstance(value, bool) and not {bool, Any} & {expected, *get_args(expected)}:
                 raise ValueError(f"{key} cannot be {str(value).lower()}")
         return written
+
+
+def identity(value: Any) -> Any:
+    """Settings as results depend on them: without resource keys, and with a file's content in place of its path."""
+    if isinstance(value, Settings):
+        return {key: identity(part) for key, part in value if key not in value.resource_keys}
+    if isinstance(value, dict):
+        return {key: identity(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [identity(part) for part in value]
+    return content_digest(value)[:16] if isinstance(value, Path) else to_jsonable_python(value)

@@ -1,5 +1,6 @@
 """A folder with a params.yaml, and the data, results and runs that belong to it."""
 
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,10 +86,10 @@ class Workspace:
         _, benchmark = importable(name)
         if not source.exists():
             raise RatchetError(f"{source} does not exist.")
-        with (
-            FileLock(self.private / "data.lock"),
-            replacing_folder(self.raw_data / "official" / benchmark.data) as folder,
-        ):
+        destination = self.raw_data / "official" / benchmark.data
+        with FileLock(self.private / "data.lock"), replacing_folder(destination) as folder:
+            for earlier in filter(Path.exists, (destination / name for name in benchmark.separable)):
+                shutil.copy(earlier, folder)
             try:
                 return str(
                     resolve_name(f"ratchet.envs.{benchmark.importer}")(

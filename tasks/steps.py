@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import TypeAdapter
 
@@ -13,17 +13,17 @@ from ratchet import demonstrations
 from ratchet.config.model import POCKET
 from ratchet.config.schema import Config, StageSettings
 from ratchet.envs.base import Environment, Split
-from ratchet.envs.registry import own_code_digest
 from ratchet.errors import RatchetError
 from ratchet.files import content_digest, read_records, write_json, write_jsonl
-from ratchet.models.identity import model_identity
+from ratchet.models.inspection import check_lora_targets, model_identity
 from ratchet.models.learner import TorchLearner
 from ratchet.models.policy import Policy, pick_device, uses_bfloat16
 from ratchet.models.pretraining import build_base, lessons
 from ratchet.models.sampler import TorchSampler
 from ratchet.progress import Progress
 from ratchet.seeds import derive_seed
-from ratchet.store import result_key
+from ratchet.settings import identity
+from ratchet.store import fingerprint, result_key
 from ratchet.training.evaluation import evaluate, evaluation_size
 from ratchet.training.loop import Metrics, train
 from ratchet.training.rollout import Agent
@@ -68,6 +68,7 @@ class Pipeline:
         pick_device(self.config.model.device)
         if self.config.model.name != POCKET:
             self._model_identity(self.config.model.name)
+        check_lora_targets(self.config.model)
 
     def result(self, job: Job) -> Path:
         return self.workspace.store.get(job.key, job.build)
@@ -94,7 +95,10 @@ class Pipeline:
             courses = []
             for name, file in files.items():
                 if not (known := demonstrations.read_demonstrations(file)):
-                    raise RatchetError(f"model.pocket.episodes.{name} asks for demonstrations, and {name} has none.")
+                    raise RatchetError(
+                        f"The pocket base is to imitate {name}, which has no demonstrations. Give it others, as in "
+                        f"`--set model.pocket.episodes.{name}=0 --set model.pocket.episodes.alfworld=400`."
+                    )
                 courses.append(lessons(name, self.env(name), known, pocket.episodes[name], config.seed))
             with self.progress.activity("Base model", sum(map(len, courses))) as activity:
                 build_base(courses, config.model, config.prompt, config.seed, activity.advance).save(folder / MODEL)
@@ -117,7 +121,7 @@ class Pipeline:
         inputs = [
             self._agent_identity(),
             config.model.lora,
-            settings.model_dump(exclude={"train": {"checkpoint_every"}}),
+            identity(settings),
             self._env_identity(settings.env, without=set() if settings.train.validate_every else _EVALUATION_ONLY),
             settings.train.validate_every and config.evaluation.temperature,
             self._model_identity(start),
@@ -170,17 +174,25 @@ class Pipeline:
         split = self.config.evaluation.split
         return "test" if name in self.config.probes and not self.env(name).all_tasks(split) else split
 
+    def identity(self) -> dict[str, Any]:
+        """All that the run's results depend on, apart from Ratchet's own code."""
+        config = self.config
+        inputs = {name: self._env_inputs(name) | {"origin": self.env(name).data.origin} for name in config.used_envs}
+        whole = identity(config) | {"inputs": inputs}
+        if config.model.name != POCKET:
+            whole["model"]["name"] = self._model_identity(config.model.name)
+        return dict(whole)
+
     def _agent_identity(self) -> object:
-        config, model = self.config, self.config.model
-        # How rows are batched changes only the rounding, but that is enough to change the weights.
-        batching = [model.sampler_width, model.microbatch_tokens, model.threads]
-        return [config.seed, config.prompt, pick_device(model.device).type, uses_bfloat16(model), batching]
+        config = self.config
+        return [config.seed, config.prompt, pick_device(config.model.device).type, uses_bfloat16(config.model)]
 
     def _env_identity(self, name: str, without: set[str]) -> object:
-        env = self.env(name)
         settings = {
-            key: content_digest(value) if isinstance(value, Path) else value
-            for key, value in env.settings
-            if key not in {"data", *without}
+            key: value for key, value in identity(self.env(name).settings).items() if key not in {"data", *without}
         }
-        return [name, settings, env.data.digest, own_code_digest(name)]
+        return [name, settings, self._env_inputs(name)]
+
+    def _env_inputs(self, name: str) -> dict[str, str]:
+        env = self.env(name)
+        return {"data": env.data.digest[:16], "code": fingerprint(env.code_version())[:16]}

@@ -41,13 +41,17 @@ class TrackedRun:
         run = found[0] if found else client.create_run(experiment, run_name=name, tags={_ID_TAG: identity, **tags})
         self.id: str = run.info.run_id
         self._logged_steps = int(run.data.metrics.get("steps_done", 0))
+        # MLflow refuses a new value for a parameter, and a resumed run may have been given more memory.
+        self._logged_params = set(run.data.params)
         self._last_write = 0.0
 
     @contextmanager
     def active(self, settings: Mapping[str, Any]) -> Iterator["TrackedRun"]:
         self._client.update_run(self.id, status="RUNNING")
         values = {legal_name(key): str(value)[:_LONGEST_PARAMETER] for key, value in flatten(settings).items()}
-        self._client.log_batch(self.id, params=[Param(key, value) for key, value in values.items()])
+        self._client.log_batch(
+            self.id, params=[Param(key, value) for key, value in values.items() if key not in self._logged_params]
+        )
         try:
             yield self
         except BaseException as error:
@@ -55,8 +59,8 @@ class TrackedRun:
             raise
         self._client.set_terminated(self.id)
 
-    def child(self, name: str) -> "TrackedRun":
-        identity = fingerprint([self._identity, name])
+    def child(self, name: str, result_key: str) -> "TrackedRun":
+        identity = fingerprint([self._identity, result_key])
         return TrackedRun(self._client, self._experiment, name, identity, {"mlflow.parentRunId": self.id})
 
     def log_new(self, values: Mapping[str, float], step: int = 0) -> None:
@@ -74,16 +78,18 @@ class TrackedRun:
 
     def log_summary(self, summary: Summary, files: Sequence[Path]) -> None:
         """The matrix is logged as one curve for each environment, whose step is the row."""
-        if "acc" not in self._client.get_run(self.id).data.metrics:
-            rows = {
-                row: {
-                    f"{measure}/{env}": value
-                    for measure in ("success", "score")
-                    for env, value in zip(summary.envs, getattr(summary, measure)[row], strict=True)
-                }
-                for row in range(len(summary.rows))
+        rows = {
+            row: {
+                f"{measure}/{env}": value
+                for measure in ("success", "score")
+                for env, value in zip(summary.envs, getattr(summary, measure)[row], strict=True)
             }
-            rows[len(rows) - 1] |= summary.model_dump(include=set(METRIC_TITLES), exclude_none=True)
+            for row in range(len(summary.rows))
+        }
+        last = rows[len(rows) - 1]
+        last |= summary.model_dump(include=set(METRIC_TITLES), exclude_none=True)
+        known = self._client.get_run(self.id).data.metrics
+        if any(known.get(legal_name(name)) != value for name, value in last.items()):
             self._write(rows)
         for file in files:
             self._client.log_artifact(self.id, str(file))

@@ -35,6 +35,8 @@ class PocketSettings(Settings):
 
 
 class ModelSettings(Settings):
+    resource_keys = ("threads", "sampler_width", "microbatch_tokens")
+
     name: str = Field(default=POCKET, min_length=1)
     """`pocket`, or a Hugging Face name or folder."""
     lora: LoraSettings | None = None

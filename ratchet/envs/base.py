@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ratchet.envs.data import DataFolder
+from ratchet.envs.own_code import source_digest
 from ratchet.errors import RatchetError
 from ratchet.seeds import shuffled
 from ratchet.settings import Settings
@@ -23,6 +25,8 @@ class EnvSettings(Settings):
     """`auto` is the official data once it has been imported, and the sample until then."""
     demonstrations: Path | None = None
     """A JSONL file of your own demonstrations, used in place of the expert's."""
+    expert_seconds: PositiveFloat = 120
+    """How long your own expert may take over one action before that task goes without a demonstration."""
     max_turns: PositiveInt = 30
     """An episode that is not over by then has failed."""
     invalid_penalty: NonNegativeFloat = 0.1
@@ -171,6 +175,12 @@ class Environment(ABC):
         """The action as results may store it."""
         return action
 
+    def code_version(self) -> str:
+        """Changes when the environment's behaviour may have, which outdates its stored results."""
+        module = type(self).__module__
+        # Ratchet's own code is part of every key already.
+        return "" if module.startswith("ratchet.") else source_digest(module)
+
     def forget(self) -> None:  # noqa: B027 (most environments remember nothing)
         """Drop any remembered observations, so that the next episodes are really played."""
 
@@ -180,7 +190,13 @@ class Environment(ABC):
     def tasks(self, split: Split) -> list[Task]:
         """The tasks in use. Their order ignores the run's seed, so every run is measured on the same sample."""
         limit = self.settings.train_tasks if split == "train" else self.settings.evaluation_tasks
-        return shuffled(self.all_tasks(split), "tasks", split)[:limit]
+        if split not in self._tasks_in_use:
+            self._tasks_in_use[split] = shuffled(self.all_tasks(split), "tasks", split)[:limit]
+        return list(self._tasks_in_use[split])
+
+    @cached_property
+    def _tasks_in_use(self) -> dict[Split, list[Task]]:
+        return {}
 
     def find_task(self, task_id: str) -> Task:
         for split in SPLITS:

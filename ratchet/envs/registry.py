@@ -1,17 +1,14 @@
 """From the name in a configuration to an environment. Nothing is imported until it is asked for."""
 
-import sys
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from importlib.metadata import entry_points
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from ratchet.envs.base import Environment
 from ratchet.envs.gym import adapted
 from ratchet.errors import RatchetError, suggestion
-from ratchet.files import content_digest
 
 ENTRY_POINT_GROUP = "ratchet.environments"
 _MAKERS = {"gym": "gymnasium:make", "gem": "gem:make"}
@@ -26,9 +23,12 @@ class Benchmark:
     """The name of its folder, which several may share."""
     sample: str | None = None
     importer: str | None = None
+    separable: tuple[str, ...] = ()
+    """Files that stay from an earlier import unless the new one brings its own."""
 
 
 _QUESTION_SAMPLE = "searchqa.sample:write_sample"
+_CORPUS, _AIME_FILES = ("corpus.jsonl",), ("aime24.jsonl", "aime25.jsonl")
 BENCHMARKS = {
     "alfworld": Benchmark(
         "alfworld.env:Alfworld", "alfworld", "alfworld.sample:write_sample", "alfworld.importing:import_games"
@@ -37,12 +37,14 @@ BENCHMARKS = {
         "webshop.env:Webshop", "webshop", "webshop.sample:write_sample", "webshop.importing:import_shop"
     ),
     "scienceworld": Benchmark("scienceworld.env:Scienceworld", "scienceworld"),
-    "searchqa": Benchmark("searchqa.env:SearchQa", "searchqa", _QUESTION_SAMPLE, "searchqa.importing:import_questions"),
-    "deepsearch": Benchmark(
-        "deepsearch.env:DeepSearch", "deepsearch", _QUESTION_SAMPLE, "deepsearch.env:import_questions"
+    "searchqa": Benchmark(
+        "searchqa.env:SearchQa", "searchqa", _QUESTION_SAMPLE, "searchqa.importing:import_questions", _CORPUS
     ),
-    "aime24": Benchmark("aime:Aime24", "aime", importer="aime:import_problems"),
-    "aime25": Benchmark("aime:Aime25", "aime", importer="aime:import_problems"),
+    "deepsearch": Benchmark(
+        "deepsearch.env:DeepSearch", "deepsearch", _QUESTION_SAMPLE, "deepsearch.env:import_questions", _CORPUS
+    ),
+    "aime24": Benchmark("aime:Aime24", "aime", importer="aime:import_problems", separable=_AIME_FILES),
+    "aime25": Benchmark("aime:Aime25", "aime", importer="aime:import_problems", separable=_AIME_FILES),
 }
 
 
@@ -58,18 +60,6 @@ def environment_class(name: str) -> type[Environment]:
     if isinstance(found, type) and hasattr(found, "reset") and hasattr(found, "step"):
         return adapted(name, found)
     raise RatchetError(f"{target} is neither a subclass of ratchet.envs.Environment nor a class with reset and step.")
-
-
-@cache
-def own_code_digest(name: str) -> str | None:
-    """Of the module or package that a user's environment comes from, so that editing it outdates its results."""
-    if name in BENCHMARKS:
-        return None
-    target = _target(name)
-    _import(target)
-    top_level = sys.modules[target.partition(":")[0].partition(".")[0]]
-    sources = getattr(top_level, "__path__", None) or [top_level.__file__]
-    return "".join(content_digest(Path(str(source)), "*.py") for source in sources)
 
 
 def _target(name: str) -> str:

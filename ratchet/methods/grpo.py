@@ -39,8 +39,9 @@ def group_advantages(
     if len(population) < 2:
         return [[0.0] * len(turns) for turns in values]
     mean, deviation = fmean(population), stdev(population)
-    # Where the episodes tie but their turns do not, dividing by 1e-6 alone would give advantages in the thousands.
-    scale = (max(deviation, std_floor) or 1.0) + 1e-6
+    # Episodes can nearly tie while their turns differ, and a penalty must not become an advantage in the thousands.
+    spread = 0.0 if by_row else max(max(turns) - min(turns) for turns in values if turns)
+    scale = max(deviation, spread, std_floor) + 1e-6
     return [[(value - mean) / scale for value in turns] for turns in values]
 
 

@@ -1,7 +1,7 @@
 """runs/NAME: what a run was asked to do, and what came of it."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ratchet.config.layers import flatten
-from ratchet.config.schema import Config, folder_name
-from ratchet.envs.data import DataFolder
+from ratchet.config.schema import folder_name
 from ratchet.errors import RatchetError
 from ratchet.files import check_version, read_json, write_json
 from ratchet.store import fingerprint
@@ -39,14 +38,9 @@ class RunFolder:
         return self.path / "report.html"
 
 
-def describe_run(config: Config, data: Mapping[str, DataFolder]) -> dict[str, Any]:
-    used = {name: {"origin": folder.origin, "digest": folder.digest[:16]} for name, folder in data.items()}
-    return config.model_dump(mode="json") | {"data": used}
-
-
-def default_name(profile: str, description: dict[str, Any]) -> str:
+def default_name(profile: str, identity: dict[str, Any]) -> str:
     """The same command gives the same name, and so resumes. Other settings or other data give another."""
-    return f"{Path(profile).stem}-{fingerprint(description)[:8]}"
+    return f"{Path(profile).stem}-{fingerprint(identity)[:8]}"
 
 
 def check_run_name(name: str) -> str:
@@ -57,7 +51,8 @@ def check_run_name(name: str) -> str:
 
 
 @contextmanager
-def open_run(workspace: Workspace, name: str, description: dict[str, Any]) -> Iterator[RunFolder]:
+def open_run(workspace: Workspace, name: str, identity: dict[str, Any], settings: object = None) -> Iterator[RunFolder]:
+    """`identity` must be the same whenever the name is used. `settings` are only recorded."""
     path = workspace.root / "runs" / check_run_name(name)
     try:
         lock = FileLock(workspace.private / "locks" / name).acquire(blocking=False)
@@ -68,10 +63,13 @@ def open_run(workspace: Workspace, name: str, description: dict[str, Any]) -> It
     with lock:
         record_file = path / "run.json"
         if not record_file.exists():
-            write_json(record_file, {"version": FORMAT_VERSION, "id": uuid.uuid4().hex, "settings": description})
+            write_json(
+                record_file,
+                {"version": FORMAT_VERSION, "id": uuid.uuid4().hex, "settings": settings, "identity": identity},
+            )
         record = read_json(record_file)
         check_version(record, FORMAT_VERSION, record_file)
-        _refuse_changes(name, flatten(record["settings"]), flatten(description))
+        _refuse_changes(name, flatten(record["identity"]), flatten(identity))
         yield RunFolder(path, record["id"])
 
 
@@ -80,5 +78,5 @@ def _refuse_changes(name: str, before: dict[str, Any], now: dict[str, Any]) -> N
     if changed:
         lines = [f"  {key}: was {before.get(key)!r}, now {now.get(key)!r}" for key in changed[:8]]
         raise RatchetError(
-            "\n".join([f"The run {name!r} exists with other settings or data. Choose a new --name.", *lines])
+            "\n".join([f"The run {name!r} exists with other settings or inputs. Choose a new --name.", *lines])
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ratchet.demonstrations import Demonstration
 from ratchet.envs.base import Environment, Task
 from ratchet.episodes import Reply, Turn
-from ratchet.errors import EnvironmentFaultError
+from ratchet.errors import EnvironmentFaultError, as_fault
 from ratchet.prompts.choices import masks_along
 from ratchet.prompts.codec import Codec
 from ratchet.prompts.conversation import Conversation
@@ -21,10 +21,12 @@ def demonstration_rows(
     demonstration: Demonstration,
     skills: Sequence[str] = (),
 ) -> list[Row]:
-    """No rows if the replay does not win or the policy could not say one of the actions."""
+    """No rows if the replay faults or does not win, or if the policy could not say one of the actions."""
     turns = []
     try:
-        with env.start(task) as session:
+        with as_fault():
+            session = env.start(task)
+        with session:
             conversation = Conversation(codec, settings, env, session.goal, skills)
             for advice in demonstration.steps():
                 prompt = conversation.prompt(session.observation)
@@ -35,7 +37,8 @@ def demonstration_rows(
                     tokens, (0.0,) * len(tokens), masks_along(prompt.choices, tokens) if prompt.choices else None
                 )
                 turns.append(Turn(session.observation.text, prompt.tokens, reply, advice.action, prompt.truncated))
-                session.step(advice.action)
+                with as_fault():
+                    session.step(advice.action)
             return rows_of(turns, temperature=1.0) if session.observation.success else []
     except EnvironmentFaultError:
         return []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ratchet.envs.base import Environment, Session, Task
 from ratchet.episodes import Episode, Reply, Turn
-from ratchet.errors import EnvironmentFaultError, RatchetError
+from ratchet.errors import EnvironmentFaultError, RatchetError, as_fault
 from ratchet.prompts.codec import Codec
 from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
@@ -45,13 +45,12 @@ class _LiveEpisode:
     def advance(self) -> None:
         """Start, or carry out the last turn's action. This is the part that may run in a thread."""
         try:
-            if self.session is None:
-                self.session = self.env.start(self.play.task)
-            elif action := self.turns[-1].action:
-                self.session.step(action)
-        except RatchetError:
-            raise
-        except Exception as error:  # A user's environment can raise anything, and none of it is the agent's failure.
+            with as_fault():
+                if self.session is None:
+                    self.session = self.env.start(self.play.task)
+                elif action := self.turns[-1].action:
+                    self.session.step(action)
+        except EnvironmentFaultError as error:
             self.fault = error
 
     @property
@@ -85,7 +84,7 @@ class _LiveEpisode:
 
     def close(self) -> None:
         if self.session:
-            with suppress(EnvironmentFaultError):
+            with suppress(EnvironmentFaultError), as_fault():
                 self.session.close()
 
 
@@ -108,7 +107,7 @@ def roll_out(
     if len(faults) > MAX_LOST_SHARE * len(plays):
         raise RatchetError(
             f"The environment broke down in {len(faults)} of {len(plays)} episodes, so the rest would mislead. "
-            f"The last fault was {type(faults[-1]).__name__}: {faults[-1]}"
+            f"The last fault was: {faults[-1]}"
         ) from faults[-1]
     return episodes
 

@@ -6,6 +6,8 @@ from ratchet.settings import Settings
 
 
 class TrainSettings(Settings):
+    resource_keys = ("checkpoint_every",)
+
     steps: PositiveInt = 150
     tasks: PositiveInt = 16
     """Tasks in a step."""

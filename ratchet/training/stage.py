@@ -80,7 +80,7 @@ class Stage:
 
     def tasks(self, step: Step, round_number: int = 0) -> list[Task]:
         """A step's tasks. Each pass over the training set has its own order, as has each further round of a step."""
-        pool, count = list(self._training_tasks.values()), self.settings.tasks
+        pool, count = self.env.tasks("train"), self.settings.tasks
         places = [divmod(place, len(pool)) for place in range(step.number * count, (step.number + 1) * count)]
         passes = {number: shuffled(pool, self.seed, self.name, round_number, number) for number in dict(places)}
         return [passes[number][place] for number, place in places]

@@ -133,9 +133,23 @@ def test_comments_and_line_ends_are_not_other_rules(open_env, tmp_path):
 def test_import_keeps_what_the_official_loader_keeps(open_env, tmp_path, store):
     env = open_env("alfworld")
     game = json.loads(env.game_file(env.tasks("train")[0]).read_text())
-    names = ["train/a", "train/b-Sliced", "train/c_movable", "train/unsolvable", "valid_train/d", "valid_seen/e"]
+    names = [
+        "train/a",
+        "train/b-Sliced",
+        "train/c_movable",
+        "train/unsolvable",
+        "valid_train/d",
+        "valid_seen/odd",
+        "valid_seen/e",
+    ]
     for name in names:
         (folder := tmp_path / "download" / "json_2.1.1" / name / "trial").mkdir(parents=True)
-        (folder / "game.tw-pddl").write_text(json.dumps(game | {"solvable": "unsolvable" not in name}), "utf-8-sig")
+        (folder / "game.tw-pddl").write_text(
+            json.dumps(game | {"solvable": "unsolvable" not in name} | ({"grammar": ""} if "odd" in name else {})),
+            "utf-8-sig",
+        )
     summary = import_games(tmp_path / "download", DataFolder(tmp_path / "copy", "official", store))
-    assert summary == "1 train, 1 validation, 1 test games"
+    assert (
+        summary
+        == "1 train, 1 validation, 2 test games; 1 have rules that only `envs.alfworld.engine: official` can play"
+    )

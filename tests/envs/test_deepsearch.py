@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import shutil
 import socket
+import threading
 import time
 from ipaddress import ip_address, ip_network
 from itertools import cycle
@@ -99,12 +100,27 @@ def test_what_is_no_reachable_web_address(address):
         ((302, {"Location": "/again"}, b""), "redirects too often"),
         ((200, {"Content-Type": "application/pdf"}, b"%PDF"), "not plain text"),
         ((200, HTML | {"Content-Encoding": "gzip"}, gzip.compress(b"x" * 10**6)), "not plain text"),
+        ((200, {"Content-Type": "text/html; charset=hex"}, b"00"), "cannot be decoded"),
     ],
-    ids=["missing", "loop", "binary", "compressed"],
+    ids=["missing", "loop", "binary", "compressed", "charset"],
 )
 def test_pages_that_cannot_be_shown(answer, message):
     with serving(lambda request: answer) as (url, _), pytest.raises(PageError, match=message):
         VIEWER.view(url)
+
+
+def test_malformed_html_is_still_read():
+    with serving(lambda request: (200, HTML, b"<![x]><style>p{}</STYLE>1 < 2 " + b"<a " * 100_000)) as (url, _):
+        assert Viewer(5, 10**6, VIEWER.allowed_networks).view(url)[1].startswith("1 < 2 <a <a")
+
+
+def test_the_time_limit_does_not_wait_for_a_name_look_up(monkeypatch):
+    released, finished = threading.Event(), []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: finished.append(released.wait(20)))
+    with pytest.raises(PageError, match="too long"):
+        Viewer(0.1, 1000).view("http://site.test/")
+    assert finished == []
+    released.set()
 
 
 def endless(pause, piece):

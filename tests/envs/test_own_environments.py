@@ -2,6 +2,7 @@ import os
 import random
 import subprocess
 import sys
+import threading
 from typing import ClassVar
 
 import gymnasium
@@ -66,16 +67,22 @@ def test_the_conformance_check_finds(broken, problem):
     assert any(problem in found for found in conformance_problems(doors(broken)))
 
 
-def test_an_expert_with_no_answer_loses_one_episode():
+@pytest.mark.parametrize("hangs", [False, True])
+def test_an_expert_that_has_no_answer_or_never_gives_one_loses_one_episode(hangs):
+    released = threading.Event()
+
     class Silent(Expert):
         def advise(self, goal, history, observation):
-            return None
+            if hangs:
+                released.wait()
 
     class Patchy(ColourDoors):
         def expert(self, task):
             return Silent() if task.id == "5" else super().expert(task)
 
-    assert {one.task for one in demonstrations.collect(doors(Patchy))} == {str(n) for n in range(200)} - {"5"}
+    collected = demonstrations.collect(doors(Patchy, expert_seconds=2))
+    released.set()
+    assert {one.task for one in collected} == {str(n) for n in range(200)} - {"5"}
 
 
 @pytest.mark.parametrize(

@@ -84,3 +84,14 @@ def test_a_wrong_source_is_explained(workspace, name, source, message):
     (workspace.root / "cut.tar.xz").write_bytes(b"\xfd7zXZ\x00")
     with pytest.raises(RatchetError, match=message):
         import_data(name, workspace.root / source)
+
+
+def test_an_import_keeps_the_parts_that_it_does_not_bring(workspace, samples, tmp_path):
+    for year in ("aime25", "aime24"):
+        (tmp_path / year).mkdir()
+        (tmp_path / year / f"{year}.jsonl").write_bytes(PROBLEMS)
+        import_data("aime", tmp_path / year)
+    for source in (samples / "searchqa", samples / "searchqa" / "one_hop"):
+        import_data("searchqa", source)
+    kept = {path.name for path in (workspace.raw_data / "official").glob("*/*")}
+    assert kept == {"aime24.jsonl", "aime25.jsonl", "corpus.jsonl", "train.jsonl", "test.jsonl"}

@@ -32,9 +32,10 @@ def test_the_floor_stops_an_all_fail_group_from_inflating_the_penalty():
     assert group_advantages(*group, by_row=False, std_floor=1)[0] == pytest.approx([-0.05], abs=1e-4)
 
 
-def test_tied_episodes_with_unequal_turns_do_not_explode():
-    first, _ = group_advantages([0, 0], [[0.1, 0], [0, 0.1]], by_row=False, std_floor=0)
-    assert first == pytest.approx([-0.05, 0.05], abs=1e-4)
+@pytest.mark.parametrize("other", [[0, 0.1], [0.1, 0] * 3, [0.1, 0] * 24 + [0]])
+def test_nearly_tied_episodes_with_unequal_turns_do_not_explode(other):
+    first, _ = group_advantages([0, 0], [[0.1, 0], other], by_row=False, std_floor=0)
+    assert first == pytest.approx([-0.5, 0.5], abs=0.01)
 
 
 @pytest.mark.parametrize("by_row", [False, True])

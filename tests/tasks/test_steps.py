@@ -1,13 +1,17 @@
 import json
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from examples.colour_doors import COLOURS
 from ratchet.config.loading import load_config
+from ratchet.envs.own_code import source_digest
 from ratchet.errors import RatchetError
 from ratchet.store import Store
+from ratchet.tasks.coverage import coverage_notes
 from ratchet.tasks.preflight import preflight
 from ratchet.tasks.steps import DEMONSTRATIONS, MODEL, Pipeline
 from tests.helpers import DOORS
@@ -33,6 +37,7 @@ def keys(workspace, *changes):
         ("method.supervision.delta=0.25", {"stage"}),
         ("stages.0.name=other", {"stage"}),
         ("train.checkpoint_every=3", set()),
+        ("model.microbatch_tokens=64", set()),
         ("evaluation.temperature=0", {"evaluation"}),
         (f"envs.{DOORS}.evaluation_tasks=5", {"evaluation"}),
         ("seed=1", {"base", "stage", "evaluation"}),
@@ -52,8 +57,6 @@ def test_a_file_that_changes_at_the_same_path_is_read_again(workspace):
         key = keys(workspace, f"envs.{DOORS}.demonstrations=own.jsonl")["demonstrations"]
         return json.loads((workspace.store.path(key) / DEMONSTRATIONS).read_text())["task"]
 
-    from examples.colour_doors import COLOURS, random
-
     assert [kept(task, random.Random(task).choice(COLOURS)) for task in ("1", "2")] == ["1", "2"]
 
 
@@ -63,6 +66,7 @@ def test_a_file_that_changes_at_the_same_path_is_read_again(workspace):
         (["model.device=cuda:99"], "CUDA devices"),
         (["model.name=."], "not a Hugging Face model folder"),
         (["model.name=./no/such/folder"], "neither a folder nor a model"),
+        (["model.lora.targets=[q_prog]"], "Did you mean q_proj"),
         (["probes=[aime24]"], "ratchet data import aime DIR"),
         (["probes=[webshop]", "envs.webshop.data=official"], "ratchet data import webshop DIR"),
     ],
@@ -73,6 +77,56 @@ def test_what_would_stop_a_run_is_found_first(workspace, changes, message):
         pytest.raises(RatchetError, match=message),
     ):
         preflight(pipeline)
+
+
+GYM_MODULE = """
+import gymnasium, {helper}
+
+class Game(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Text(9)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return "hello", dict()
+
+gymnasium.register("{helper}-v0", Game)
+"""
+
+
+@pytest.mark.parametrize(("module", "name"), [("first", "first:Game"), ("second", "gym:second:second_helper-v0")])
+def test_editing_what_an_environment_imports_makes_another_run(workspace, module, name):
+    def identity(helper_text, *changes):
+        (workspace.root / f"{module}_helper.py").write_text(helper_text)
+        source_digest.cache_clear()
+        with Pipeline(workspace, load_config(workspace.root, "laptop", [f"probes=['{name}']", *changes])) as pipeline:
+            return pipeline.identity()
+
+    (workspace.root / f"{module}.py").write_text(GYM_MODULE.format(helper=f"{module}_helper"))
+    before = identity("x = 1")
+    (workspace.root / "unrelated.py").write_text("y = 1")
+    assert identity("x = 1", "model.sampler_width=2") == before != identity("x = 2")
+
+
+def notes(workspace, lines, *changes):
+    (workspace.root / "own.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    own = [f"envs.{DOORS}.demonstrations=own.jsonl"] * bool(lines)
+    with Pipeline(workspace, load_config(workspace.root, "laptop", [*own, *changes])) as pipeline:
+        return "\n".join(coverage_notes(pipeline, DOORS, workspace.root / "own.jsonl"))
+
+
+def test_demonstrations_that_would_go_unused_are_reported(workspace):
+    sayable, unsayable = ({"task": "7", "actions": [first, "open green"]} for first in ("read note", "hum"))
+    assert "1 of 200 training tasks" in notes(workspace, [sayable])
+    assert "of 2 demonstrations checked, 1 cannot be trained on" in notes(workspace, [sayable, unsayable])
+    assert "train_tasks leaves out" in notes(workspace, [sayable], f"envs.{DOORS}.train_tasks=1")
+    assert "cannot" not in notes(workspace, [unsayable], "prompt.actions=free")
+    with pytest.raises(RatchetError, match="None of the demonstrations"):
+        notes(workspace, [unsayable])
+
+
+def test_cached_successes_that_could_never_be_used_are_reported(workspace):
+    assert "16 draws from 200 tasks" in notes(workspace, [])
+    assert "draws" not in notes(workspace, [], f"envs.{DOORS}.train_tasks=4")
 
 
 def test_a_result_is_built_once_however_many_ask_at_once(tmp_path):

@@ -33,12 +33,12 @@ def test_awkward_names_and_long_values_are_logged(tracking):
 
 def test_a_resumed_run_is_the_same_run_and_has_each_step_once(tracking):
     tracker, history = tracking[0], [{"success": step / 2000} for step in range(1200)]
-    with pytest.raises(KeyboardInterrupt), tracker.run("r", "two").child("stage").active({"a": 1}) as first:
+    with pytest.raises(KeyboardInterrupt), tracker.run("r", "two").child("stage", "key").active({"a": 1}) as first:
         first.log_history(history[:7], final=True)
         raise KeyboardInterrupt
     assert client_of(tracker).get_run(first.id).info.status == "KILLED"
 
-    with tracker.run("r", "two").child("stage").active({"a": 1}) as second:
+    with tracker.run("r", "two").child("stage", "key").active({"a": 2}) as second:
         second.log_history(history[:5], final=True)
         second.log_history(history, final=True)
 

@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from examples.colour_doors import ColourDoors, Hallway
+from ratchet import demonstrations
 from ratchet.errors import RatchetError
 from ratchet.training.evaluation import evaluate
 from ratchet.training.loop import run_step
@@ -69,6 +70,22 @@ def test_a_crash_never_fires_the_trigger_or_counts_as_a_failure(policy):
     assert (metrics["lost_episodes"], metrics["missing_demonstrations"]) == (3, 0)
     result = evaluate(stage.agent, env, "test", 0.4, 0)
     assert (len(result.outcomes), result.lost) == (7, 1)
+
+
+def test_a_crash_while_a_demonstration_is_made_or_replayed_costs_that_demonstration_only(policy):
+    env = doors(Watched)
+    env.crashes.update({"1": 1, "2": 99})
+    stage = stage_of(policy, env)
+    assert {"1", "2"} & stage.demonstrations.keys() == {"1"}
+    env.crashes["1"] = 1
+    assert stage.demonstration_rows(stage.demonstrations["1"]) == []
+
+
+def test_an_outage_never_passes_for_an_expert_that_knows_nothing():
+    env = doors(Watched)
+    env.crashes.update({str(number): 99 for number in range(200)})
+    with pytest.raises(RatchetError, match="ConnectionError: the simulator died"):
+        demonstrations.collect(env)
 
 
 def test_many_crashes_stop_the_run(policy):

@@ -1,10 +1,14 @@
-# What lies under params.yaml for any other model. With the settings' own defaults, it is verl-agent's recipe.
+# What lies under params.yaml for any other model. Batch sizes, rates and limits follow verl-agent's recipe.
 method:
   supervision: {kind: tsrl}
 train: {validate_every: 10}
 prompt: {max_prompt_tokens: 7000}
 envs:
-  searchqa: {history: 4}
+  # As many training tasks as a stage draws, since the expert plays each of them first.
+  webshop: {train_tasks: 2400}
+  scienceworld: {train_tasks: 2400}
+  searchqa: {history: 4, train_tasks: 38400}
+  deepsearch: {train_tasks: 3200}
 stage_defaults:
   webshop:
     train: {minibatch_rows: 64}

@@ -31,6 +31,8 @@ def games_root(folder: Path) -> Path:
 
 
 class AlfworldSettings(EnvSettings):
+    resource_keys = ("workers",)
+
     max_turns: PositiveInt = 50
     engine: Literal["fast", "official"] = "fast"
     workers: PositiveInt = 2

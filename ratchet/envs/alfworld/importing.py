@@ -1,7 +1,6 @@
 """Copies the playable games of an ALFWorld download."""
 
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 from ratchet.envs.alfworld.env import FOLDERS, GAMES_FOLDER, games_root
@@ -14,31 +13,33 @@ from ratchet.files import read_json
 def import_games(source: Path, destination: DataFolder) -> str:
     """Fill `destination` and return a summary. Every game is read, so that a broken one is found now."""
     root = games_root(source)
-    counts = []
+    counts, unknown = [], 0
     for split, names in FOLDERS.items():
-        games = [path for name in names for path in sorted((root / name).glob(f"*/*/{GAME_FILE}")) if _is_kept(path)]
-        if not games:
+        kept = 0
+        for path in (path for name in names for path in sorted((root / name).glob(f"*/*/{GAME_FILE}"))):
+            if (record := _playable(path)) is not None:
+                try:
+                    parse_game(record, path)
+                except UnknownRulesError:
+                    unknown += 1
+                copy = destination.path / GAMES_FOLDER / path.relative_to(root)
+                copy.parent.mkdir(parents=True)
+                shutil.copyfile(path, copy)
+                kept += 1
+        if not kept:
             raise RatchetError(
                 f"{source} has no {split} games. Ratchet looks for "
                 f"{GAMES_FOLDER}/{names[0]}/TASK/TRIAL/{GAME_FILE}, as in ALFWorld's download."
             )
-        for path in games:
-            copy = destination.path / GAMES_FOLDER / path.relative_to(root)
-            copy.parent.mkdir(parents=True)
-            shutil.copyfile(path, copy)
-        counts.append(f"{len(games):,} {split}")
-    return f"{', '.join(counts)} games"
+        counts.append(f"{kept:,} {split}")
+    caveat = f"; {unknown:,} have rules that only `envs.alfworld.engine: official` can play" if unknown else ""
+    return f"{', '.join(counts)} games{caveat}"
 
 
-def _is_kept(path: Path) -> bool:
-    """The official loader's rule."""
+def _playable(path: Path) -> object:
+    """The game's content, unless the official loader would skip it."""
     task = path.parent.parent.name
     if "movable" in task or "Sliced" in task:
-        return False
+        return None
     record = read_json(path)
-    if isinstance(record, dict) and not record.get("solvable"):
-        return False
-    # The official engine may still play it, and the fast one says so when it is asked to.
-    with suppress(UnknownRulesError):
-        parse_game(record, path)
-    return True
+    return None if isinstance(record, dict) and not record.get("solvable") else record

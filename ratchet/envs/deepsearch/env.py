@@ -19,6 +19,8 @@ PREVIEW_CHARACTERS = 160
 
 
 class DeepSearchSettings(EnvSettings):
+    resource_keys = ("timeout_seconds", "requests_at_once")
+
     max_turns: PositiveInt = 80
     invalid_penalty: NonNegativeFloat = 0.01
     results: PositiveInt = 5

@@ -1,10 +1,12 @@
 """Fetches a page that the policy names. The address is untrusted, so it may reach only the public internet."""
 
 import asyncio
+import html
+import re
 import socket
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from html.parser import HTMLParser
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 import httpx
@@ -38,15 +40,23 @@ class Viewer:
     def view(self, url: str) -> tuple[str, str]:
         """The page's title and text."""
         try:
-            return asyncio.run(asyncio.wait_for(self._follow(httpx.URL(url)), self.timeout_seconds))
+            # Not asyncio.run, which would wait for a name look-up that has outlasted the time limit.
+            with closing(asyncio.new_event_loop()) as loop:
+                try:
+                    return loop.run_until_complete(asyncio.wait_for(self._follow(url), self.timeout_seconds))
+                finally:
+                    loop.run_until_complete(loop.shutdown_asyncgens())
         except TimeoutError as error:
             raise PageError("it took too long") from error
         except (httpx.InvalidURL, ValueError, OverflowError) as error:
             raise PageError("that is not a web address") from error
+        except LookupError as error:
+            raise PageError("its text cannot be decoded") from error
         except (httpx.HTTPError, OSError) as error:
             raise PageError("its server cannot be reached") from error
 
-    async def _follow(self, url: httpx.URL) -> tuple[str, str]:
+    async def _follow(self, address: str) -> tuple[str, str]:
+        url = httpx.URL(address)
         for _ in range(MOST_REDIRECTS + 1):
             # The request goes to the very address that was checked, so a second look-up cannot swap it.
             checked = url.copy_with(host=await self._permitted_address(url), userinfo=b"")
@@ -91,24 +101,16 @@ class Viewer:
         return _html_text(text) if "html" in kind else ("", text)
 
 
-class _TextCollector(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.parts: dict[str, list[str]] = {"title": [], "body": [], "script": [], "style": []}
-        self._inside = "body"
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._inside = tag if tag in self.parts else self._inside
-
-    def handle_endtag(self, tag: str) -> None:
-        self._inside = "body" if tag == self._inside else self._inside
-
-    def handle_data(self, data: str) -> None:
-        self.parts[self._inside] += data.split()
-
-
-def _html_text(html: str) -> tuple[str, str]:
-    collector = _TextCollector()
-    collector.feed(html)
-    collector.close()
-    return " ".join(collector.parts["title"]), " ".join(collector.parts["body"])
+def _html_text(page: str) -> tuple[str, str]:
+    """In one pass, since html.parser can take minutes over a page that was made to slow it."""
+    words: dict[str, list[str]] = {"title": [], "body": [], "script": [], "style": []}
+    inside = "body"
+    for piece in re.split(r"(<[^<>]*>)", page):
+        if not (piece.startswith("<") and piece.endswith(">")):
+            words[inside] += html.unescape(piece).split()
+        elif tag := re.match(r"<(/?)(title|script|style)\b", piece.lower()):
+            if inside == "body" and not tag[1]:
+                inside = tag[2]
+            elif tag[1] and tag[2] == inside:
+                inside = "body"
+    return " ".join(words["title"]), " ".join(words["body"])

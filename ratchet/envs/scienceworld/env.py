@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from functools import cache, cached_property
+from importlib.metadata import version
 from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
@@ -23,6 +24,8 @@ def task_names() -> tuple[str, ...]:
 
 
 class ScienceworldSettings(EnvSettings):
+    resource_keys = ("simulators", "heap_megabytes")
+
     invalid_penalty: NonNegativeFloat = 0.5
     tasks: Literal["all"] | tuple[str, ...] = "all"
     """Which of the 30 tasks to use."""
@@ -102,6 +105,9 @@ class Scienceworld(Environment):
 
     def reward(self, final: Observation) -> float:
         return final.score + WIN_REWARD * final.success
+
+    def code_version(self) -> str:
+        return version("scienceworld")
 
     def forget(self) -> None:
         self._memo.clear()

@@ -36,6 +36,8 @@ class QuestionEnvironment(Environment):
 
 
 class SearchQaSettings(EnvSettings):
+    resource_keys = ("timeout_seconds", "requests_at_once")
+
     max_turns: PositiveInt = 4
     invalid_penalty: NonNegativeFloat = 0.01
     passages: PositiveInt = 3

@@ -26,9 +26,9 @@ def describe(sets: QuestionSets) -> str:
 
 
 def import_corpus(source: Path, destination: DataFolder) -> str:
-    corpus = corpus_file(source)
-    if corpus is None:
+    if corpus := corpus_file(source):
+        shutil.copyfile(corpus, destination.path / CORPUS_FILE)
+    elif corpus_file(destination.path) is None:
         return f"and no {CORPUS_FILE}, so searches need a server"
-    shutil.copyfile(corpus, destination.path / CORPUS_FILE)
     with closing(Corpus(destination, alternative="a server")):
-        return "and a corpus"
+        return "and a corpus" if corpus else "to go with the earlier corpus"

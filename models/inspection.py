@@ -1,0 +1,42 @@
+"""What can be known of a model without loading its weights."""
+
+from pathlib import Path
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, Qwen3Config
+from transformers.utils.hub import cached_file
+
+from ratchet.config.model import POCKET, ModelSettings
+from ratchet.errors import RatchetError, suggestion
+from ratchet.files import content_digest
+from ratchet.models.policy import ADAPTER_CONFIG
+
+
+def model_identity(source: str) -> str:
+    """What tells one model from another: a folder's content, or the revision that a hub name points to."""
+    folder = Path(source)
+    if folder.is_dir():
+        if not any((folder / name).is_file() for name in ("config.json", ADAPTER_CONFIG)):
+            raise RatchetError(f"{folder} is not a Hugging Face model folder: it has no config.json.")
+        return content_digest(folder)
+    try:
+        config = cached_file(source, "config.json")
+    except (OSError, ValueError) as error:
+        raise RatchetError(
+            f"model.name is {source!r}, which is neither a folder nor a model that Hugging Face gives out: "
+            f"{str(error).splitlines()[0]}"
+        ) from error
+    return f"{source}@{Path(str(config)).parent.name}"
+
+
+def check_lora_targets(settings: ModelSettings) -> None:
+    """On the model's shape alone, so that a mistyped name costs no loading of weights."""
+    if settings.lora is None or isinstance(settings.lora.targets, str) or Path(settings.name, ADAPTER_CONFIG).exists():
+        return
+    config = Qwen3Config(num_hidden_layers=1) if settings.name == POCKET else AutoConfig.from_pretrained(settings.name)
+    with torch.device("meta"):
+        names = [f".{name}" for name, _ in AutoModelForCausalLM.from_config(config).named_modules()]
+    for target in settings.lora.targets:
+        if not any(name.endswith(f".{target}") for name in names):
+            hint = suggestion(target, {name.rpartition(".")[2] for name in names})
+            raise RatchetError(f"model.lora.targets names {target!r}, and the model has no such module.{hint}")
