@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that --help answers at once."""
 
 import sys
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -132,6 +133,8 @@ def compare_alfworld(
 
 def main() -> None:
     turn_off_chatter()
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (RatchetError, EnvironmentFaultError) as error:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import lzma
+import re
 import shutil
 import sqlite3
 import tarfile
@@ -52,7 +53,8 @@ def read_records(path: Path, record_type: TypeAdapter[Record]) -> Iterator[Recor
                 try:
                     yield record_type.validate_json(line)
                 except ValidationError as error:
-                    raise RatchetError(f"{path}, line {number}: {first_problem(error)}.") from error
+                    problem = re.sub(r"at line \d+ column", "at column", first_problem(error))
+                    raise RatchetError(f"{path}, line {number}: {problem}.") from error
 
 
 def open_read_only(database: Path) -> sqlite3.Connection:

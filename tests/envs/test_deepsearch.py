@@ -166,7 +166,9 @@ def write_encrypted(folder, canary="a canary"):
         for n in range(40)
     ]
     folder.mkdir()
-    (folder / "browse.csv").write_text("\r\n".join(["problem,answer,problem_topic,canary", *rows, ""]), "utf-8-sig")
+    (folder / "browse.csv").write_text(
+        "\r\n".join(["problem,answer,problem_topic,canary", *rows, "  ", ""]), "utf-8-sig"
+    )
     return folder
 
 

@@ -100,3 +100,9 @@ def test_a_failing_server_is_a_fault_and_not_an_empty_result(open_env, answer):
         env = open_env("searchqa", retriever=url)
         with pytest.raises(EnvironmentFaultError, match="failed"):
             env.start(env.tasks("test")[0]).step("<search>oslo</search>")
+
+
+def test_an_empty_file_is_no_empty_split(tmp_path):
+    (tmp_path / "test.jsonl").touch()
+    with pytest.raises(RatchetError, match="holds no questions"):
+        load_questions(tmp_path)

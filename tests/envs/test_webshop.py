@@ -161,3 +161,18 @@ def test_a_failed_import_names_the_file_and_keeps_the_data_that_was_there(worksp
     with pytest.raises(RatchetError, match=f"{products} is not complete"):
         workspace.import_data("webshop", source)
     assert (workspace.raw_data / "official" / "webshop" / products.name).read_bytes() == imported
+
+
+def test_a_missing_description_is_empty_and_a_missing_title_is_named(samples, tmp_path):
+    record = json.loads((samples / "webshop" / catalogue.PRODUCTS[0]).read_text())[0]
+    products = [
+        record | {"full_description": None},
+        record,
+        record | {"asin": "nan"},
+        record | {"asin": "B", "name": None},
+    ]
+    (tmp_path / catalogue.PRODUCTS[0]).write_text(json.dumps(products))
+    reading = catalogue.read_products(tmp_path)
+    assert next(reading).description == ""
+    with pytest.raises(RatchetError, match=r"product 4: .*'name' is not text"):
+        next(reading)

@@ -48,7 +48,7 @@ def _read(path: Path) -> list[Question]:
         if missing := {"problem", "answer", "canary"} - set(reader.fieldnames):
             raise RatchetError(f"{path} lacks the columns {', '.join(sorted(missing))}. They must be parted by commas.")
         try:
-            for row in (row for row in reader if any(row.values())):
+            for row in (row for row in reader if any(str(cell or "").strip() for cell in row.values())):
                 problem, answer = (
                     decrypt(row[column].strip(), row["canary"].strip()) for column in ("problem", "answer")
                 )

@@ -52,7 +52,9 @@ def load_questions(folder: Path) -> QuestionSets:
     sets: QuestionSets = {split: {} for split in SPLITS}
     seen = set()
     for path in files:
-        for set_name, question in _read(path, folder):
+        if not (rows := list(_read(path, folder))):
+            raise RatchetError(f"{path} holds no questions.")
+        for set_name, question in rows:
             task_id = f"{set_name}/{path.stem}/{question.id}"
             if task_id in seen:
                 raise RatchetError(f"{path}: the id {question.id!r} is used twice.")

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -69,27 +70,37 @@ def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Ite
             raise RatchetError(f"{path} is not complete UTF-8 JSON: {str(error).splitlines()[0]}") from error
 
 
+@contextmanager
+def checking_fields(where: object) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise RatchetError(f"{where}: a field is missing or malformed ({error}).") from error
+
+
 def read_products(folder: Path) -> Iterator[Product]:
     path = find_file(folder, PRODUCTS)
     seen = {"nan"}
     for number, record in enumerate(_stream(path, ijson.items, "item"), start=1):
-        try:
-            if record["asin"] not in seen and len(record["asin"]) <= 10:
-                seen.add(record["asin"])
-                yield _product(record)
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise RatchetError(f"{path}, product {number}: a field is missing or malformed ({error}).") from error
+        with checking_fields(f"{path}, product {number}"):
+            if record["asin"] in seen or len(record["asin"]) > 10:
+                continue
+            seen.add(record["asin"])
+            product = _product(record)
+        yield product
     if len(seen) == 1:
         raise RatchetError(f"{path} holds no products. It must be a JSON list of them.")
 
 
 def _product(record: dict[str, Any]) -> Product:
-    bullets = record["small_description"]
+    if not isinstance(record["name"], str):
+        raise TypeError("'name' is not text")
+    bullets = record["small_description"] or ""
     prices = [float(re.sub(r"[^\d.]", "", price)) for price in (record.get("pricing") or "").split("$")[1:]]
     return Product(
         asin=record["asin"],
         title=record["name"],
-        description=record["full_description"],
+        description=record["full_description"] or "",
         bullets=bullets if isinstance(bullets, list) else [bullets],
         price_range=prices[:2] or [DEFAULT_PRICE],
         category=record["category"],

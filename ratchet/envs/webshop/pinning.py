@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic_core import to_json
 
 from ratchet.envs.webshop import catalogue
-from ratchet.envs.webshop.catalogue import Product, find_file, read_products, stream_entries
+from ratchet.envs.webshop.catalogue import Product, checking_fields, find_file, read_products, stream_entries
 from ratchet.envs.webshop.goals import SHUFFLE_SEED, synthetic_goals
 from ratchet.errors import RatchetError
 from ratchet.seeds import generator
@@ -59,11 +59,12 @@ def _write_entries(path: Path, entries: Iterable[tuple[str, object]]) -> None:
 
 def _goal_lines(folder: Path) -> Iterator[bytes]:
     prices = dict(stream_entries(folder / catalogue.PRICES))
-    instructions = {
-        asin: json.dumps([record["instruction"], record["instruction_attributes"]])
-        for asin, record in stream_entries(find_file(folder, catalogue.INSTRUCTIONS))
-        if record.get("instruction")
-    }
+    with checking_fields(path := find_file(folder, catalogue.INSTRUCTIONS)):
+        instructions = {
+            asin: json.dumps([record["instruction"], record["instruction_attributes"]])
+            for asin, record in stream_entries(path)
+            if record.get("instruction")
+        }
     for product in read_products(folder):
         if product.asin in instructions:
             product.price = prices.get(product.asin, product.price)

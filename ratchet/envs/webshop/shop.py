@@ -76,7 +76,8 @@ def _load_goals(source: Path, database: sqlite3.Connection) -> None:
         records = read_json(source / catalogue.HUMAN_INSTRUCTIONS)
         for asin, product in database.execute("SELECT asin, record FROM product ORDER BY number"):
             if asin in records:
-                human += human_goals(Product(**json.loads(product)), records[asin])
+                with catalogue.checking_fields(f"{source / catalogue.HUMAN_INSTRUCTIONS}, product {asin}"):
+                    human += human_goals(Product(**json.loads(product)), records[asin])
         random.Random(SHUFFLE_SEED).shuffle(human)
     for kind, goals in (("synthetic", read_records(source / catalogue.GOALS, TypeAdapter(Goal))), ("human", human)):
         rows = ((kind, number, goal.asin, to_json(goal)) for number, goal in enumerate(goals))
