@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 from ruamel.yaml import YAML
 
@@ -28,12 +27,15 @@ def run(profile: str, name: str | None, settings: Sequence[str], dry_run: bool) 
         return
     console.print("Starting Prefect and MLflow.")
     configure_prefect(workspace)
-    import_module("prefect.main")
     with connecting_to_prefect(workspace):
         from ratchet.flows.continual import continual, shown_progress
 
     shown_progress.set(TerminalProgress(console))
-    folder = continual(str(workspace.root), profile, name, list(settings))
+    try:
+        folder = continual(str(workspace.root), profile, name, list(settings))
+    except KeyboardInterrupt:
+        console.print("Stopped. The same command goes on from the last checkpoint.")
+        raise
     show_results(console, Summary.model_validate(read_json(folder / "metrics.json")), folder / "report.html")
 
 

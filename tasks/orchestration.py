@@ -1,9 +1,11 @@
 """Points Prefect at the server that PREFECT_API_URL names, or starts one for as long as the process lives."""
 
 import os
+import signal
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 
 from filelock import FileLock
 
@@ -30,6 +32,9 @@ def configure_prefect(workspace: Workspace) -> None:
 @contextmanager
 def connecting_to_prefect(workspace: Workspace) -> Iterator[None]:
     """The block runs while the embedded server starts, which takes some seconds of another core."""
+    # Here and not in the thread, since two threads that import at once can see each other's half-made modules.
+    for module in ("prefect.main", "prefect.server.api.server"):
+        import_module(module)
     with ThreadPoolExecutor(1) as thread:
         connected = thread.submit(_connect, workspace)
         yield
@@ -39,6 +44,8 @@ def connecting_to_prefect(workspace: Workspace) -> Iterator[None]:
 def _connect(workspace: Workspace) -> None:
     from prefect import get_client
 
+    # The server inherits this thread's mask. So it outlasts a Ctrl-C, and can still record how the flow ended.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     # Two first runs at once would both try to create the database.
     with FileLock(workspace.private / "prefect.lock"):
         try:

@@ -38,4 +38,4 @@ def turn_off_chatter() -> None:
     _set_unless_chosen(_NO_CHATTER)
     for library in ("py4j", "alembic", "urllib3"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
-    warnings.filterwarnings("ignore", module="peft|transformers|prefect|mlflow")
+    warnings.filterwarnings("ignore", module="torch|peft|transformers|prefect|mlflow")

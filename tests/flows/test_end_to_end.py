@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import httpx
 import psutil
@@ -103,6 +104,22 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(workspace, tmp_p
     assert metrics_of(workspace.root, "n") == metrics_of(unbroken, "n")
     refused = ratchet(*arguments, "--set", "seed=3", cwd=workspace.root, expect=2)
     assert "seed: was 0, now 3" in refused.stderr
+
+
+def test_ctrl_c_stops_cleanly_and_leaves_no_process(workspace):
+    command, pipes = [RATCHET, "run", "--set", "train.steps=5000"], dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    restore_interrupt = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, cwd=workspace.root, text=True, process_group=0, preexec_fn=restore_interrupt, **pipes
+    ) as running:
+        next(line for line in running.stdout if line.startswith("Training"))
+        children = psutil.Process(running.pid).children(recursive=True)
+        os.killpg(running.pid, signal.SIGINT)
+        shown, errors = running.communicate(timeout=120)
+    assert (running.returncode, errors) == (130, "")
+    assert "goes on from the last checkpoint" in shown
+    assert children
+    assert psutil.wait_procs(children, timeout=10)[1] == []
 
 
 def test_question_stages_with_probes_and_an_environment_with_no_expert(workspace, archives):
