@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ratchet.errors import EnvironmentFaultError, RatchetError
+from ratchet.flows.skills_cli import skills_app
 from ratchet.tasks.quiet import turn_off_chatter
 
 app = typer.Typer(
@@ -21,6 +22,7 @@ data_app = typer.Typer(help="Make, import and fetch task data.", no_args_is_help
 app.add_typer(data_app, name="data")
 env_app = typer.Typer(help="Check environments and their experts.", no_args_is_help=True)
 app.add_typer(env_app, name="env")
+app.add_typer(skills_app, name="skills")
 
 EnvName = Annotated[str, typer.Argument(metavar="ENV", help="An environment, such as alfworld.")]
 DataOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Use this data in place of the workspace's.")]

@@ -20,7 +20,7 @@ from ratchet.results.summary import Summary
 from ratchet.tasks.coverage import coverage_notes
 from ratchet.tasks.prefect_tasks import run_task
 from ratchet.tasks.preflight import preflight
-from ratchet.tasks.steps import DEMONSTRATIONS, EVALUATION, HISTORY, MODEL, Job, Pipeline, read_history
+from ratchet.tasks.steps import DEMONSTRATIONS, EVALUATION, HISTORY, MODEL, Job, Pipeline, Snapshot, read_history
 from ratchet.tasks.tracking import TrackedRun, Tracker
 from ratchet.training.evaluation import Evaluation
 from ratchet.training.loop import Metrics
@@ -70,7 +70,7 @@ def stage(number: int, start: str) -> str:
     shared = config.model_dump(mode="json", include={"seed", "model", "prompt"})
     parameters = shared | settings.model_dump(mode="json") | {"envs": config.envs[settings.env].model_dump(mode="json")}
     demonstrations = run.demonstrations[settings.env] if settings.method.uses_demonstrations else None
-    job = run.pipeline.stage(settings, start, demonstrations, lambda history: tracked.log_history(history))
+    job = run.pipeline.stage(settings, Snapshot(start), demonstrations, lambda history: tracked.log_history(history))
     with run.tracked.child(settings.name, job.key).active(parameters) as tracked:
         result = run.task("train", f"train {settings.name}", job)
         history = run.histories[settings.name] = read_history(result)
@@ -121,7 +121,9 @@ def _base_model(run: _Run) -> str:
 def _evaluate(run: _Run, row_name: str, model: str) -> dict[str, Evaluation]:
     row = {}
     for env in run.pipeline.config.columns:
-        result = run.task("evaluate", f"evaluate {row_name} on {env}", run.pipeline.evaluation(model, env, row_name))
+        result = run.task(
+            "evaluate", f"evaluate {row_name} on {env}", run.pipeline.evaluation(Snapshot(model), env, row_name)
+        )
         row[env] = Evaluation.model_validate(read_json(result / EVALUATION))
     episodes = ({"version": 1, "env": env, **outcome.model_dump()} for env in row for outcome in row[env].outcomes)
     write_jsonl(run.folder.path / row_name / "episodes.jsonl", episodes)

@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
 from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Session, Task
-from ratchet.errors import EnvironmentFaultError, RatchetError, as_fault
+from ratchet.errors import EnvironmentFaultError, OutageError, RatchetError, as_fault
 from ratchet.files import read_records
 from ratchet.seeds import generator
 
@@ -120,7 +120,7 @@ def collect(env: Environment, advance: Callable[[], None] = lambda: None) -> lis
                 faults.extend([fault] * is_last)
         # The result is kept for good, so an outage must not pass for an expert that knows little.
         if len(faults) > MAX_LOST_SHARE * len(tasks):
-            raise RatchetError(f"The environment or its expert broke down in {len(faults)} tasks. Last: {faults[-1]}")
+            raise OutageError(f"The environment or its expert broke down in {len(faults)} tasks. Last: {faults[-1]}")
         return None
 
     def verified(task: Task, draft: Demonstration | None) -> Demonstration | None:

@@ -7,6 +7,10 @@ class RatchetError(Exception):
     """A problem that the user can put right. Commands print its message and exit 2."""
 
 
+class OutageError(RatchetError):
+    """Something that the run relies on is down. Trying again later may be enough."""
+
+
 class EnvironmentFaultError(Exception):
     """The environment broke down. The episode says nothing about the agent and is never scored."""
 

@@ -1,6 +1,6 @@
 """Each step of the pipeline as a key and a plain function. Whoever runs them, the results land in the one store."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache
@@ -31,8 +31,9 @@ from ratchet.training.stage import Stage
 from ratchet.workspace import Workspace
 
 DEMONSTRATIONS, MODEL, HISTORY, EVALUATION = "demonstrations.jsonl", "model", "history.jsonl", "evaluation.json"
-_ENV_CODE = ("envs", "demonstrations.py", "seeds.py")
-_AGENT_CODE = (*_ENV_CODE, "episodes.py", "prompts", "training", "models", "tasks/steps.py")
+SKILLS = "skills.json"
+ENV_CODE = ("envs", "demonstrations.py", "seeds.py")
+_AGENT_CODE = (*ENV_CODE, "episodes.py", "prompts", "training", "models", "tasks/steps.py")
 _EVALUATION_ONLY = {"evaluation_tasks", "evaluation_samples"}
 
 
@@ -40,6 +41,22 @@ _EVALUATION_ONLY = {"evaluation_tasks", "evaluation_samples"}
 class Job:
     key: str
     build: Callable[[Path], None]
+    checkpoint: Path | None = None
+    """Where an unfinished `build` keeps what it needs to go on."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The agent between two stages."""
+
+    model: str
+    """A Hugging Face name or folder."""
+    bank: Path | None = None
+
+    @classmethod
+    def of(cls, result: Path) -> Self:
+        """From the result of the base or a stage, or from a copy of it anywhere."""
+        return cls(str(result / MODEL), result / SKILLS if (result / SKILLS).is_file() else None)
 
 
 def read_history(stage_result: Path) -> list[Metrics]:
@@ -73,18 +90,23 @@ class Pipeline:
     def result(self, job: Job) -> Path:
         return self.workspace.store.get(job.key, job.build)
 
+    def seed_banks(self) -> dict[str, Path]:
+        """For each environment, the skill bank that its first stage with skills starts from."""
+        return {}
+
     def demonstrations(self, name: str) -> Job:
+        """A user's own are only read here. The data checks replay them."""
         env = self.env(name)
 
         def build(folder: Path) -> None:
             if env.settings.demonstrations:
-                kept = demonstrations.load_own(env, env.settings.demonstrations)
+                kept = demonstrations.read_demonstrations(env.settings.demonstrations)
             else:
                 with self.progress.activity(f"Demonstrations: {name}", 2 * len(env.tasks("train"))) as activity:
                     kept = demonstrations.collect(env, activity.advance)
             write_jsonl(folder / DEMONSTRATIONS, kept)
 
-        return Job(result_key("demonstrations", self._env_identity(name, without=_EVALUATION_ONLY), _ENV_CODE), build)
+        return Job(result_key("demonstrations", self.env_identity(name, without=_EVALUATION_ONLY), ENV_CODE), build)
 
     def base(self, demonstration_results: Mapping[str, Path]) -> Job:
         """The pocket model. `demonstration_results` covers `config.base_envs`."""
@@ -103,34 +125,32 @@ class Pipeline:
             with self.progress.activity("Base model", sum(map(len, courses))) as activity:
                 build_base(courses, config.model, config.prompt, config.seed, activity.advance).save(folder / MODEL)
 
-        data = {
-            name: [self._env_identity(name, _EVALUATION_ONLY), content_digest(file)] for name, file in files.items()
-        }
+        data = {name: [self.env_identity(name, _EVALUATION_ONLY), content_digest(file)] for name, file in files.items()}
         return Job(result_key("base", [self._agent_identity(), pocket, data], _AGENT_CODE), build)
 
     def stage(
         self,
         settings: StageSettings,
-        start: str,
+        start: Snapshot,
         demonstration_result: Path | None,
         on_step: Callable[[Sequence[Metrics]], None] = lambda history: None,
     ) -> Job:
-        """`start` is the model that the stage begins from: a Hugging Face name or folder."""
         config = self.config
         file = demonstration_result and demonstration_result / DEMONSTRATIONS
         inputs = [
             self._agent_identity(),
             config.model.lora,
             identity(settings),
-            self._env_identity(settings.env, without=set() if settings.train.validate_every else _EVALUATION_ONLY),
+            self.env_identity(settings.env, without=set() if settings.train.validate_every else _EVALUATION_ONLY),
             settings.train.validate_every and config.evaluation.temperature,
-            self._model_identity(start),
+            self.snapshot_identity(start),
             file and content_digest(file),
         ]
         key = result_key("stage", inputs, (*_AGENT_CODE, "methods"))
+        checkpoint = self.workspace.private / "resume" / f"{key}.pt"
 
         def build(folder: Path) -> None:
-            policy = Policy.load(start, config.model, derive_seed(config.seed, settings.name))
+            policy = Policy.load(start.model, config.model, derive_seed(config.seed, settings.name))
             stage = Stage(
                 name=settings.name,
                 seed=config.seed,
@@ -141,7 +161,6 @@ class Pipeline:
                 demonstrations={one.task: one for one in demonstrations.read_demonstrations(file)} if file else {},
                 kinds=settings.method.build(),
             )
-            checkpoint = self.workspace.private / "resume" / f"{key}.pt"
             with self.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
 
                 def report(history: Sequence[Metrics]) -> None:
@@ -152,21 +171,21 @@ class Pipeline:
             policy.save(folder / MODEL)
             checkpoint.unlink(missing_ok=True)
 
-        return Job(key, build)
+        return Job(key, build, checkpoint)
 
-    def evaluation(self, model: str, name: str, title: str) -> Job:
+    def evaluation(self, snapshot: Snapshot, name: str, title: str, split: Split | None = None) -> Job:
         config, env = self.config, self.env(name)
-        split, temperature = self.evaluation_split(name), config.evaluation.temperature
+        split, temperature = split or self.evaluation_split(name), config.evaluation.temperature
 
         def build(folder: Path) -> None:
-            policy = Policy.load(model, config.model, training=False)
+            policy = Policy.load(snapshot.model, config.model, training=False)
             agent = Agent(policy.codec, TorchSampler(policy), config.prompt)
             with self.progress.activity(f"Evaluating {title}: {name}", evaluation_size(env, split)) as activity:
                 result = evaluate(agent, env, split, temperature, config.seed, on_episode=activity.advance)
             write_json(folder / EVALUATION, result)
 
-        measured_on = self._env_identity(name, without={"train_tasks", "demonstrations"})
-        inputs = [self._agent_identity(), config.evaluation, self._model_identity(model), measured_on]
+        measured_on = self.env_identity(name, without={"train_tasks", "demonstrations"})
+        inputs = [self._agent_identity(), split, temperature, self.snapshot_identity(snapshot), measured_on]
         return Job(result_key("evaluation", inputs, _AGENT_CODE), build)
 
     def evaluation_split(self, name: str) -> Split:
@@ -183,11 +202,14 @@ class Pipeline:
             whole["model"]["name"] = self._model_identity(config.model.name)
         return dict(whole)
 
+    def snapshot_identity(self, snapshot: Snapshot) -> object:
+        return [self._model_identity(snapshot.model), snapshot.bank and content_digest(snapshot.bank)]
+
     def _agent_identity(self) -> object:
         config = self.config
         return [config.seed, config.prompt, pick_device(config.model.device).type, uses_bfloat16(config.model)]
 
-    def _env_identity(self, name: str, without: set[str]) -> object:
+    def env_identity(self, name: str, without: Collection[str] = ()) -> object:
         settings = {
             key: value for key, value in identity(self.env(name).settings).items() if key not in {"data", *without}
         }

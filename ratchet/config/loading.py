@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field
 
@@ -22,6 +22,7 @@ from ratchet.training.settings import EvaluationSettings, TrainSettings
 
 PARAMS_FILE = "params.yaml"
 DEFAULT_PROFILE = "laptop"
+SomeSettings = TypeVar("SomeSettings", bound=Settings)
 _HERE = Path(__file__).parent
 PARAMS_TEMPLATE = _HERE / PARAMS_FILE
 
@@ -72,7 +73,7 @@ def resolve(layer: Layer, root: Path) -> Config:
     by_env = defaults.pop("stage_defaults")
     written = validate(_Written, overlay(defaults, layer))
     stages = [
-        _stage(stage, number, [defaults, by_env.get(stage.env, {}), layer])
+        _anchored(_stage(stage, number, [defaults, by_env.get(stage.env, {}), layer]), root, f"stages.{number}")
         for number, stage in enumerate(written.stages)
     ]
     base_envs = [env for env, count in written.model.pocket.episodes.items() if count and name == POCKET]
@@ -104,9 +105,20 @@ def _stage(stage: _WrittenStage, number: int, inherited: Sequence[Layer]) -> Sta
 
 
 def _env_settings(name: str, values: Any, root: Path) -> EnvSettings:
-    settings = validate(environment_class(name).Settings, values, f"envs.{name}")
-    paths = {key: root / value.expanduser() for key, value in settings if isinstance(value, Path)}
-    for key, path in paths.items():
-        if not path.exists():
-            raise RatchetError(f"envs.{name}.{key} names {path}, which does not exist.")
-    return settings.model_copy(update=paths)
+    return _anchored(validate(environment_class(name).Settings, values, f"envs.{name}"), root, f"envs.{name}")
+
+
+def _anchored(settings: SomeSettings, root: Path, where: str) -> SomeSettings:
+    """With every path taken from the workspace's root, and known to exist."""
+
+    def anchor(value: Any, key: str) -> Any:
+        if isinstance(value, Settings):
+            return value.model_copy(update={name: anchor(part, f"{key}.{name}") for name, part in value})
+        if isinstance(value, dict):
+            return {name: anchor(part, f"{key}.{name}") for name, part in value.items()}
+        if isinstance(value, Path) and not (value := root / value.expanduser()).exists():
+            raise RatchetError(f"{key} names {value}, which does not exist.")
+        return value
+
+    anchored: SomeSettings = anchor(settings, where)
+    return anchored

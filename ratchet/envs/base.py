@@ -172,7 +172,7 @@ class Environment(ABC):
         return None
 
     def reportable(self, action: str) -> str:
-        """The action as results may store it."""
+        """An action, or any other text of an episode, as results may store it."""
         return action
 
     def code_version(self) -> str:

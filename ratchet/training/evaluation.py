@@ -1,14 +1,17 @@
 """Measures a policy on held-out tasks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
 from pydantic import BaseModel
 
 from ratchet.envs.base import Environment, Split, Task
+from ratchet.episodes import Episode
 from ratchet.seeds import derive_seed
 from ratchet.training.rollout import Agent, Play, roll_out
+
+TRANSCRIPTS_OF_EACH_OUTCOME = 2
 
 
 class Outcome(BaseModel):
@@ -20,11 +23,27 @@ class Outcome(BaseModel):
     actions: list[str | None]
 
 
+class Exchange(BaseModel):
+    observation: str
+    reply: str
+    action: str | None
+
+
+class Transcript(BaseModel):
+    task: str
+    goal: str
+    turns: list[Exchange]
+    success: bool
+    score: float
+
+
 class Evaluation(BaseModel):
     version: int = 1
     outcomes: list[Outcome]
     lost: int
     """Episodes in which the environment broke down. They are left out, not scored."""
+    transcripts: list[Transcript] = []
+    """The first few wins and losses, in full."""
 
     @property
     def success(self) -> float:
@@ -63,6 +82,7 @@ def evaluate(
         for task in env.tasks(split)
         for sample in range(env.settings.evaluation_samples)
     ]
+    episodes = list(filter(None, roll_out(agent, env, plays, temperature, on_episode)))
     outcomes = [
         Outcome(
             task=episode.task.id,
@@ -72,7 +92,29 @@ def evaluate(
             score=episode.score,
             actions=[turn.action and env.reportable(turn.action) for turn in episode.turns],
         )
-        for episode in roll_out(agent, env, plays, temperature, on_episode)
-        if episode
+        for episode in episodes
     ]
-    return Evaluation(outcomes=outcomes, lost=len(plays) - len(outcomes))
+    return Evaluation(
+        outcomes=outcomes, lost=len(plays) - len(outcomes), transcripts=_transcripts(agent, env, episodes)
+    )
+
+
+def _transcripts(agent: Agent, env: Environment, episodes: Sequence[Episode]) -> list[Transcript]:
+    wins, losses = ([one for one in episodes if one.success == won] for won in (True, False))
+    return [
+        Transcript(
+            task=episode.task.id,
+            goal=env.reportable(episode.goal),
+            turns=[
+                Exchange(
+                    observation=env.reportable(turn.observation),
+                    reply=env.reportable(agent.codec.decode(turn.reply.tokens)),
+                    action=turn.action and env.reportable(turn.action),
+                )
+                for turn in episode.turns
+            ],
+            success=episode.success,
+            score=episode.score,
+        )
+        for episode in (*wins[:TRANSCRIPTS_OF_EACH_OUTCOME], *losses[:TRANSCRIPTS_OF_EACH_OUTCOME])
+    ]

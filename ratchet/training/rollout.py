@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ratchet.envs.base import Environment, Session, Task
 from ratchet.episodes import Episode, Reply, Turn
-from ratchet.errors import EnvironmentFaultError, RatchetError, as_fault
+from ratchet.errors import EnvironmentFaultError, OutageError, as_fault
 from ratchet.prompts.codec import Codec
 from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
@@ -105,7 +105,7 @@ def roll_out(
             episodes[ended.number] = ended.episode()
         on_episode()
     if len(faults) > MAX_LOST_SHARE * len(plays):
-        raise RatchetError(
+        raise OutageError(
             f"The environment broke down in {len(faults)} of {len(plays)} episodes, so the rest would mislead. "
             f"The last fault was: {faults[-1]}"
         ) from faults[-1]

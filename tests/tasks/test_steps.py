@@ -13,7 +13,7 @@ from ratchet.errors import RatchetError
 from ratchet.store import Store
 from ratchet.tasks.coverage import coverage_notes
 from ratchet.tasks.preflight import preflight
-from ratchet.tasks.steps import DEMONSTRATIONS, MODEL, Pipeline
+from ratchet.tasks.steps import DEMONSTRATIONS, Pipeline, Snapshot
 from tests.helpers import DOORS
 
 
@@ -26,8 +26,8 @@ def keys(workspace, *changes):
         return {
             "demonstrations": demonstrations.name,
             "base": base.name,
-            "stage": pipeline.stage(config.stages[0], str(base / MODEL), demonstrations).key,
-            "evaluation": pipeline.evaluation(str(base / MODEL), DOORS, "").key,
+            "stage": pipeline.stage(config.stages[0], Snapshot.of(base), demonstrations).key,
+            "evaluation": pipeline.evaluation(Snapshot.of(base), DOORS, "").key,
         }
 
 
