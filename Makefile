@@ -1,20 +1,33 @@
 # `make run` and `make test` each do all their own set-up. Pass options as: make run ARGS="--profile smoke"
 UV := $(shell command -v uv || echo .tools/bin/uv)
 BIN := .venv/bin
+WITH_VENV := PATH="$$PWD/$(BIN):$$PATH"
 # Trust the system's certificates, as pip does, so that a company's package mirror works.
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: run test test-slow lint install java
+.PHONY: run repro services test test-slow lint install java
 
 run: install java
 	$(BIN)/ratchet run $(ARGS)
+
+# DVC's stages call `ratchet` by name.
+repro: install java
+	$(BIN)/ratchet data sample --missing
+	$(WITH_VENV) DVC_NO_ANALYTICS=1 dvc repro $(ARGS)
+
+# Postgres, S3, MLflow, Prefect and a worker, without Docker, until Ctrl-C.
+services: EXTRAS = --extra s3 --extra postgres
+services: install java
+	@infra/install-services.sh postgres seaweedfs
+	@$(WITH_VENV) infra/start-local.sh
 
 test: install java
 	$(BIN)/pytest -m "not slow" $(ARGS)
 
 # Real servers, installs outside the checkout, and the official ALFWorld engine.
-test-slow: EXTRAS = --extra alfworld
+test-slow: EXTRAS = --extra alfworld --extra s3 --extra postgres
 test-slow: install java
+	@infra/install-services.sh
 	UV=$(abspath $(UV)) $(BIN)/pytest -m slow $(ARGS)
 
 lint: install

@@ -4,7 +4,7 @@ java -version >/dev/null 2>&1 && exit 0
 command -v apt-get >/dev/null || exit 0
 
 if [ "$(id -u)" = 0 ]; then
-    as_root=env
+    as_root="env"
 elif sudo -n true 2>/dev/null; then
     as_root="sudo -n env"
 else

@@ -1,39 +1,61 @@
 #!/usr/bin/env bash
-# Starts a Prefect server and an MLflow server on loopback, on the workspace's own databases, until it is stopped.
-# Run it in a workspace, with Ratchet's virtual environment on the PATH.
+# Runs Postgres, S3, MLflow, a Prefect server and a Prefect worker on loopback, without Docker, until it is stopped.
+# Run it in a workspace, with Ratchet's virtual environment on the PATH. See docs/services.md.
 set -euo pipefail
+infra=$(cd "$(dirname "$0")" && pwd)
+source "$infra/lib/programs.sh"
+source "$infra/lib/environment.sh"
+source "$infra/lib/supervise.sh"
+source "$infra/lib/services.sh"
+logs=$state/logs
 
-prefect_port=${PREFECT_PORT:-4200}
-mlflow_port=${MLFLOW_PORT:-5000}
-state=$PWD/.ratchet
-mkdir -p "$state/prefect"
-
-export DO_NOT_TRACK=1 PREFECT_SERVER_ANALYTICS_ENABLED=false PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false
-export MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false PREFECT_HOME=$state/prefect
-
-# Each server gets its own process group, so that its workers stop with it.
-set -m
-servers=()
-trap 'for server in "${servers[@]}"; do kill -- "-$server" 2>/dev/null || true; done; wait' EXIT
-trap 'exit 0' INT TERM
-
-prefect server start --host 127.0.0.1 --port "$prefect_port" >"$state/prefect.log" 2>&1 </dev/null &
-servers+=($!)
-mlflow server --host 127.0.0.1 --port "$mlflow_port" --workers 1 --backend-store-uri "sqlite:///$state/mlflow.db" \
-    --artifacts-destination "$state/mlflow-artifacts" >"$state/mlflow.log" 2>&1 </dev/null &
-servers+=($!)
-set +m
-
-require_servers() {
-    for server in "${servers[@]}"; do
-        kill -0 "$server" 2>/dev/null || { echo "A server has stopped. See $state/*.log." >&2; exit 1; }
-    done
+answers() {
+    curl --silent --fail --max-time 5 "http://127.0.0.1:$1"
 }
-for health in "$prefect_port/api/health" "$mlflow_port/health"; do
-    until curl --silent --fail --noproxy '*' --output /dev/null "http://127.0.0.1:$health"; do
-        require_servers
-        sleep 1
-    done
+
+# prepare NAME COMMAND...: a step of setting up a service that is running.
+prepare() {
+    "${@:2}" >"$logs/$1-setup.log" 2>&1 || fail "$1 could not be set up. See $logs/$1-setup.log and $1.log beside it."
+}
+
+open_state_folder
+find_programs
+if command -v flock >/dev/null; then
+    exec 9>"$state/lock"
+    flock --nonblock 9 || fail "This workspace's services are already running."
+fi
+# Otherwise another program's server could pass for ours.
+ports=({PREFECT,MLFLOW,POSTGRES,S3,S3_GRPC}_PORT SEAWEED_{MASTER,VOLUME,FILER}{,_GRPC}_PORT)
+(export "${ports[@]?}" && python "$infra/check_ports.py" "${ports[@]}")
+
+mkdir -p "$logs" "$state/prefect"
+load_secrets
+eval "$(print_client_variables)"
+export PREFECT_HOME=$state/prefect
+export no_proxy=127.0.0.1,${no_proxy:-${NO_PROXY:-}}
+export NO_PROXY=$no_proxy
+
+trap 'stop_all; rm -f "$state/env"' EXIT
+trap 'exit 0' INT TERM HUP
+
+start postgres run_postgres
+start s3 run_s3
+await postgres postgres_is_ready
+prepare postgres create_databases
+start mlflow run_mlflow
+start prefect run_prefect
+await s3 answers "$S3_PORT/healthz"
+prepare s3 python "$infra/create_bucket.py" "$bucket"
+await prefect answers "$PREFECT_PORT/api/health"
+await mlflow answers "$MLFLOW_PORT/health"
+# Last, since it may take up a waiting run at once.
+: >"$logs/worker.log"
+start worker run_worker
+await worker grep 'started!' "$logs/worker.log"
+
+print_client_variables | write_privately "$state/env"
+printf 'The services are up. To use them: source %q\n' "$state/env"
+while true; do
+    require_running
+    sleep 2
 done
-echo "export PREFECT_API_URL=http://127.0.0.1:$prefect_port/api MLFLOW_TRACKING_URI=http://127.0.0.1:$mlflow_port"
-while sleep 1; do require_servers; done
