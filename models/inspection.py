@@ -12,7 +12,7 @@ from ratchet.files import content_digest
 from ratchet.models.policy import ADAPTER_CONFIG
 
 
-def model_identity(source: str) -> str:
+def model_identity(source: str, setting: str = "model.name") -> str:
     """What tells one model from another: a folder's content, or the revision that a hub name points to."""
     folder = Path(source)
     if folder.is_dir():
@@ -23,7 +23,7 @@ def model_identity(source: str) -> str:
         config = cached_file(source, "config.json")
     except (OSError, ValueError) as error:
         raise RatchetError(
-            f"model.name is {source!r}, which is neither a folder nor a model that Hugging Face gives out: "
+            f"{setting} is {source!r}, which is neither a folder nor a model that Hugging Face gives out: "
             f"{str(error).splitlines()[0]}"
         ) from error
     return f"{source}@{Path(str(config)).parent.name}"

@@ -15,6 +15,7 @@ from ratchet.envs.data import DataFolder
 from ratchet.envs.registry import BENCHMARKS, Benchmark, environment_class
 from ratchet.errors import RatchetError, suggestion
 from ratchet.files import replacing_folder
+from ratchet.skills.agent_skills import slug
 from ratchet.store import Store
 
 
@@ -74,12 +75,24 @@ class Workspace:
         return environment_class(name)(settings, data)
 
     def write_samples(self, replace: bool) -> None:
+        writers = {name: f"ratchet.envs.{one.sample}" for name, one in BENCHMARKS.items() if one.sample}
         with FileLock(self.private / "data.lock"):
-            for name, benchmark in BENCHMARKS.items():
+            for name, writer in (writers | {"skills": "ratchet.skills.seeding:write_seed_banks"}).items():
                 destination = self.raw_data / "sample" / name
-                if benchmark.sample and (replace or not destination.is_dir()):
+                if replace or not destination.is_dir():
                     with replacing_folder(destination) as folder:
-                        resolve_name(f"ratchet.envs.{benchmark.sample}")(folder)
+                        resolve_name(writer)(folder)
+
+    def imported_bank(self, env: str) -> Path:
+        """Where `ratchet skills import` keeps an environment's bank."""
+        return self.raw_data / "skills" / f"{slug(env)}.json"
+
+    def seed_bank(self, env: str) -> Path | None:
+        """The imported bank, or else Ratchet's own, if the environment has one."""
+        seeds = self.raw_data / "sample" / "skills"
+        if not seeds.is_dir():
+            self.write_samples(replace=False)
+        return next(filter(Path.is_file, (self.imported_bank(env), seeds / f"{slug(env)}.json")), None)
 
     def import_data(self, name: str, source: Path) -> str:
         """Returns a summary. If the import fails, the data that was there stays."""

@@ -1,5 +1,6 @@
 """Each step of the pipeline as a key and a plain function. Whoever runs them, the results land in the one store."""
 
+import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from ratchet.config.schema import Config, StageSettings
 from ratchet.envs.base import Environment, Split
 from ratchet.errors import RatchetError
 from ratchet.files import content_digest, read_records, write_json, write_jsonl
+from ratchet.methods.static_skills import BankSettings
+from ratchet.models.embedder import TextEmbedder
 from ratchet.models.inspection import check_lora_targets, model_identity
 from ratchet.models.learner import TorchLearner
 from ratchet.models.policy import Policy, pick_device, uses_bfloat16
@@ -23,6 +26,11 @@ from ratchet.models.sampler import TorchSampler
 from ratchet.progress import Progress
 from ratchet.seeds import derive_seed
 from ratchet.settings import identity
+from ratchet.skills.bank import Bank
+from ratchet.skills.embeddings import Embedder, cached
+from ratchet.skills.formats import read_bank
+from ratchet.skills.library import Library
+from ratchet.skills.seeding import corrupted, starting_skills
 from ratchet.store import fingerprint, result_key
 from ratchet.training.evaluation import evaluate, evaluation_size
 from ratchet.training.loop import Metrics, train
@@ -31,7 +39,7 @@ from ratchet.training.stage import Stage
 from ratchet.workspace import Workspace
 
 DEMONSTRATIONS, MODEL, HISTORY, EVALUATION = "demonstrations.jsonl", "model", "history.jsonl", "evaluation.json"
-SKILLS = "skills.json"
+SKILLS, LIFECYCLE = "skills.json", "lifecycle.jsonl"
 ENV_CODE = ("envs", "demonstrations.py", "seeds.py")
 _AGENT_CODE = (*ENV_CODE, "episodes.py", "prompts", "training", "models", "tasks/steps.py")
 _EVALUATION_ONLY = {"evaluation_tasks", "evaluation_samples"}
@@ -58,6 +66,9 @@ class Snapshot:
         """From the result of the base or a stage, or from a copy of it anywhere."""
         return cls(str(result / MODEL), result / SKILLS if (result / SKILLS).is_file() else None)
 
+    def read_bank(self) -> Bank:
+        return read_bank(self.bank) if self.bank else Bank()
+
 
 def read_history(stage_result: Path) -> list[Metrics]:
     return list(read_records(stage_result / HISTORY, TypeAdapter(Metrics)))
@@ -70,6 +81,7 @@ class Pipeline:
         self.workspace, self.config, self.progress = workspace, config, progress or Progress()
         self._opened = ExitStack()
         self.env = cache(self._open_environment)
+        self.embedder = cache(self._open_embedder)
         self._model_identity = cache(model_identity)
 
     def __enter__(self) -> Self:
@@ -81,18 +93,38 @@ class Pipeline:
     def _open_environment(self, name: str) -> Environment:
         return self._opened.enter_context(closing(self.workspace.open_environment(name, self.config.envs[name])))
 
+    def _open_embedder(self, name: str) -> Embedder:
+        embed = TextEmbedder(self._embedder_source(name), pick_device(self.config.model.device))
+        return cached(embed, self.workspace.private / "embeddings" / fingerprint(self._embedder_identity(name))[:24])
+
+    def _embedder_source(self, name: str) -> str:
+        return str(self.workspace.root / name) if (self.workspace.root / name).is_dir() else name
+
+    def _embedder_identity(self, name: str) -> str:
+        return self._model_identity(self._embedder_source(name), "method.skills.retrieval.embedder")
+
     def check_model(self) -> None:
         pick_device(self.config.model.device)
         if self.config.model.name != POCKET:
             self._model_identity(self.config.model.name)
         check_lora_targets(self.config.model)
+        for stage in self.config.stages:
+            if isinstance(skills := stage.method.skills, BankSettings):
+                self._embedder_identity(skills.retrieval.embedder)
 
     def result(self, job: Job) -> Path:
         return self.workspace.store.get(job.key, job.build)
 
     def seed_banks(self) -> dict[str, Path]:
         """For each environment, the skill bank that its first stage with skills starts from."""
-        return {}
+        first = {stage.env: stage for stage in reversed(self.config.stages) if stage.method.skills.kind != "none"}
+        return {env: path for env in self.config.columns if env in first and (path := self._seed_bank(first[env]))}
+
+    def _seed_bank(self, stage: StageSettings) -> Path | None:
+        skills = stage.method.skills
+        if not isinstance(skills, BankSettings) or skills.start == "empty":
+            return None
+        return skills.bank or self.workspace.seed_bank(stage.env)
 
     def demonstrations(self, name: str) -> Job:
         """A user's own are only read here. The data checks replay them."""
@@ -145,11 +177,13 @@ class Pipeline:
             settings.train.validate_every and config.evaluation.temperature,
             self.snapshot_identity(start),
             file and content_digest(file),
+            self._skill_inputs(settings),
         ]
-        key = result_key("stage", inputs, (*_AGENT_CODE, "methods"))
+        key = result_key("stage", inputs, (*_AGENT_CODE, "methods", "skills", "llm"))
         checkpoint = self.workspace.private / "resume" / f"{key}.pt"
 
         def build(folder: Path) -> None:
+            library = self._stage_library(settings, start)
             policy = Policy.load(start.model, config.model, derive_seed(config.seed, settings.name))
             stage = Stage(
                 name=settings.name,
@@ -159,7 +193,7 @@ class Pipeline:
                 agent=Agent(policy.codec, TorchSampler(policy), config.prompt),
                 learner=TorchLearner(policy, settings.train.weight_decay, settings.train.max_grad_norm),
                 demonstrations={one.task: one for one in demonstrations.read_demonstrations(file)} if file else {},
-                kinds=settings.method.build(),
+                kinds=settings.method.build(library),
             )
             with self.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
 
@@ -169,24 +203,56 @@ class Pipeline:
 
                 write_jsonl(folder / HISTORY, train(stage, checkpoint, config.evaluation.temperature, report))
             policy.save(folder / MODEL)
+            write_jsonl(folder / LIFECYCLE, library.decisions)
+            if start.bank and not isinstance(settings.method.skills, BankSettings):
+                shutil.copyfile(start.bank, folder / SKILLS)
+            else:
+                write_json(folder / SKILLS, library.bank)
             checkpoint.unlink(missing_ok=True)
 
         return Job(key, build, checkpoint)
 
+    def library(self, bank: Bank, env: str, earlier: Collection[str] = ()) -> Library:
+        envs = {name: self.env(name) for name in (env, *earlier)}
+        return Library(bank, env, envs, self.embedder, self.config.prompt.wording == "brief", self.progress.say)
+
+    def _stage_library(self, stage: StageSettings, start: Snapshot) -> Library:
+        """The incoming bank, with the environment's seed skills if this is its first stage with skills."""
+        bank, skills = start.read_bank(), stage.method.skills
+        if isinstance(skills, BankSettings):
+            if stage.env not in bank.retrieval and (path := self._seed_bank(stage)):
+                share = skills.corrupted_share * (skills.start == "corrupted")
+                for skill in corrupted(starting_skills(path, stage.env), share, self.config.seed):
+                    bank.add(skill)
+            bank.retrieval[stage.env] = skills.retrieval
+        return self.library(bank, stage.env)
+
+    def _skill_inputs(self, stage: StageSettings) -> dict[str, str | None] | None:
+        if not isinstance(skills := stage.method.skills, BankSettings):
+            return None
+        path = self._seed_bank(stage)
+        return {
+            "bank": path and content_digest(path)[:16],
+            "embedder": self._embedder_identity(skills.retrieval.embedder),
+        }
+
     def evaluation(self, snapshot: Snapshot, name: str, title: str, split: Split | None = None) -> Job:
         config, env = self.config, self.env(name)
         split, temperature = split or self.evaluation_split(name), config.evaluation.temperature
+        bank = snapshot.read_bank()
 
         def build(folder: Path) -> None:
+            skills_for = self.library(bank, name).lines_for
             policy = Policy.load(snapshot.model, config.model, training=False)
             agent = Agent(policy.codec, TorchSampler(policy), config.prompt)
             with self.progress.activity(f"Evaluating {title}: {name}", evaluation_size(env, split)) as activity:
-                result = evaluate(agent, env, split, temperature, config.seed, on_episode=activity.advance)
+                result = evaluate(agent, env, split, temperature, config.seed, skills_for, activity.advance)
             write_json(folder / EVALUATION, result)
 
         measured_on = self.env_identity(name, without={"train_tasks", "demonstrations"})
         inputs = [self._agent_identity(), split, temperature, self.snapshot_identity(snapshot), measured_on]
-        return Job(result_key("evaluation", inputs, _AGENT_CODE), build)
+        embedder = self._embedder_identity(bank.retrieval[name].embedder) if name in bank.retrieval else None
+        return Job(result_key("evaluation", [*inputs, embedder], (*_AGENT_CODE, "skills")), build)
 
     def evaluation_split(self, name: str) -> Split:
         """A probe such as AIME has test tasks only."""
@@ -198,6 +264,8 @@ class Pipeline:
         config = self.config
         inputs = {name: self._env_inputs(name) | {"origin": self.env(name).data.origin} for name in config.used_envs}
         whole = identity(config) | {"inputs": inputs}
+        if skills := {stage.name: found for stage in config.stages if (found := self._skill_inputs(stage))}:
+            whole["skills"] = skills
         if config.model.name != POCKET:
             whole["model"]["name"] = self._model_identity(config.model.name)
         return dict(whole)

@@ -164,6 +164,10 @@ class Environment(ABC):
         """General advice for tasks like this one, from which the pocket base learns to read skills."""
         return ()
 
+    def skill_types(self, task: Task) -> tuple[str, ...]:
+        """The names, other than its own type, under which banks file the skills for a task."""
+        return ()
+
     def reward(self, final: Observation) -> float:
         return WIN_REWARD * final.success
 

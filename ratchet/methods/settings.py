@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ratchet.methods.grpo import GrpoSettings
+from ratchet.methods.static_skills import StaticSettings
 from ratchet.methods.tsrl import TsrlSettings
 from ratchet.settings import Settings
+from ratchet.skills.library import Library
 from ratchet.training.stage import Kind
 
 
@@ -30,12 +32,18 @@ class MethodSettings(Settings):
     backbone: GrpoSettings = GrpoSettings()
     supervision: Annotated[NoneSettings | TsrlSettings, Field(discriminator="kind")] = TsrlSettings()
     credit: OutcomeSettings = OutcomeSettings()
-    skills: NoneSettings = NoneSettings()
+    skills: Annotated[NoneSettings | StaticSettings, Field(discriminator="kind")] = NoneSettings()
     retention: NoneSettings = NoneSettings()
 
     @property
     def uses_demonstrations(self) -> bool:
         return self.supervision.kind != "none"
 
-    def build(self) -> list[Kind]:
-        return [axis.build() for axis in (self.backbone, self.supervision, self.credit, self.skills, self.retention)]
+    def build(self, library: Library | None = None) -> list[Kind]:
+        """A kind with a bank needs `library`, and makes its changes there."""
+        if isinstance(self.skills, NoneSettings):
+            skills = self.skills.build()
+        else:
+            assert library
+            skills = self.skills.build(library)
+        return [self.backbone.build(), self.supervision.build(), self.credit.build(), skills, self.retention.build()]

@@ -26,6 +26,8 @@ class Summary(BaseModel):
     data: dict[str, str]
     episodes: list[int]
     success: list[list[float]]
+    success_without_skills: list[list[float]] | None = None
+    """Where any evaluation showed skills. A cell that showed none repeats its success."""
     score: list[list[float]]
     lost_episodes: list[list[int]]
     breakdown: list[list[dict[str, dict[str, float]]]]
@@ -37,6 +39,8 @@ class Summary(BaseModel):
     @classmethod
     def of(cls, name: str, config: Config, data: Mapping[str, str], matrix: Sequence[Sequence[Evaluation]]) -> Self:
         success = [[cell.success for cell in row] for row in matrix]
+        bare = [[(cell.without_skills or cell).success for cell in row] for row in matrix]
+        has_skills = any(cell.without_skills for row in matrix for cell in row)
         trained = [config.columns.index(stage.env) for stage in config.stages]
         return cls.model_validate(
             {
@@ -49,6 +53,7 @@ class Summary(BaseModel):
                 "data": {env: data[env] for env in config.columns},
                 "episodes": [len(cell.outcomes) + cell.lost for cell in matrix[0]],
                 "success": success,
+                "success_without_skills": bare if has_skills else None,
                 "score": [[cell.score for cell in row] for row in matrix],
                 "lost_episodes": [[cell.lost for cell in row] for row in matrix],
                 "breakdown": [[cell.breakdown() for cell in row] for row in matrix],

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from pydantic import BaseModel
@@ -44,6 +45,8 @@ class Evaluation(BaseModel):
     """Episodes in which the environment broke down. They are left out, not scored."""
     transcripts: list[Transcript] = []
     """The first few wins and losses, in full."""
+    without_skills: "Evaluation | None" = None
+    """The same tasks and seeds with no skill in the prompt, if any was shown."""
 
     @property
     def success(self) -> float:
@@ -82,7 +85,17 @@ def evaluate(
         for task in env.tasks(split)
         for sample in range(env.settings.evaluation_samples)
     ]
-    episodes = list(filter(None, roll_out(agent, env, plays, temperature, on_episode)))
+    played = roll_out(agent, env, plays, temperature, on_episode)
+    result = _evaluation(agent, env, played)
+    if bare := [replace(play, skills=()) for play in plays if play.skills]:
+        replayed = iter(roll_out(agent, env, bare, temperature))
+        played = [next(replayed) if play.skills else episode for play, episode in zip(plays, played, strict=True)]
+        result.without_skills = _evaluation(agent, env, played)
+    return result
+
+
+def _evaluation(agent: Agent, env: Environment, played: Sequence[Episode | None]) -> Evaluation:
+    episodes = list(filter(None, played))
     outcomes = [
         Outcome(
             task=episode.task.id,
@@ -95,7 +108,7 @@ def evaluate(
         for episode in episodes
     ]
     return Evaluation(
-        outcomes=outcomes, lost=len(plays) - len(outcomes), transcripts=_transcripts(agent, env, episodes)
+        outcomes=outcomes, lost=len(played) - len(outcomes), transcripts=_transcripts(agent, env, episodes)
     )
 
 

@@ -28,6 +28,8 @@ def train(
                 stage.agent, stage.env, "validation", validation_temperature, stage.seed, stage.skills_for
             )
             metrics |= {"validation/success": result.success, "validation/score": result.score}
+            if result.without_skills:
+                metrics["validation/success_without_skills"] = result.without_skills.success
         if len(history) % settings.checkpoint_every == 0:
             stage.learner.save_checkpoint(checkpoint, {"history": history, "kinds": [k.state() for k in stage.kinds]})
         on_step(history)

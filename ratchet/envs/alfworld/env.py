@@ -21,6 +21,12 @@ FOLDERS: dict[Split, tuple[str, ...]] = {
     "validation": ("valid_train",),
     "test": ("valid_seen", "valid_unseen"),
 }
+SKILL_TYPES = {
+    "pick_and_place_simple": ("pick_and_place",),
+    "pick_two_obj_and_place": ("pick_and_place", "pick_two"),
+    "look_at_obj_in_light": ("examine",),
+    **{f"pick_{treatment}_then_place_in_recep": (treatment,) for treatment in APPLIANCES},
+}
 # Enough games for the expert to know where things usually lie.
 SURVEYED_GAMES = 600
 
@@ -110,6 +116,9 @@ class Alfworld(Environment):
         if errand.treatment:
             hints.append(f"{errand.treatment} things with the {APPLIANCES[errand.treatment]}")
         return tuple(hints)
+
+    def skill_types(self, task: Task) -> tuple[str, ...]:
+        return SKILL_TYPES.get(task.type, ())
 
     def close(self) -> None:
         if self._official:

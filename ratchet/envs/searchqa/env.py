@@ -12,6 +12,13 @@ from ratchet.envs.searchqa.server import Protocol, RetrievalServer
 from ratchet.envs.searchqa.session import Findings, QuestionSession, Tool
 from ratchet.envs.searchqa.wording import BriefWording, FullWording
 
+_ONE_HOP = ("direct_retrieval", "entity_attribute_lookup")
+_MORE_HOPS = ("multi_hop_reasoning", "compare", "comparison")
+SKILL_TYPES = {
+    **dict.fromkeys(("one_hop", "nq", "triviaqa", "popqa"), _ONE_HOP),
+    **dict.fromkeys(("two_hops", "hotpotqa", "2wikimultihopqa", "musique", "bamboogle"), _MORE_HOPS),
+}
+
 
 class QuestionEnvironment(Environment):
     """Questions that are answered with tools, and scored by exact match. A task's type is its question set."""
@@ -30,6 +37,9 @@ class QuestionEnvironment(Environment):
 
     def start(self, task: Task) -> Session:
         return QuestionSession(self.questions[task.id], self.tools)
+
+    def skill_types(self, task: Task) -> tuple[str, ...]:
+        return SKILL_TYPES.get(task.type, _ONE_HOP + _MORE_HOPS)
 
     def reward(self, final: Observation) -> float:
         return float(final.success)

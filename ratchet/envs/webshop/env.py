@@ -14,6 +14,13 @@ from ratchet.envs.webshop.shop import GoalSet, Shop, build_shop
 from ratchet.envs.webshop.wording import BriefWording, FullWording
 from ratchet.seeds import derive_seed
 
+SKILL_TYPES = {
+    "fashion": ("apparel", "footwear", "accessories"),
+    "garden": ("home_decor",),
+    "beauty": ("beauty_health",),
+    "electronics": (),
+}
+
 
 class WebshopSettings(EnvSettings):
     max_turns: PositiveInt = 15
@@ -65,6 +72,9 @@ class Webshop(Environment):
 
     def hints(self, task: Task) -> tuple[str, ...]:
         return ("choose every option before you buy",)
+
+    def skill_types(self, task: Task) -> tuple[str, ...]:
+        return SKILL_TYPES.get(task.type, ("other",))
 
     def close(self) -> None:
         self.shop.close()

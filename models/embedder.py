@@ -1,0 +1,45 @@
+"""A sentence embedder in the layout that sentence-transformers publishes, run with plain transformers."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModel, AutoTokenizer
+from transformers.utils.hub import cached_file
+
+from ratchet.errors import RatchetError
+from ratchet.files import read_json
+from ratchet.skills.embeddings import Vector
+
+MAX_TOKENS = 512
+_POOLING_FILE = "1_Pooling/config.json"
+
+
+class TextEmbedder:
+    """Takes one text at a time, since padding would make a vector depend on its batch. It loads when first called."""
+
+    def __init__(self, source: str, device: torch.device) -> None:
+        self._source, self._device = source, device
+
+    @cached_property
+    def _parts(self) -> tuple[Any, Any, dict[str, Any]]:
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(self._source)
+            model = AutoModel.from_pretrained(self._source, dtype=torch.float32)
+            pooling = cached_file(self._source, _POOLING_FILE, _raise_exceptions_for_missing_entries=False)
+        except (OSError, ValueError) as error:
+            raise RatchetError(f"Cannot load the embedder {self._source}: {str(error).splitlines()[0]}") from error
+        return tokenizer, model.to(self._device).eval(), read_json(Path(pooling)) if pooling else {}
+
+    @torch.no_grad()
+    def __call__(self, text: str) -> Vector:
+        tokenizer, model, pooling = self._parts
+        limit = min(MAX_TOKENS, tokenizer.model_max_length)
+        inputs = tokenizer(text or ".", truncation=True, max_length=limit, return_tensors="pt").to(self._device)
+        states = model(**inputs).last_hidden_state[0]
+        if pooling.get("pooling_mode_lasttoken"):
+            states = states[-1:]
+        elif pooling.get("pooling_mode_cls_token"):
+            states = states[:1]
+        return torch.nn.functional.normalize(states.mean(0), dim=0).cpu().numpy()

@@ -1,0 +1,1 @@
+"""Skill banks: their formats, retrieval, audits and writers."""

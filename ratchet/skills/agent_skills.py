@@ -1,0 +1,88 @@
+"""Agent Skills: a folder for each skill, whose SKILL.md has YAML front matter and then the advice."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from ratchet.errors import RatchetError
+from ratchet.files import read_text, write_text
+from ratchet.skills.bank import ANY, Skill, unused_name
+
+SKILL_FILE = "SKILL.md"
+MAX_DESCRIPTION = 1024
+# The format allows 64, and a repeated name needs room for a number.
+_MAX_NAME = 56
+_PREFIX = "ratchet-"
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
+
+
+def skill_files(path: Path) -> list[Path]:
+    """`path` is a SKILL.md, one skill's folder, or a folder of those."""
+    candidates = [*path.glob("*"), *path.glob("*/*")] if path.is_dir() else [path]
+    return sorted(file for file in candidates if file.name.lower() == SKILL_FILE.lower())
+
+
+def read_entry(file: Path) -> dict[str, Any]:
+    front, body = _split(file)
+    metadata = front["metadata"] if isinstance(front.get("metadata"), dict) else {}
+    name = front.get("name")
+    entry: dict[str, Any] = {"id": name, "type": ANY, "title": name}
+    entry |= {"principle": body, "when_to_apply": front.get("description")}
+    entry |= {key.removeprefix(_PREFIX): value for key, value in metadata.items() if key.startswith(_PREFIX)}
+    if isinstance(active := entry.get("active"), str):
+        entry["active"] = {"true": True, "false": False}.get(active.lower(), active)
+    if "source" in entry:
+        entry["provenance"] = {"source": entry.pop("source")}
+    return entry
+
+
+def _split(file: Path) -> tuple[dict[str, Any], str]:
+    if not (parts := _FRONT_MATTER.fullmatch(read_text(file))):
+        raise RatchetError(f"{file} must start with front matter between two lines of `---`.")
+    try:
+        # Every value of the format is a string, so `name: 2024` must not become a number.
+        front = YAML(typ="base", pure=True).load(parts[1])
+    except YAMLError as error:
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise RatchetError(f"{file}: its front matter is not valid YAML ({problem}).") from error
+    if not isinstance(front, dict):
+        raise RatchetError(f"{file}: its front matter must hold `name:` and `description:`.")
+    return front, parts[2].strip()
+
+
+def write_folders(skills: Iterable[Skill], folder: Path) -> None:
+    names: list[str] = []
+    for skill in skills:
+        names.append(unused_name(slug(skill.id), names))
+        write_text(folder / names[-1] / SKILL_FILE, _document(skill, names[-1]))
+
+
+def slug(text: str) -> str:
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
+    return "-".join(re.findall(r"[a-z0-9]+", plain))[:_MAX_NAME].rstrip("-") or "skill"
+
+
+def _document(skill: Skill, name: str) -> str:
+    own = skill.model_dump(include={"id", "env", "type", "title", "brief"}, exclude_none=True)
+    own |= {"active": str(skill.active).lower(), "source": skill.provenance.source}
+    if len(skill.when_to_apply) > MAX_DESCRIPTION:
+        own["when_to_apply"] = skill.when_to_apply
+    lines = [
+        f"name: {_quoted(name)}",
+        f"description: {_quoted(skill.when_to_apply[:MAX_DESCRIPTION])}",
+        "metadata:",
+        *(f"  {_PREFIX}{key}: {_quoted(value)}" for key, value in own.items()),
+    ]
+    return "\n".join(["---", *lines, "---", "", skill.principle, ""])
+
+
+def _quoted(text: str) -> str:
+    """A YAML string on one line. The format's own parser ends the front matter at any `---`, even within quotes."""
+    quoted = re.sub(r"-(?=--)", r"\\x2d", json.dumps(text, ensure_ascii=False))
+    return "".join(character if character.isprintable() else f"\\U{ord(character):08x}" for character in quoted)

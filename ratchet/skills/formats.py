@@ -1,0 +1,99 @@
+"""Reads a bank in any format: Ratchet's, SLIM's and SkillRL's JSON, Skill0's Markdown, or SKILL.md folders."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ratchet.errors import RatchetError
+from ratchet.files import check_version, first_problem, read_json
+from ratchet.skills import agent_skills, skill0
+from ratchet.skills.bank import FORMAT_VERSION, GENERAL, Bank, Skill
+
+ROW_KEYS = ("id", "env", "type", "title", "principle", "when_to_apply", "active")
+UNKNOWN_ENV = "unknown"
+_TYPED_SECTIONS = ("task_specific_skills", "query_type_skills")
+_FORMATS = (
+    "Ratchet reads its own skills.json, SLIM's and SkillRL's JSON, "
+    f"a folder with Skill0's {skill0.MAPPING_FILE}, and folders with a {agent_skills.SKILL_FILE}."
+)
+
+
+def skill_rows(path: Path) -> list[dict[str, Any]]:
+    """Each skill as it is written, unchecked, with None for what it lacks. Few formats name `env` or `active`."""
+    return [{key: entry.get(key) for key in ROW_KEYS} for entry in _document(path)["skills"]]
+
+
+def read_bank(path: Path, env: str = UNKNOWN_ENV) -> Bank:
+    """`env` is for the skills that do not name theirs."""
+    document = _document(path)
+    defaults = {"env": env, "provenance": {"source": f"imported from {path.resolve().name}"}}
+    skills = [_skill(defaults, entry, path, number) for number, entry in enumerate(document["skills"], start=1)]
+    if repeated := [key for key, times in Counter((skill.env, skill.id) for skill in skills).items() if times > 1]:
+        raise RatchetError(f"{path}: the id {repeated[0][1]!r} is used twice.")
+    try:
+        return Bank(retrieval=document.get("retrieval", {}), skills=skills)
+    except ValidationError as error:
+        raise RatchetError(f"{path}: {first_problem(error)}.") from error
+
+
+def _skill(defaults: dict[str, Any], entry: dict[str, Any], path: Path, number: int) -> Skill:
+    try:
+        return Skill.model_validate(defaults | {key: value for key, value in entry.items() if value is not None})
+    except ValidationError as error:
+        name = f" ({entry['id']})" if entry.get("id") else ""
+        raise RatchetError(f"{path}, skill {number}{name}: {first_problem(error)}.") from error
+
+
+def _document(path: Path) -> dict[str, Any]:
+    """The bank in the shape of Ratchet's own format."""
+    if not path.exists():
+        raise RatchetError(f"{path} does not exist.")
+    if files := agent_skills.skill_files(path):
+        return {"skills": list(map(agent_skills.read_entry, files))}
+    if path.is_dir():
+        return _document(_only_json_in(path))
+    if path.suffix.lower() == ".md":
+        raise RatchetError(f"{path} is not a skill bank by itself. {_FORMATS}")
+    document = read_json(path)
+    if isinstance(document, dict) and "skill_files" in document:
+        return {"skills": skill0.read_entries(path, document)}
+    if isinstance(document, dict) and "skills" in document:
+        if not isinstance(document.get("version"), int):
+            raise RatchetError(f'{path} needs a format version, as in "version": {FORMAT_VERSION}.')
+        check_version(document, FORMAT_VERSION, path)
+        return document | {"skills": _entries(document["skills"], path, "skills")}
+    if isinstance(document, dict) and {"general_skills", *_TYPED_SECTIONS} & set(document):
+        return {"skills": _published_entries(document, path)}
+    raise RatchetError(f"{path} is not a skill bank. {_FORMATS}")
+
+
+def _only_json_in(folder: Path) -> Path:
+    files = [path for path in sorted(folder.glob("*.json")) if not path.name.startswith(".")]
+    files = [path for path in files if path.name in ("skills.json", skill0.MAPPING_FILE)] or files
+    if len(files) > 1:
+        raise RatchetError(f"{folder} has several JSON files. Name the one that is the bank.")
+    if not files:
+        raise RatchetError(f"{folder} holds no skill bank. {_FORMATS}")
+    return files[0]
+
+
+def _published_entries(document: dict[str, Any], path: Path) -> list[dict[str, Any]]:
+    sections = [(GENERAL, _entries(document.get("general_skills", []), path, "general_skills"))]
+    for section in _TYPED_SECTIONS:
+        if not isinstance(by_type := document.get(section, {}), dict):
+            raise RatchetError(f"{path}: {section} should map each task type to a list of skills.")
+        sections += [(name, _entries(entries, path, f"{section}.{name}")) for name, entries in by_type.items()]
+    return [
+        {"id": entry.get("skill_id"), "type": name}
+        | {key: entry.get(key) for key in ("title", "principle", "when_to_apply", "brief")}
+        for name, entries in sections
+        for entry in entries
+    ]
+
+
+def _entries(written: Any, path: Path, where: str) -> list[dict[str, Any]]:
+    if not (isinstance(written, list) and all(isinstance(entry, dict) for entry in written)):
+        raise RatchetError(f"{path}: {where} should be a list with an object for each skill.")
+    return written

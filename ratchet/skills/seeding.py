@@ -1,0 +1,43 @@
+"""The skills that an environment starts with."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from ratchet.errors import RatchetError
+from ratchet.seeds import generator, shuffled
+from ratchet.skills.bank import Skill
+from ratchet.skills.formats import read_bank
+
+_SEEDS = Path(__file__).with_name("seeds")
+
+
+def write_seed_banks(folder: Path) -> None:
+    for file in _SEEDS.glob("*.json"):
+        shutil.copyfile(file, folder / file.name)
+
+
+def starting_skills(path: Path, env: str) -> list[Skill]:
+    """Without their audits, which were of another policy."""
+    bank = read_bank(path, env)
+    if bank.skills and not bank.of(env):
+        named = ", ".join(dict.fromkeys(skill.env for skill in bank.skills))
+        raise RatchetError(f"{path} has no skills for {env}, only for {named}.")
+    return [skill.model_copy(update={"exposure": 0, "history": [], "outdated": 0}) for skill in bank.of(env)]
+
+
+def corrupted(skills: Sequence[Skill], share: float, seed: int) -> list[Skill]:
+    """A share of the skills keep their title and occasion, and give the advice of another, of another type if any."""
+    chosen = set(shuffled(range(len(skills)), seed, "corruption")[: round(share * len(skills))])
+    return [_with_other_advice(skill, skills, seed) if n in chosen else skill for n, skill in enumerate(skills)]
+
+
+def _with_other_advice(skill: Skill, skills: Sequence[Skill], seed: int) -> Skill:
+    others = [other for other in skills if other.principle != skill.principle]
+    if not others:
+        raise RatchetError("A bank is corrupted by exchanging advice between its skills, so it needs two that differ.")
+    donor = generator(seed, "corruption", skill.id).choice([one for one in others if one.type != skill.type] or others)
+    provenance = skill.provenance.model_copy(update={"corrupted_from": donor.id})
+    return skill.model_copy(
+        update={"principle": donor.principle, "brief": donor.line(brief=True), "provenance": provenance}
+    )
