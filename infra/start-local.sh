@@ -35,7 +35,7 @@ export PREFECT_HOME=$state/prefect
 export no_proxy=127.0.0.1,${no_proxy:-${NO_PROXY:-}}
 export NO_PROXY=$no_proxy
 
-trap 'stop_all; rm -f "$state/env"' EXIT
+trap 'stop_all; remove_s3_sockets; rm -f "$state/env"' EXIT
 trap 'exit 0' INT TERM HUP
 
 start postgres run_postgres

@@ -70,6 +70,11 @@ run_s3() {
         -master.volumeSizeLimitMB=1024 -volume.max=4096 -volume.minFreeSpace=256MiB -volume.preStopSeconds=0
 }
 
+# SeaweedFS has no option to put these elsewhere, and leaves them behind.
+remove_s3_sockets() {
+    rm -f "/tmp/seaweedfs-filer-grpc-$SEAWEED_FILER_GRPC_PORT.sock" "/tmp/seaweedfs-s3-grpc-$S3_GRPC_PORT.sock"
+}
+
 run_mlflow() {
     MLFLOW_BACKEND_STORE_URI=$(database_url psycopg2 mlflow) MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false \
         exec mlflow server --host 127.0.0.1 --port "$MLFLOW_PORT" --workers 1 \
