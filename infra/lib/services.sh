@@ -72,7 +72,8 @@ run_s3() {
 
 # SeaweedFS has no option to put these elsewhere, and leaves them behind.
 remove_s3_sockets() {
-    rm -f "/tmp/seaweedfs-filer-grpc-$SEAWEED_FILER_GRPC_PORT.sock" "/tmp/seaweedfs-s3-grpc-$S3_GRPC_PORT.sock"
+    rm -f /tmp/seaweedfs-{"master-grpc-$SEAWEED_MASTER_GRPC_PORT","volume-grpc-$SEAWEED_VOLUME_GRPC_PORT"}.sock \
+        /tmp/seaweedfs-{"filer-grpc-$SEAWEED_FILER_GRPC_PORT","s3-grpc-$S3_GRPC_PORT"}.sock
 }
 
 run_mlflow() {

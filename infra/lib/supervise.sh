@@ -47,8 +47,12 @@ await() {
 
 stop() {
     local group deadline=$((SECONDS + 20)) signal=TERM
+    case ${names[$1]} in
     # On TERM, Postgres would wait for its clients to leave.
-    [ "${names[$1]}" != postgres ] || signal=INT
+    postgres) signal=INT ;;
+    # SeaweedFS can hang on its own idle connections. Its clients have stopped, and what they wrote is in its files.
+    s3) deadline=$((SECONDS + 4)) ;;
+    esac
     note_groups "$1"
     kill "-$signal" -- "-${pids[$1]}" || true
     while kill -0 "${pids[$1]}" && ((SECONDS < deadline)); do sleep 0.2; done
