@@ -9,3 +9,9 @@ method:                          # a stage may override any part
   skills: {kind: none}
   retention: {kind: none}
 stages: [{env: alfworld}, {env: webshop}, {env: scienceworld}]
+# Empty, so that the model's defaults hold. They are listed so that DVC notices when you fill one.
+prompt: {}
+train: {}
+envs: {}
+evaluation: {}
+checks: {}

@@ -18,14 +18,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-data_app = typer.Typer(help="Make, import and fetch task data.", no_args_is_help=True)
+data_app = typer.Typer(help="Make, import, fetch and check task data.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
 env_app = typer.Typer(help="Check environments and their experts.", no_args_is_help=True)
 app.add_typer(env_app, name="env")
 app.add_typer(skills_app, name="skills")
+dvc_app = typer.Typer(help="The pipeline that `dvc repro` runs.", no_args_is_help=True)
+app.add_typer(dvc_app, name="dvc")
 
 EnvName = Annotated[str, typer.Argument(metavar="ENV", help="An environment, such as alfworld.")]
 DataOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Use this data in place of the workspace's.")]
+Profile = Annotated[str, typer.Option(help="A built-in profile, one in profiles/, or a YAML file.")]
+Name = Annotated[str | None, typer.Option(help="The folder under runs/. The same name again resumes.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
+]
 
 
 @app.command()
@@ -38,17 +45,93 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
 
 @app.command()
 def run(
-    profile: Annotated[str, typer.Option(help="A built-in profile, one in profiles/, or a YAML file.")] = "laptop",
-    name: Annotated[str | None, typer.Option(help="The folder under runs/. The same name again resumes.")] = None,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
+    profile: Profile = "laptop",
+    name: Name = None,
+    settings: Assignments = None,
+    origin: Annotated[
+        str | None, typer.Option("--from", metavar="RUN[/STAGE]", help="Go on from a stage of another run.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and print the settings, and stop.")] = False,
 ) -> None:
     """Train through the stages, and report the retention matrix."""
     from ratchet.flows.run import run
 
-    run(profile, name, settings or [], dry_run)
+    run(profile, name, settings or [], origin, dry_run)
+
+
+@app.command()
+def sweep(
+    profile: Profile = "laptop",
+    name: Name = None,
+    settings: Assignments = None,
+    trials: Annotated[int | None, typer.Option(min=1, help="In all, those already finished included.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Trials at once, each in a process.")] = None,
+) -> None:
+    """Search δ and the annealing length, or the keys of sweep.space, on validation tasks."""
+    from ratchet.flows.operations import sweep
+
+    counts = [f"sweep.{key}={count}" for key, count in (("trials", trials), ("workers", workers)) if count]
+    sweep(profile, name, [*(settings or []), *counts])
+
+
+@app.command()
+def champion(
+    profile: Profile = "laptop",
+    settings: Assignments = None,
+    evaluate: Annotated[bool, typer.Option("--evaluate", help="Measure the champion again.")] = False,
+) -> None:
+    """List the registered versions, with why each was or was not promoted."""
+    from ratchet.flows.operations import champion
+
+    champion(profile, settings or [], evaluate)
+
+
+@app.command()
+def ui(
+    mlflow_port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    prefect_port: Annotated[int, typer.Option(min=1, max=65535)] = 4200,
+    browser: Annotated[bool, typer.Option(help="Open both pages.")] = True,
+) -> None:
+    """Open MLflow and Prefect on the workspace."""
+    from ratchet.flows.ui import ui
+
+    ui(mlflow_port, prefect_port, browser)
+
+
+@app.command()
+def deploy(
+    workspace: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the workers find the workspace. By default, as here.")
+    ] = None,
+) -> None:
+    """Set up prefect.yaml's work pool and scheduled deployments."""
+    from ratchet.flows.deploy import deploy
+
+    deploy(workspace)
+
+
+@dvc_app.command()
+def write(profile: Profile = "laptop") -> None:
+    """Write dvc.yaml for the stages that the settings list."""
+    from ratchet.flows.operations import write_dvc_pipeline
+
+    write_dvc_pipeline(profile)
+
+
+@dvc_app.command()
+def step(name: str, profile: Profile = "laptop") -> None:
+    """Run one stage of dvc.yaml. `dvc repro` calls this."""
+    from ratchet.flows.operations import dvc_step
+
+    dvc_step(name, profile)
+
+
+@data_app.command("check")
+def check_data(profile: Profile = "laptop", settings: Assignments = None) -> None:
+    """Check the task sets, demonstrations and skill banks that a run would use."""
+    from ratchet.flows.operations import check_data
+
+    check_data(profile, settings or [])
 
 
 @app.command()
@@ -65,14 +148,17 @@ def play(
 
 
 @data_app.command()
-def sample() -> None:
+def sample(
+    missing: Annotated[bool, typer.Option("--missing", help="Write only what is not there yet.")] = False,
+) -> None:
     """Write the sample data afresh."""
     from ratchet.tasks.versioning import record_raw_data
     from ratchet.workspace import Workspace
 
     workspace = Workspace.find()
-    workspace.write_samples(replace=True)
-    record_raw_data(workspace)
+    workspace.write_samples(replace=not missing)
+    if not missing:
+        record_raw_data(workspace)
     print(f"The sample data is in {workspace.raw_data / 'sample'}.")
 
 

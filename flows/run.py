@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Sequence
+from pkgutil import resolve_name
+from typing import Any
 
+from rich.console import Console
 from ruamel.yaml import YAML
 
-from ratchet.config.loading import load_config
 from ratchet.config.schema import Config
 from ratchet.files import read_json
 from ratchet.flows.terminal import TerminalProgress, plain_console, show_results
+from ratchet.results.branching import plan_run
 from ratchet.results.run_folder import check_run_name
 from ratchet.results.summary import Summary
 from ratchet.tasks.orchestration import configure_prefect, connecting_to_prefect
@@ -16,27 +19,33 @@ from ratchet.tasks.preflight import check_before_start
 from ratchet.workspace import Workspace
 
 
-def run(profile: str, name: str | None, settings: Sequence[str], dry_run: bool) -> None:
+def run(profile: str, name: str | None, settings: Sequence[str], origin: str | None, dry_run: bool) -> None:
     workspace, console = Workspace.find(), plain_console()
-    config = load_config(workspace.root, profile, settings)
+    config = plan_run(workspace.root, profile, settings, origin).config
     if name is not None:
         check_run_name(name)
     check_before_start(workspace, config)
     if dry_run:
         _show_plan(workspace, config)
         return
+    folder = run_flow(workspace, console, "continual:continual", profile, name, list(settings), origin)
+    show_results(console, Summary.model_validate(read_json(folder / "metrics.json")), folder / "report.html")
+
+
+def run_flow(workspace: Workspace, console: Console, flow: str, *parameters: object) -> Any:
+    """`flow` is named as module:function, so that its slow imports can go on while Prefect's server starts."""
     console.print("Starting Prefect and MLflow.")
     configure_prefect(workspace)
     with connecting_to_prefect(workspace):
-        from ratchet.flows.continual import continual, shown_progress
+        from ratchet.tasks.prefect_tasks import shown_progress
 
+        function = resolve_name(f"ratchet.flows.{flow}")
     shown_progress.set(TerminalProgress(console))
     try:
-        folder = continual(str(workspace.root), profile, name, list(settings))
+        return function(str(workspace.root), *parameters)
     except KeyboardInterrupt:
         console.print("Stopped. The same command goes on from the last checkpoint.")
         raise
-    show_results(console, Summary.model_validate(read_json(folder / "metrics.json")), folder / "report.html")
 
 
 def _show_plan(workspace: Workspace, config: Config) -> None:

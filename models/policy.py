@@ -1,5 +1,6 @@
 """A causal language model with its tokenizer, loaded for training in full or through LoRA."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,11 +10,12 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from ratchet.config.model import ModelSettings
+from ratchet.config.model import POCKET_MARKER, ModelSettings
 from ratchet.errors import RatchetError
 from ratchet.models.codec import ChatCodec
 
 ADAPTER_CONFIG = "adapter_config.json"
+_CARRIED_BASE = "base"
 
 
 def pick_device(name: str) -> torch.device:
@@ -68,8 +70,22 @@ class Policy:
         return cls(model, tokenizer, settings)
 
     def save(self, folder: Path) -> None:
+        if adapter := getattr(self.model, "active_peft_config", None):
+            self._make_portable(adapter, folder)
         self.model.save_pretrained(folder)
+        if adapter:
+            # A blank model card, with this machine's path to the base in it.
+            (folder / "README.md").unlink(missing_ok=True)
         self.tokenizer.save_pretrained(folder)
+
+    def _make_portable(self, adapter: Any, folder: Path) -> None:
+        """So that the same weights are the same files, in any process and on any machine."""
+        if isinstance(adapter.target_modules, set):
+            adapter.target_modules = sorted(adapter.target_modules)
+        if hasattr(self.config, POCKET_MARKER):
+            # It lies in a cache, where no one else would find it.
+            shutil.copytree(self.model.get_base_model().name_or_path, folder / _CARRIED_BASE)
+            adapter.base_model_name_or_path = _CARRIED_BASE
 
     def trainable(self) -> dict[str, Tensor]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
@@ -103,7 +119,8 @@ class Policy:
 def _load_adapted(folder: str | Path, dtype: torch.dtype) -> Any:
     from peft import PeftConfig, PeftModel
 
-    base = str(PeftConfig.from_pretrained(str(folder)).base_model_name_or_path)
+    named = str(PeftConfig.from_pretrained(str(folder)).base_model_name_or_path)
+    base = str(Path(folder, named)) if named == _CARRIED_BASE else named
     return PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base, dtype=dtype), folder, is_trainable=True)
 
 

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal, Self, TypeVar
@@ -83,23 +85,32 @@ def _ask(expert: Expert, session: Session, history: History, seconds: float) -> 
     return answer.result() if wait([answer], seconds).done else None
 
 
-def replay_problem(env: Environment, task: Task, demonstration: Demonstration) -> str | None:
-    """Why the demonstration does not win in a fresh episode, or None if it does."""
+@dataclass(frozen=True)
+class Replay:
+    reward: float
+    """1 for a win, and otherwise the score."""
+    problem: str | None = None
+    """Why the demonstration cannot be used."""
+
+
+def replay(env: Environment, task: Task, demonstration: Demonstration) -> Replay:
     if len(demonstration.actions) > env.settings.max_turns:
-        return f"it has {len(demonstration.actions)} actions, and max_turns is {env.settings.max_turns}"
+        return Replay(0, f"it has {len(demonstration.actions)} actions, and max_turns is {env.settings.max_turns}")
     suspect = ""
     with env.start(task) as session:
         for number, action in enumerate(demonstration.actions, start=1):
             before = session.observation
             if before.done:
-                return f"the episode is over before action {number}"
+                return Replay(before.score, f"the episode is over before action {number}")
             after = session.step(action)
             if not suspect and action not in before.actions and _is_refusal(before, after):
                 nearest = max(
                     before.actions, key=lambda offered: len({*offered.split()} & {*action.split()}), default=""
                 )
-                suspect = f": action {number}, {action!r}, had no effect (the nearest on offer was {nearest!r})"
-        return None if session.observation.success else f"it does not win{suspect}"
+                said, offered = env.reportable(action), env.reportable(nearest)
+                suspect = f": action {number}, {said!r}, had no effect (the nearest on offer was {offered!r})"
+        final = session.observation
+        return Replay(1) if final.success else Replay(final.score, f"it does not win{suspect}")
 
 
 def _is_refusal(before: Observation, after: Observation) -> bool:
@@ -124,7 +135,7 @@ def collect(env: Environment, advance: Callable[[], None] = lambda: None) -> lis
         return None
 
     def verified(task: Task, draft: Demonstration | None) -> Demonstration | None:
-        return draft if draft and replay_problem(env, task, draft) is None else None
+        return draft if draft and replay(env, task, draft).problem is None else None
 
     drafts = list(_in_lanes(env, tried_twice, [partial(record, env, task) for task in tasks], advance))
     env.forget()
@@ -132,19 +143,28 @@ def collect(env: Environment, advance: Callable[[], None] = lambda: None) -> lis
     return list(filter(None, _in_lanes(env, tried_twice, replays, advance)))
 
 
+def replay_all(
+    env: Environment, demonstrations: Sequence[Demonstration], advance: Callable[[], None] = lambda: None
+) -> list[Replay]:
+    """A fault is raised, since it says nothing of the demonstration."""
+    training = {task.id: task for task in env.all_tasks("train")}
+
+    def replayed(one: Demonstration) -> Replay:
+        if one.task not in training:
+            return Replay(0, "it is not a training task")
+        with suppress(EnvironmentFaultError), as_fault():
+            return replay(env, training[one.task], one)
+        with as_fault():
+            return replay(env, training[one.task], one)
+
+    return list(_in_lanes(env, replayed, demonstrations, advance))
+
+
 def load_own(env: Environment, path: Path) -> list[Demonstration]:
     """A user's demonstrations. One that fails is an error, since the user would expect it to be trained on."""
     demonstrations = read_demonstrations(path)
-    training = {task.id: task for task in env.all_tasks("train")}
-    problems = _in_lanes(
-        env,
-        lambda own: (
-            replay_problem(env, training[own.task], own) if own.task in training else "it is not a training task"
-        ),
-        demonstrations,
-        lambda: None,
-    )
-    _refuse_any(path, [f"task {own.task!r}: {why}" for own, why in zip(demonstrations, problems, strict=True) if why])
+    replays = zip(demonstrations, replay_all(env, demonstrations), strict=True)
+    _refuse_any(path, [f"task {own.task!r}: {played.problem}" for own, played in replays if played.problem])
     if not demonstrations:
         raise RatchetError(f"{path} holds no demonstrations.")
     return demonstrations

@@ -42,10 +42,14 @@ def connecting_to_prefect(workspace: Workspace) -> Iterator[None]:
 
 
 def _connect(workspace: Workspace) -> None:
-    from prefect import get_client
-
     # The server inherits this thread's mask. So it outlasts a Ctrl-C, and can still record how the flow ended.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    require_prefect(workspace)
+
+
+def require_prefect(workspace: Workspace) -> None:
+    from prefect import get_client
+
     # Two first runs at once would both try to create the database.
     with FileLock(workspace.private / "prefect.lock"):
         try:

@@ -10,6 +10,7 @@ _NO_TELEMETRY = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DVC_NO_ANALYTICS": "1",
+    "GX_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 _NO_CHATTER = {
@@ -36,6 +37,6 @@ def turn_off_telemetry() -> None:
 
 def turn_off_chatter() -> None:
     _set_unless_chosen(_NO_CHATTER)
-    for library in ("py4j", "alembic", "urllib3"):
+    for library in ("py4j", "alembic", "urllib3", "great_expectations"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
-    warnings.filterwarnings("ignore", module="torch|peft|transformers|prefect|mlflow")
+    warnings.filterwarnings("ignore", module="torch|peft|transformers|prefect|mlflow|great_expectations")

@@ -12,11 +12,12 @@ from urllib.parse import quote
 import httpx
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from ratchet.config.layers import flatten
 from ratchet.errors import RatchetError
+from ratchet.files import content_digest
 from ratchet.results.summary import METRIC_TITLES, Summary
 from ratchet.store import fingerprint
 from ratchet.workspace import Workspace
@@ -33,12 +34,13 @@ def legal_name(name: str) -> str:
 
 class TrackedRun:
     def __init__(
-        self, client: MlflowClient, experiment: str, name: str, identity: str, tags: Mapping[str, str]
+        self, client: MlflowClient, experiment: str, name: str, identity: str, kind: str, parent: str | None = None
     ) -> None:
         """A run with the same `identity` is continued, so that resuming logs each step once."""
-        self._client, self._experiment, self._identity = client, experiment, identity
+        self.client, self._experiment, self._identity = client, experiment, identity
         found = client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{identity}'", max_results=1)
-        run = found[0] if found else client.create_run(experiment, run_name=name, tags={_ID_TAG: identity, **tags})
+        tags = {_ID_TAG: identity, "kind": kind} | ({"mlflow.parentRunId": parent} if parent else {})
+        run = found[0] if found else client.create_run(experiment, run_name=name, tags=tags)
         self.id: str = run.info.run_id
         self._logged_steps = int(run.data.metrics.get("steps_done", 0))
         # MLflow refuses a new value for a parameter, and a resumed run may have been given more memory.
@@ -47,26 +49,52 @@ class TrackedRun:
 
     @contextmanager
     def active(self, settings: Mapping[str, Any]) -> Iterator["TrackedRun"]:
-        self._client.update_run(self.id, status="RUNNING")
-        values = {legal_name(key): str(value)[:_LONGEST_PARAMETER] for key, value in flatten(settings).items()}
-        self._client.log_batch(
-            self.id, params=[Param(key, value) for key, value in values.items() if key not in self._logged_params]
-        )
+        self.client.update_run(self.id, status="RUNNING")
+        self.log_params(settings)
         try:
             yield self
         except BaseException as error:
-            self._client.set_terminated(self.id, "FAILED" if isinstance(error, Exception) else "KILLED")
+            self.client.set_terminated(self.id, "FAILED" if isinstance(error, Exception) else "KILLED")
             raise
-        self._client.set_terminated(self.id)
+        self.client.set_terminated(self.id)
 
     def child(self, name: str, result_key: str) -> "TrackedRun":
         identity = fingerprint([self._identity, result_key])
-        return TrackedRun(self._client, self._experiment, name, identity, {"mlflow.parentRunId": self.id})
+        return TrackedRun(self.client, self._experiment, name, identity, "stage", self.id)
 
-    def log_new(self, values: Mapping[str, float], step: int = 0) -> None:
-        """Log the values that the run does not already end with."""
-        known = self._client.get_run(self.id).data.metrics
-        self._write({step: {name: value for name, value in values.items() if known.get(legal_name(name)) != value}})
+    def log_params(self, settings: Mapping[str, Any]) -> None:
+        values = {legal_name(key): str(value)[:_LONGEST_PARAMETER] for key, value in flatten(settings).items()}
+        self.client.log_batch(
+            self.id, params=[Param(key, value) for key, value in values.items() if key not in self._logged_params]
+        )
+        self._logged_params |= values.keys()
+
+    def tag(self, tags: Mapping[str, str]) -> None:
+        self.client.log_batch(
+            self.id, tags=[RunTag(legal_name(key), value[:_LONGEST_PARAMETER]) for key, value in tags.items()]
+        )
+
+    def log_folder(self, folder: Path, name: str) -> None:
+        """Unless the run has this very content already."""
+        tag, content = f"ratchet.{name}", content_digest(folder)[:16]
+        if self.client.get_run(self.id).data.tags.get(tag) != content:
+            self.client.log_artifacts(self.id, str(folder), name)
+            self.tag({tag: content})
+
+    def log_rows(self, rows: Mapping[int, Mapping[str, float]]) -> None:
+        """Log each value at its row's step, unless it is there already."""
+        names = {legal_name(name) for row in rows.values() for name in row}
+        known = {
+            (name, metric.step, metric.value)
+            for name in names & self.client.get_run(self.id).data.metrics.keys()
+            for metric in self.client.get_metric_history(self.id, name)
+        }
+        self._write(
+            {
+                step: {name: value for name, value in row.items() if (legal_name(name), step, value) not in known}
+                for step, row in rows.items()
+            }
+        )
 
     def log_history(self, history: Sequence[Mapping[str, float]], final: bool = False) -> None:
         """Log the steps that MLflow does not have yet. Unless `final`, they may wait for a later call."""
@@ -86,20 +114,17 @@ class TrackedRun:
             }
             for row in range(len(summary.rows))
         }
-        last = rows[len(rows) - 1]
-        last |= summary.model_dump(include=set(METRIC_TITLES), exclude_none=True)
-        known = self._client.get_run(self.id).data.metrics
-        if any(known.get(legal_name(name)) != value for name, value in last.items()):
-            self._write(rows)
+        rows[len(rows) - 1] |= summary.model_dump(include=set(METRIC_TITLES), exclude_none=True)
+        self.log_rows(rows)
         for file in files:
-            self._client.log_artifact(self.id, str(file))
+            self.client.log_artifact(self.id, str(file))
 
     def _write(self, steps: Mapping[int, Mapping[str, float]]) -> None:
         now = int(time.time() * 1000)
         metrics = [
             Metric(legal_name(name), value, now, step) for step, row in steps.items() for name, value in row.items()
         ]
-        self._client.log_batch(self.id, metrics=metrics)
+        self.client.log_batch(self.id, metrics=metrics)
 
 
 class Tracker:
@@ -115,18 +140,18 @@ class Tracker:
         # Two first runs at once would both try to create the tables and the experiment.
         with FileLock(workspace.private / "mlflow.lock"):
             try:
-                self._client = MlflowClient(self.uri)
-                experiment = self._client.get_experiment_by_name(name)
-                self._experiment = (
-                    experiment.experiment_id if experiment else self._client.create_experiment(name, artifacts)
+                self.client = MlflowClient(self.uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI", self.uri))
+                experiment = self.client.get_experiment_by_name(name)
+                self.experiment: str = (
+                    experiment.experiment_id if experiment else self.client.create_experiment(name, artifacts)
                 )
             except MlflowException as error:
                 raise RatchetError(f"MLflow cannot be used (see MLFLOW_TRACKING_URI): {error.message}") from error
         if experiment and experiment.lifecycle_stage != "active":
             raise RatchetError(f"The MLflow experiment {name!r} is deleted. Restore it, or set MLFLOW_EXPERIMENT_NAME.")
 
-    def run(self, name: str, identity: str) -> TrackedRun:
-        return TrackedRun(self._client, self._experiment, name, identity, {})
+    def run(self, name: str, identity: str, kind: str = "run", parent: str | None = None) -> TrackedRun:
+        return TrackedRun(self.client, self.experiment, name, identity, kind, parent)
 
 
 def _require_answer(address: str) -> None:

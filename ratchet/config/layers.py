@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from ratchet.errors import RatchetError
-from ratchet.files import read_text
+from ratchet.files import read_text, replacing_file
 
 Layer = dict[str, Any]
 
@@ -29,6 +29,14 @@ def read_layer(path: Path) -> Layer:
     if not isinstance(layer, dict | None):
         raise RatchetError(f"{path} must hold `key: value` settings.")
     return layer or {}
+
+
+def write_yaml(path: Path, value: object, comment: str) -> None:
+    writer = YAML()
+    writer.width = 120
+    with replacing_file(path) as unfinished, unfinished.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"# {line}\n" for line in comment.splitlines())
+        writer.dump(value, file)
 
 
 def overlay(under: Any, over: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from ratchet.config.layers import Layer, assign, overlay, read_layer
 from ratchet.config.model import POCKET, POCKET_MARKER, ModelSettings
+from ratchet.config.operations import Operations
 from ratchet.config.schema import Config, StageSettings
 from ratchet.config.validation import validate
 from ratchet.envs.base import EnvSettings
@@ -34,7 +36,7 @@ class _WrittenStage(Settings):
     train: Layer = Field(default_factory=dict)
 
 
-class _Written(Settings):
+class _Written(Operations):
     """The configuration as it is written, before the stages inherit from it."""
 
     seed: int = 0
@@ -49,13 +51,29 @@ class _Written(Settings):
 
 
 def load_config(root: Path, profile: str = DEFAULT_PROFILE, assignments: Sequence[str] = ()) -> Config:
-    layer = overlay(read_layer(root / PARAMS_FILE), read_layer(_profile_file(root, profile)))
-    for assignment in assignments:
-        layer = assign(layer, assignment)
-    return resolve(layer, root)
+    return resolve(load_layer(root, profile, assignments), root)
 
 
-def _profile_file(root: Path, profile: str) -> Path:
+def load_layer(root: Path, profile: str, assignments: Sequence[str], over_params: Layer | None = None) -> Layer:
+    """All that the user wrote, without the defaults."""
+    params = overlay(read_layer(root / PARAMS_FILE), over_params or {})
+    return reduce(assign, assignments, overlay(params, read_layer(profile_file(root, profile))))
+
+
+def as_layer(config: Config, root: Path) -> Layer:
+    """Every setting, as a layer from which `resolve` makes the same configuration wherever the workspace lies."""
+
+    def portable(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: portable(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return [portable(part) for part in value]
+        return value.removeprefix(f"{root}/") if isinstance(value, str) else value
+
+    return dict(portable(config.model_dump(mode="json")))
+
+
+def profile_file(root: Path, profile: str) -> Path:
     if profile.endswith((".yaml", ".yml")):
         return Path(profile)
     known = {path.stem: path for folder in (_HERE, root) for path in sorted((folder / "profiles").glob("*.yaml"))}

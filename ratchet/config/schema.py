@@ -1,8 +1,10 @@
+from collections.abc import Collection
 from typing import Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from ratchet.config.model import POCKET, ModelSettings
+from ratchet.config.operations import Operations
 from ratchet.envs.base import EnvSettings
 from ratchet.methods.settings import MethodSettings
 from ratchet.prompts.settings import PromptSettings
@@ -24,7 +26,7 @@ class StageSettings(Settings):
     @field_validator("name")
     @classmethod
     def _is_a_free_folder_name(cls, name: str) -> str:
-        if name.lower() in (BASE, "run.json", "metrics.json", "report.html"):
+        if name.lower() in (BASE, "run.json", "metrics.json", "report.html", "data-docs"):
             raise ValueError(f"{name!r} is taken by the run itself")
         return folder_name(name)
 
@@ -35,7 +37,7 @@ def folder_name(name: str) -> str:
     return name
 
 
-class Config(Settings):
+class Config(Operations):
     seed: int = 0
     model: ModelSettings = ModelSettings()
     prompt: PromptSettings = PromptSettings()
@@ -67,6 +69,13 @@ class Config(Settings):
     def base_envs(self) -> list[str]:
         episodes = self.model.pocket.episodes if self.model.name == POCKET else {}
         return sorted(name for name, count in episodes.items() if count)
+
+    def demonstrated(self, without_rows: Collection[str] = ()) -> list[str]:
+        """The environments whose demonstrations the base or a stage trains on."""
+        stages = [stage for stage in self.stages if stage.method.uses_demonstrations and stage.name not in without_rows]
+        return list(
+            dict.fromkeys([*(stage.env for stage in stages), *([] if BASE in without_rows else self.base_envs)])
+        )
 
     @property
     def used_envs(self) -> list[str]:

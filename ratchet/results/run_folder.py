@@ -1,6 +1,5 @@
 """runs/NAME: what a run was asked to do, and what came of it."""
 
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ FORMAT_VERSION = 1
 class RunFolder:
     path: Path
     id: str
-    """Tells this run from any other of the same name, as in MLflow."""
+    """Tells this run from any other of the same name, as in MLflow. Every worker arrives at the same one."""
 
     @property
     def name(self) -> str:
@@ -50,27 +49,43 @@ def check_run_name(name: str) -> str:
         raise RatchetError(f"Bad run name: {error}.") from error
 
 
+def read_record(folder: Path) -> dict[str, Any]:
+    record = read_json(folder / "run.json")
+    check_version(record, FORMAT_VERSION, folder / "run.json")
+    return dict(record)
+
+
 @contextmanager
-def open_run(workspace: Workspace, name: str, identity: dict[str, Any], settings: object = None) -> Iterator[RunFolder]:
-    """`identity` must be the same whenever the name is used. `settings` are only recorded."""
-    path = workspace.root / "runs" / check_run_name(name)
+def open_run(
+    workspace: Workspace, name: str, identity: dict[str, Any], settings: object = None, within: Path | None = None
+) -> Iterator[RunFolder]:
+    """Whenever the name is used, `identity` must be the same but for further stages. `settings` are only recorded."""
+    path = (within or workspace.root / "runs") / check_run_name(name)
+    place = path.relative_to(workspace.root / "runs").as_posix()
     try:
-        lock = FileLock(workspace.private / "locks" / name).acquire(blocking=False)
+        lock = FileLock(workspace.private / "locks" / fingerprint(place)).acquire(blocking=False)
     except Timeout as error:
         raise RatchetError(
             f"Another process is writing the run {name!r}. Wait for it, or choose a new --name."
         ) from error
     with lock:
-        record_file = path / "run.json"
-        if not record_file.exists():
-            write_json(
-                record_file,
-                {"version": FORMAT_VERSION, "id": uuid.uuid4().hex, "settings": settings, "identity": identity},
-            )
-        record = read_json(record_file)
-        check_version(record, FORMAT_VERSION, record_file)
-        _refuse_changes(name, flatten(record["identity"]), flatten(identity))
-        yield RunFolder(path, record["id"])
+        run_id = fingerprint([place, identity])[:32]
+        if (path / "run.json").exists():
+            record = read_record(path)
+            _refuse_changes(name, flatten(record["identity"]), flatten(_unextended(identity, record["identity"])))
+            run_id = record["id"]
+        write_json(
+            path / "run.json", {"version": FORMAT_VERSION, "id": run_id, "settings": settings, "identity": identity}
+        )
+        yield RunFolder(path, run_id)
+
+
+def _unextended(now: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    """Without the stages that were added at the end, and the environments that only they use."""
+    if "sweep" in now or len(now.get("stages", ())) <= len(before.get("stages", ())):
+        return now
+    known = {key: {env: part for env, part in now[key].items() if env in before[key]} for key in ("envs", "inputs")}
+    return now | known | {"stages": now["stages"][: len(before["stages"])]}
 
 
 def _refuse_changes(name: str, before: dict[str, Any], now: dict[str, Any]) -> None:

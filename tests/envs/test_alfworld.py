@@ -42,9 +42,9 @@ def test_third_party_recordings_win_on_the_fast_engine(open_env, official):
     env = open_env("alfworld", official("alfworld"), max_turns=200)
     lines = (official("alfworld") / "expert_actions_train.jsonl").read_text().splitlines()[::20]
     problems = [
-        demonstrations.replay_problem(
+        demonstrations.replay(
             env, Task(row["game"], ""), demonstrations.Demonstration(task="", actions=row["actions"])
-        )
+        ).problem
         for row in map(json.loads, lines)
     ]
     assert problems.count(None) / len(problems) > 0.97

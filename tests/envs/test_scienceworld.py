@@ -39,7 +39,7 @@ def test_demonstrations_win_again_on_a_real_replay(env, task_id):
     task = env.find_task(task_id)
     demonstration = demonstrations.record(env, task)
     env.forget()
-    assert demonstrations.replay_problem(env, task, demonstration) is None
+    assert demonstrations.replay(env, task, demonstration).problem is None
 
 
 def test_episodes_equal_the_stock_wrappers_up_to_word_order(env, tmp_path, monkeypatch):

@@ -24,7 +24,7 @@ def test_the_database_lies_in_the_workspace_whatever_its_path_holds(tracking):
 
 def test_awkward_names_and_long_values_are_logged(tracking):
     with tracking[0].run("it's mine", "one").active({"envs": {"my env (v2)": {"note": "x" * 7000}}}) as run:
-        run.log_new({"pass@1": 0.5, "success/my env (v2)": 0.25, "success/gem:game/../a.": 1})
+        run.log_rows({0: {"pass@1": 0.5, "success/my env (v2)": 0.25, "success/gem:game/../a.": 1}})
     data = client_of(tracking[0]).get_run(run.id).data
     assert data.metrics["pass_at_1"] == 0.5
     assert sorted(data.metrics.values()) == [0.25, 0.5, 1]

@@ -4,3 +4,4 @@ model:
   pocket:
     episodes: {alfworld: 0, webshop: 0, scienceworld: 0, deepsearch: 400}
 stages: [{env: deepsearch}]
+registry: {name: ratchet-deepsearch}

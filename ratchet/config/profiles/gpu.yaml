@@ -7,3 +7,4 @@ model:
 train: {learning_rate: 1.0e-5}
 envs:
   scienceworld: {simulators: 8, evaluation_tasks: 300}
+registry: {name: ratchet-gpu}

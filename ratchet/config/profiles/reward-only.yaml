@@ -8,3 +8,4 @@ train: {steps: 240, learning_rate: 2.0e-4, minibatch_rows: 64}
 envs:
   alfworld: {evaluation_samples: 3}
 stages: [{env: alfworld}]
+registry: {name: ratchet-reward-only}

@@ -3,3 +3,4 @@ model:
   pocket:
     episodes: {alfworld: 0, webshop: 0, scienceworld: 0, searchqa: 400}
 stages: [{env: searchqa}]
+registry: {name: ratchet-searchqa}

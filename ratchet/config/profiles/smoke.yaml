@@ -7,3 +7,4 @@ envs:
   alfworld: {train_tasks: 32, evaluation_tasks: 8, max_turns: 15}
   webshop: {train_tasks: 32, evaluation_tasks: 8}
   scienceworld: {train_tasks: 6, evaluation_tasks: 4, simulators: 1}
+registry: {name: ratchet-smoke}

@@ -1,0 +1,26 @@
+"""The flow that measures the champion again, on today's validation tasks."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from prefect import flow
+
+from ratchet.config.loading import DEFAULT_PROFILE, load_config
+from ratchet.tasks.prefect_tasks import PrefectRunner, flow_progress, show_table
+from ratchet.tasks.reevaluation import reevaluate
+from ratchet.workspace import Workspace
+
+
+@flow(name="ratchet-champion")
+def champion(workspace: str = ".", profile: str = DEFAULT_PROFILE, settings: Sequence[str] = ()) -> dict[str, float]:
+    """Return the champion's success on each of its environments. The settings only name the registered model."""
+    found, progress = Workspace.find(Path(workspace)), flow_progress()
+    registry = load_config(found.root, profile, settings).registry
+    readings = reevaluate(PrefectRunner(found, progress), registry)
+    if readings:
+        show_table("champion", registry.name, [reading.row() for reading in readings], "Success on validation tasks.")
+    else:
+        progress.say(f"{registry.name} has no champion yet.")
+    for reading in readings:
+        progress.say(str(reading))
+    return {reading.env: reading.now for reading in readings}

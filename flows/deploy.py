@@ -1,0 +1,55 @@
+"""`ratchet deploy`."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from ratchet.config.layers import read_layer
+from ratchet.errors import RatchetError
+from ratchet.tasks.orchestration import configure_prefect, require_prefect
+from ratchet.tasks.versioning import DEPLOYMENTS_FILE
+from ratchet.workspace import Workspace
+
+
+def deploy(on_workers: Path | None) -> None:
+    workspace = Workspace.find()
+    if not os.environ.get("PREFECT_API_URL"):
+        raise RatchetError("Deployments need a Prefect server that stays up. Set PREFECT_API_URL to its address.")
+    if on_workers and not on_workers.is_absolute():
+        raise RatchetError(f"--workspace must be an absolute path, as the workers see it, and not {on_workers}.")
+    if not (file := workspace.root / DEPLOYMENTS_FILE).is_file():
+        raise RatchetError(f"There is no {file}. `ratchet init` adds it.")
+    try:
+        pools = {one["name"]: one["work_pool"]["name"] for one in read_layer(file)["deployments"]}
+    except (KeyError, TypeError) as error:
+        raise RatchetError(f"{file} must list `deployments`, each with a `name` and a `work_pool.name`.") from error
+    configure_prefect(workspace)
+    require_prefect(workspace)
+    for pool in set(pools.values()):
+        _create_pool(pool)
+    finished = subprocess.run(
+        [sys.executable, "-P", "-m", "prefect", "--no-prompt", "deploy", "--all"],
+        cwd=workspace.root,
+        env=os.environ | {"RATCHET_WORKSPACE": str(on_workers or workspace.root)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if finished.returncode:
+        raise RatchetError(f"Prefect refused {file}: {(finished.stderr or finished.stdout).strip().splitlines()[-1]}")
+    for name, pool in pools.items():
+        print(f"Deployed {name} on the work pool {pool}.")
+    print(f"On each worker, run: prefect worker start --pool {next(iter(pools.values()), 'POOL')} --limit 1")
+
+
+def _create_pool(name: str) -> None:
+    from prefect import get_client
+    from prefect.client.schemas.actions import WorkPoolCreate
+    from prefect.exceptions import ObjectAlreadyExists
+    from prefect.workers.process import ProcessWorker
+
+    pool = WorkPoolCreate(name=name, type="process", base_job_template=ProcessWorker.get_default_base_job_template())
+    with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
+        client.create_work_pool(pool)

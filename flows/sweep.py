@@ -1,0 +1,93 @@
+"""The sweep flow: workers take trials from one Optuna study, and each trial is a subflow."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from pathlib import Path
+
+from optuna.trial import Trial
+from prefect import flow, get_client, task
+from prefect.cache_policies import NO_CACHE
+from prefect.futures import wait
+from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.task_runners import ProcessPoolTaskRunner
+
+from ratchet.config.loading import DEFAULT_PROFILE
+from ratchet.flows.continual import train_as_subflow
+from ratchet.progress import Progress
+from ratchet.tasks.prefect_tasks import PrefectRunner, flow_progress, literal, show_table
+from ratchet.tasks.search import Search
+from ratchet.tasks.sweep import Sweep, conclude_sweep, run_trial, started_sweep, trial_outcome, trial_title
+from ratchet.workspace import Workspace
+
+# A flow's parameters are sent to the server, and these cannot be.
+_current: ContextVar[tuple[Sweep, Search, Trial]] = ContextVar("current_trial")
+
+
+@flow(name="ratchet-sweep")
+def sweep(
+    workspace: str = ".", profile: str = DEFAULT_PROFILE, name: str | None = None, settings: Sequence[str] = ()
+) -> Path:
+    """Search `sweep.space` on validation tasks, and return the profile of the best trial."""
+    progress = flow_progress()
+    runner = PrefectRunner(Workspace.find(Path(workspace)), progress)
+    with started_sweep(runner, profile, name, settings) as (started, tracked):
+        space = started.space()
+        search, asked = Search(started.folder, space), space.base.sweep
+        left = asked.trials - len(search.finished())
+        if (workers := min(asked.workers, left)) > 1:
+            _in_processes(started, search, workers, asked.trials, progress)
+        _work(started)
+        trials = search.finished()
+        if len(trials) < asked.trials:
+            progress.say(f"The space has no more settings that differ, so there are only {len(trials)} trials.")
+        best = conclude_sweep(started, search, tracked)
+        rows = [{"trial": trial_title(trial), "outcome": trial_outcome(trial)} for trial in trials]
+        show_table("sweep", started.folder.name, rows, "On validation tasks.")
+        for trial in search.best():
+            progress.say(f"Best trial {trial_title(trial)}: {trial_outcome(trial)}")
+        progress.say(f"Plots: {started.folder}")
+        return best
+
+
+def _work(started: Sweep) -> None:
+    search = Search(started.folder, started.space())
+    while True:
+        with search.claimed() as trial:
+            if trial is None:
+                return
+            _current.set((started, search, trial))
+            _trial.with_options(flow_run_name=literal(f"trial {trial_title(trial)}"))()
+            flow_progress().say(f"Trial {trial_title(trial)}: {trial_outcome(search.study.trials[trial.number])}")
+
+
+@flow(name="ratchet-trial")
+def _trial() -> None:
+    started, search, trial = _current.get()
+    run_trial(started, search, trial, PrefectRunner(Workspace(started.root), flow_progress()), train_as_subflow)
+
+
+@task(name="sweep worker", cache_policy=NO_CACHE, persist_result=False)
+def _worker(started: Sweep) -> None:
+    _work(started)
+
+
+def _in_processes(started: Sweep, search: Search, workers: int, trials: int, progress: Progress) -> None:
+    with get_client(sync_client=True) as client:
+        address = str(client.api_url)
+    # Each process would otherwise start an embedded server of its own.
+    with (
+        temporary_settings({PREFECT_API_URL: address}),
+        ProcessPoolTaskRunner(workers) as pool,
+        progress.activity("Trials", trials) as activity,
+    ):
+        futures = [pool.submit(_worker, {"started": started}) for _ in range(workers)]
+        told, busy = {trial.number for trial in search.finished()}, True
+        while busy:
+            busy = bool(wait([*futures], timeout=2).not_done)
+            for trial in search.finished():
+                if trial.number not in told:
+                    told.add(trial.number)
+                    progress.say(f"Trial {trial_title(trial)}: {trial_outcome(trial)}")
+                    activity.update(len(told), "")
+        for future in futures:
+            future.result()

@@ -1,0 +1,34 @@
+# `ratchet deploy` sets these up. `settings` are as for --set, and times are UTC.
+name: ratchet
+pull:
+  - prefect.deployments.steps.set_working_directory:
+      directory: "{{ $RATCHET_WORKSPACE }}"
+
+definitions:
+  shared: &shared
+    work_pool:
+      name: ratchet-gpu
+      job_variables:
+        env: {RATCHET_WORKSPACE: "{{ $RATCHET_WORKSPACE }}"}
+    # A run that is still training when the next is due is left to finish.
+    concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
+
+deployments:
+  - <<: *shared
+    name: chain
+    description: Trains through the stages, if the settings, the data or the code have changed.
+    entrypoint: ratchet.flows.continual.continual
+    parameters: {profile: laptop, settings: [publish.push=true]}
+    schedules: [{slug: nightly, cron: "0 2 * * *"}]
+  - <<: *shared
+    name: sweep
+    description: Searches sweep.space on validation tasks.
+    entrypoint: ratchet.flows.sweep.sweep
+    parameters: {profile: laptop, settings: [publish.push=true]}
+    schedules: [{slug: weekly, cron: "0 6 * * 6"}]
+  - <<: *shared
+    name: champion
+    description: Measures the champion again on validation tasks.
+    entrypoint: ratchet.flows.champion.champion
+    parameters: {profile: laptop}
+    schedules: [{slug: daily, cron: "0 12 * * *"}]

@@ -1,0 +1,103 @@
+"""The settings that a sweep may try, and which of them are the same experiment."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ratchet.config.layers import Layer, assign, flatten
+from ratchet.config.loading import resolve
+from ratchet.config.operations import Choice, Dimension, Operations, Range
+from ratchet.config.schema import Config
+from ratchet.errors import RatchetError
+from ratchet.settings import identity
+from ratchet.store import fingerprint
+
+DELTA, ANNEAL = "method.supervision.delta", "method.supervision.anneal_steps"
+Point = Mapping[str, Choice]
+
+
+def delta_level(delta: float, group_size: int) -> float:
+    """The lowest δ that triggers on the same groups: a group's success rate is a multiple of 1/G."""
+    return max(wins / group_size for wins in range(group_size + 1) if wins / group_size <= delta)
+
+
+def experiment_of(config: Config) -> str:
+    """The same for any two configurations that train the same weights."""
+    whole = identity(config)
+    for stage in whole["stages"]:
+        if "delta" in (supervision := stage["method"]["supervision"]):
+            supervision["delta"] = delta_level(supervision["delta"], stage["train"]["group_size"])
+    return fingerprint(whole)
+
+
+def short_names(keys: Sequence[str]) -> dict[str, str]:
+    """The last part of each key, where that tells them apart."""
+    ends = [key.rpartition(".")[2] for key in keys]
+    return {key: end if ends.count(end) == 1 else key for key, end in zip(keys, ends, strict=True)}
+
+
+def point_title(point: Point) -> str:
+    values = (f"{value:.3g}" if isinstance(value, float) else value for value in point.values())
+    return " ".join(f"{name}={value}" for name, value in zip(short_names([*point]).values(), values, strict=True))
+
+
+class Space:
+    def __init__(self, root: Path, layer: Layer) -> None:
+        self._root, self._layer = root, layer
+        self.base = self.config({})
+        written = self.base.sweep.space or self._default()
+        for key, dimension in written.items():
+            self._check(key, dimension)
+        self.dimensions = {key: self._narrowed(key, written) for key in written}
+
+    def layer(self, point: Point) -> Layer:
+        layer = self._layer
+        for key, value in point.items():
+            layer = assign(layer, f"{key}={json.dumps(value)}")
+        return layer
+
+    def config(self, point: Point) -> Config:
+        """A trial never sees a test task, and never competes for the champion."""
+        layer = assign(assign(self.layer(point), "evaluation.split=validation"), "registry.enabled=false")
+        return resolve(layer, self._root)
+
+    def experiment(self, point: Point) -> str | None:
+        """None where the values do not go together."""
+        with suppress(RatchetError):
+            return experiment_of(self.config(point))
+        return None
+
+    def _default(self) -> dict[str, Dimension]:
+        stages = [stage for stage in self.base.stages if stage.method.supervision.kind == "tsrl"]
+        if not stages:
+            raise RatchetError("No stage uses TSRL, so there is no δ to search. Name other keys in sweep.space.")
+        steps = max(stage.train.steps for stage in stages)
+        return {DELTA: Range(low=0, high=0.999), ANNEAL: Range(low=max(steps // 5, 1), high=4 * steps, log=True)}
+
+    def _check(self, key: str, dimension: Dimension) -> None:
+        if key.partition(".")[0] in ("evaluation", *Operations.resource_keys):
+            raise RatchetError(f"sweep.space cannot search {key}, which does not change how an agent is trained.")
+        values = (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
+        try:
+            experiments = {experiment_of(self.config({key: value})) for value in values}
+        except RatchetError as error:
+            raise RatchetError(f"In sweep.space: {error}") from error
+        if len(experiments) == 1 < len(values):
+            why = "δ matters only in steps of 1/group_size" if key.endswith(".delta") else "it may be a resource key"
+            raise RatchetError(
+                f"In sweep.space, every value of {key} trains the same agent: {why}, or each stage sets its own."
+            )
+
+    def _narrowed(self, key: str, written: Mapping[str, Dimension]) -> Dimension:
+        """A range's ends get the setting's own type, and a range of δ becomes the few values in it that differ."""
+        dimension = written[key]
+        if not isinstance(dimension, Range):
+            return tuple(dict.fromkeys(dimension))
+        if key.endswith("supervision.delta") and not any(other.endswith("group_size") for other in written):
+            sizes = {stage.train.group_size for stage in self.base.stages}
+            levels = {wins / size for size in sizes for wins in range(size + 1)}
+            return (float(dimension.low), *sorted(x for x in levels if dimension.low < x <= dimension.high))
+        low, high = (flatten(identity(self.config({key: end}))) for end in (dimension.low, dimension.high))
+        number = int if all(isinstance(high[name], int) for name in high if high[name] != low.get(name)) else float
+        return Range(low=number(dimension.low), high=number(dimension.high), log=dimension.log)

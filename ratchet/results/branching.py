@@ -1,0 +1,56 @@
+"""A run that goes on from a stage of another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ratchet.config.layers import Layer, overlay
+from ratchet.config.loading import load_layer, resolve
+from ratchet.config.model import POCKET
+from ratchet.config.schema import BASE, Config
+from ratchet.errors import RatchetError, suggestion
+from ratchet.results.run_folder import check_run_name, read_record
+
+_INHERITED_KEYS = ("seed", "model", "prompt", "evaluation", "envs", "probes")
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    inherited: dict[str, Path]
+    """For each row of the matrix that another run has already trained, that run's folder of it."""
+
+
+def plan_run(root: Path, profile: str, assignments: Sequence[str], origin: str | None = None) -> Plan:
+    """`origin` is RUN or RUN/STAGE. Its stages up to there come first, and then those of the settings that are new."""
+    if origin is None:
+        return Plan(resolve(load_layer(root, profile, assignments), root), {})
+    name, _, last = origin.partition("/")
+    folder = root / "runs" / check_run_name(name)
+    recorded = _settings_of(folder)
+    rows = [BASE, *(stage["name"] for stage in recorded["stages"])]
+    if last and last not in rows:
+        raise RatchetError(f"The run {name!r} has no stage {last!r}. It has: {', '.join(rows)}.")
+    rows = rows[: rows.index(last) + 1] if last else rows
+    inherited = {row: folder / row for row in rows if row != BASE or recorded["model"]["name"] == POCKET}
+    if unfinished := [row for row, path in inherited.items() if not (path / "model").is_dir()]:
+        raise RatchetError(f"The run {name!r} has not finished {unfinished[0]!r}, or its folder is gone.")
+
+    layer = load_layer(root, profile, assignments, over_params={key: recorded[key] for key in _INHERITED_KEYS})
+    listed = resolve(layer, root)
+    if (listed.model.name, listed.model.pocket) != ((was := resolve(recorded, root).model).name, was.pocket):
+        raise RatchetError(f"A run that goes on from {origin!r} has that run's model, and cannot name another.")
+    added = [written for written, stage in zip(layer["stages"], listed.stages, strict=True) if stage.name not in rows]
+    if not added:
+        raise RatchetError(
+            f"{origin!r} already has a stage of every name that the settings list. Add one, as in "
+            f"--set 'stages=[{{env: searchqa}}]', or go on from an earlier stage, as in --from {name}/{rows[-2]}."
+        )
+    return Plan(resolve(overlay(layer, {"stages": [*recorded["stages"][: len(rows) - 1], *added]}), root), inherited)
+
+
+def _settings_of(folder: Path) -> Layer:
+    if not (folder / "run.json").is_file():
+        known = [record.parent.name for record in folder.parent.glob("*/run.json")]
+        raise RatchetError(f"There is no run {folder.name!r} in {folder.parent}.{suggestion(folder.name, known)}")
+    return dict(read_record(folder)["settings"])

@@ -1,0 +1,81 @@
+"""Which step takes what from which. Prefect and DVC both go through this, so they cannot train differently."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from ratchet.config.model import POCKET
+from ratchet.config.schema import BASE, Config
+from ratchet.envs.base import Split
+from ratchet.files import content_digest, read_json
+from ratchet.tasks.checks import checks_job
+from ratchet.tasks.runner import Runner, Step
+from ratchet.tasks.steps import DEMONSTRATIONS, EVALUATION, MODEL, Job, Pipeline, Snapshot
+from ratchet.training.evaluation import Evaluation
+from ratchet.training.loop import Metrics
+
+
+class Chain:
+    """Each method runs its step, after those that it needs, and returns the folder of its result."""
+
+    def __init__(self, pipeline: Pipeline, runner: Runner, inherited: Mapping[str, Path] | None = None) -> None:
+        """`inherited` has the rows of the matrix that another run has trained."""
+        self.pipeline, self.config, self.runner = pipeline, pipeline.config, runner
+        self.inherited = dict(inherited or {})
+        self._rows = dict(self.inherited)
+        self.demonstrations = cache(self._demonstrations)
+
+    def _demonstrations(self, env: str) -> Path:
+        return self.runner.result(Step("demonstrate", env), self.pipeline.demonstrations(env))
+
+    def demonstration_files(self) -> dict[str, Path]:
+        return {env: self.demonstrations(env) / DEMONSTRATIONS for env in self.config.demonstrated(self.inherited)}
+
+    def checks(self) -> Path:
+        job = checks_job(self.pipeline, self.demonstration_files(), self.pipeline.seed_banks())
+        return self.runner.result(Step("check"), job)
+
+    def base(self) -> Path:
+        if BASE not in self._rows:
+            job = self.pipeline.base({env: self.demonstrations(env) for env in self.config.base_envs})
+            self._rows[BASE] = self.runner.result(Step("build", BASE), job)
+        return self._rows[BASE]
+
+    def stage(self, number: int, on_step: Callable[[Sequence[Metrics]], None] = lambda history: None) -> Path:
+        def after_step(history: Sequence[Metrics]) -> None:
+            self.runner.share_checkpoint(job)
+            on_step(history)
+
+        settings = self.config.stages[number]
+        if settings.name not in self._rows:
+            job = self._stage_job(number, after_step)
+            self._rows[settings.name] = self.runner.result(Step("train", settings.name), job)
+        return self._rows[settings.name]
+
+    def stage_key(self, number: int) -> str:
+        """Changes whenever the stage's weights may have."""
+        inherited = self.inherited.get(self.config.stages[number].name)
+        return content_digest(inherited / MODEL) if inherited else self._stage_job(number, lambda history: None).key
+
+    def _stage_job(self, number: int, on_step: Callable[[Sequence[Metrics]], None]) -> Job:
+        settings = self.config.stages[number]
+        demonstrations = self.demonstrations(settings.env) if settings.method.uses_demonstrations else None
+        return self.pipeline.stage(settings, self.snapshot(number), demonstrations, on_step)
+
+    def snapshot(self, row: int) -> Snapshot:
+        """The agent after `row` stages."""
+        if row == 0 and self.config.model.name != POCKET:
+            return Snapshot(self.config.model.name)
+        return Snapshot.of(self.stage(row - 1) if row else self.base())
+
+    def evaluation(self, snapshot: Snapshot, env: str, title: str, split: Split | None = None) -> Evaluation:
+        step = Step("validate" if split == "validation" else "evaluate", f"{title} on {env}")
+        job = self.pipeline.evaluation(snapshot, env, f"{title} on {split}" if split else title, split)
+        return Evaluation.model_validate(read_json(self.runner.result(step, job) / EVALUATION))
+
+    def under(self, config: Config) -> "Chain":
+        """For evaluating with other settings. Environments that both have are not opened twice. Close its pipeline."""
+        other = Pipeline(self.pipeline.workspace, config, self.pipeline.progress)
+        open_own = other.env
+        other.env = cache(lambda name: self.pipeline.env(name) if name in self.config.envs else open_own(name))
+        return Chain(other, self.runner)

@@ -1,0 +1,81 @@
+"""Sets the champion's success today beside what it had when it was promoted."""
+
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from uuid import uuid4
+
+from ratchet.config.loading import resolve
+from ratchet.config.operations import RegistrySettings
+from ratchet.files import read_json
+from ratchet.results.promotion import has_fallen
+from ratchet.tasks.lineage import source_tags
+from ratchet.tasks.registry import Registry, recorded_success
+from ratchet.tasks.runner import Runner, Step
+from ratchet.tasks.steps import EVALUATION, Job, Pipeline
+from ratchet.tasks.traces import log_traces
+from ratchet.tasks.tracking import Tracker
+from ratchet.training.evaluation import Evaluation
+
+
+@dataclass(frozen=True)
+class Reading:
+    env: str
+    now: float
+    before: float | None
+    """None where the alias was set by hand on a version that was never compared."""
+    has_fallen: bool
+
+    def row(self) -> dict[str, object]:
+        before = None if self.before is None else round(100 * self.before, 1)
+        return {
+            "env": self.env,
+            "when promoted %": before,
+            "now %": round(100 * self.now, 1),
+            "fallen": self.has_fallen,
+        }
+
+    def __str__(self) -> str:
+        before = "" if self.before is None else f", and {100 * self.before:.1f} when promoted"
+        return f"{self.env}: {100 * self.now:.1f} now{before}.{' It has fallen past the tolerance.' * self.has_fallen}"
+
+
+def reevaluate(runner: Runner, settings: RegistrySettings) -> list[Reading]:
+    """Nothing if there is no champion. The alias stays where it is."""
+    workspace, tracker = runner.workspace, Tracker(runner.workspace)
+    registry = Registry(tracker.client, workspace, settings.name)
+    if not (version := registry.champion()):
+        return []
+    agent, title = registry.fetch(version), f"{settings.name}/{version.version}"
+    config = resolve(agent.settings, workspace.root)
+    with (
+        Pipeline(workspace, config, runner.progress) as pipeline,
+        tracker.run(f"champion {title}", uuid4().hex, "champion").active({"model": title}) as tracked,
+    ):
+        tracked.tag(source_tags(workspace, runner.progress))
+        row = {
+            env: runner.do(
+                Step("validate", f"{title} on {env}"),
+                partial(_afresh, pipeline.evaluation(agent.snapshot, env, title, "validation")),
+            )
+            for env in dict.fromkeys(stage.env for stage in config.stages)
+        }
+        before = recorded_success(version)
+        readings = [
+            Reading(env, now.success, before.get(env), has_fallen(before.get(env, 0), now.success, settings.tolerance))
+            for env, now in row.items()
+        ]
+        tracked.log_rows({0: {f"validation/success/{reading.env}": reading.now for reading in readings}})
+        log_traces(tracked.client, tracked.id, title, row)
+        fallen = {"fallen": ", ".join(reading.env for reading in readings if reading.has_fallen) or "none"}
+        tracked.tag(fallen)
+        registry.tag(version, fallen | {"reevaluated_in": tracked.id})
+    return readings
+
+
+def _afresh(job: Job) -> Evaluation:
+    """Not from the store, whose keys know nothing of a retrieval server or a library that has changed."""
+    with tempfile.TemporaryDirectory() as folder:
+        job.build(Path(folder))
+        return Evaluation.model_validate(read_json(Path(folder, EVALUATION)))

@@ -1,0 +1,112 @@
+"""MLflow's model registry: a version for each stage's agent, and the alias `champion`."""
+
+import json
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from ratchet.config.layers import Layer
+from ratchet.errors import RatchetError
+from ratchet.files import check_version, content_digest, read_json, write_json
+from ratchet.results.promotion import Verdict
+from ratchet.store import fingerprint
+from ratchet.tasks.steps import MODEL, SKILLS, Snapshot
+from ratchet.workspace import Workspace
+
+CHAMPION = "champion"
+FORMAT_VERSION = 1
+_FOLDER, _RECORD = "agent", "agent.json"
+SUCCESS_TAG = "validation_success"
+_CONTENT_TAG = "ratchet.content"
+
+
+@dataclass(frozen=True)
+class RegisteredAgent:
+    snapshot: Snapshot
+    settings: Layer
+    """Its run's, with the stages that it has been through."""
+
+
+def _content(folder: Path) -> str:
+    return fingerprint([content_digest(folder / part) for part in (MODEL, SKILLS)])[:32]
+
+
+def recorded_success(version: ModelVersion) -> dict[str, float]:
+    """By environment, when the version was set against the champion."""
+    return dict(json.loads(version.tags.get(SUCCESS_TAG, "{}")))
+
+
+class Registry:
+    def __init__(self, client: MlflowClient, workspace: Workspace, name: str) -> None:
+        self._client, self._workspace, self.name = client, workspace, name
+        self._lock = FileLock(workspace.private / "registry.lock")
+
+    def versions(self, condition: str = "") -> list[ModelVersion]:
+        found = self._client.search_model_versions(f"name = '{self.name}'{condition}")
+        return sorted(found, key=lambda version: int(version.version))
+
+    def champion(self) -> ModelVersion | None:
+        if not self._client.search_registered_models(f"name = '{self.name}'"):
+            return None
+        number = self._client.get_registered_model(self.name).aliases.get(CHAMPION)
+        return self._client.get_model_version(self.name, number) if number else None
+
+    def register(self, run_id: str, result: Path, settings: Layer, tags: dict[str, str]) -> ModelVersion:
+        """The same weights with the same bank stay one version, however many runs reach them."""
+        content = _content(result)
+        with self._lock:
+            if known := self.versions(f" and tags.`{_CONTENT_TAG}` = '{content}'"):
+                return self._client.get_model_version(self.name, known[0].version)
+            self._client.log_artifacts(run_id, str(result), _FOLDER)
+            with tempfile.TemporaryDirectory() as scratch:
+                write_json(Path(scratch, _RECORD), {"version": FORMAT_VERSION, "settings": settings})
+                self._client.log_artifacts(run_id, scratch, _FOLDER)
+            # It may exist. Any other trouble comes up again in the next call.
+            with suppress(MlflowException):
+                self._client.create_registered_model(self.name)
+            source = f"{self._client.get_run(run_id).info.artifact_uri}/{_FOLDER}"
+            return self._client.create_model_version(self.name, source, run_id, {**tags, _CONTENT_TAG: content})
+
+    def fetch(self, version: ModelVersion) -> RegisteredAgent:
+        content, run_id = version.tags.get(_CONTENT_TAG), version.run_id
+        title = f"Version {version.version} of {self.name}"
+        if not (content and run_id):
+            raise RatchetError(f"{title} was not registered by Ratchet.")
+
+        def download(folder: Path) -> None:
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                try:
+                    fetched = Path(self._client.download_artifacts(run_id, _FOLDER, scratch))
+                except MlflowException as error:
+                    raise RatchetError(f"{title} cannot be downloaded: {error.message}") from error
+                if _content(fetched) != content:
+                    raise RatchetError(f"{title} is damaged: its files are not those that were registered.")
+                for part in list(fetched.iterdir()):
+                    shutil.move(part, folder)
+
+        folder = self._workspace.store.get(f"agent-{fingerprint([run_id, content])[:24]}", download)
+        record = read_json(folder / _RECORD)
+        check_version(record, FORMAT_VERSION, folder / _RECORD)
+        return RegisteredAgent(Snapshot.of(folder), record["settings"])
+
+    def tag(self, version: ModelVersion, tags: dict[str, str]) -> None:
+        for key, value in tags.items():
+            self._client.set_model_version_tag(self.name, version.version, key, value)
+
+    def decide(self, version: ModelVersion, verdict: Verdict, rival: ModelVersion | None) -> bool:
+        """False, and nothing is recorded, if the champion is no longer the one that the verdict is about."""
+        with self._lock:
+            if getattr(self.champion(), "version", None) != getattr(rival, "version", None):
+                return False
+            self._client.update_model_version(self.name, version.version, verdict.reason)
+            self.tag(version, {"promoted": str(verdict.promoted).lower()})
+            if verdict.promoted:
+                self._client.set_registered_model_alias(self.name, CHAMPION, version.version)
+            return True

@@ -1,0 +1,169 @@
+"""A run from start to end: its steps in order, its folder under runs/, and its records in MLflow and DVC."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ratchet.config.loading import as_layer
+from ratchet.config.model import POCKET
+from ratchet.config.schema import BASE
+from ratchet.files import content_digest, copy_folder, write_json, write_jsonl, write_text
+from ratchet.results.branching import Plan
+from ratchet.results.report import render_report
+from ratchet.results.run_folder import RunFolder, default_name, open_run
+from ratchet.results.summary import Summary
+from ratchet.tasks.chain import Chain
+from ratchet.tasks.checks import DATA_DOCS, require_passed
+from ratchet.tasks.contest import contest
+from ratchet.tasks.coverage import coverage_notes
+from ratchet.tasks.lineage import dvc_hashes, source_tags
+from ratchet.tasks.preflight import preflight
+from ratchet.tasks.registry import Registry
+from ratchet.tasks.runner import Runner, Step
+from ratchet.tasks.steps import MODEL, Pipeline, read_history
+from ratchet.tasks.traces import log_traces
+from ratchet.tasks.tracking import TrackedRun, Tracker
+from ratchet.tasks.versioning import publish
+from ratchet.training.evaluation import Evaluation
+
+EPISODES = "episodes.jsonl"
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """For a run that is part of something larger, such as a sweep."""
+
+    folder: Path
+    tracked_id: str
+    title: str
+
+
+class Run:
+    """Call `prepare`, `train` for each stage in turn, and `conclude`."""
+
+    def __init__(self, chain: Chain, folder: RunFolder, tracked: TrackedRun) -> None:
+        self.chain, self.folder, self.tracked = chain, folder, tracked
+        self.config, self._pipeline, self._workspace = chain.config, chain.pipeline, chain.pipeline.workspace
+        self._say = chain.pipeline.progress.say
+        self._sources: dict[str, str] = {}
+        self.matrix: list[dict[str, Evaluation]] = []
+
+    def prepare(self) -> None:
+        """The data is checked before any model is loaded."""
+        demonstrations, checks = self.chain.demonstration_files(), self.chain.checks()
+        self._sources = source_tags(self._workspace, self._pipeline.progress)
+        used = {f"demonstrations.{env}": file for env, file in demonstrations.items()}
+        used |= {f"seed_bank.{env}": file for env, file in self._pipeline.seed_banks().items()}
+        self.tracked.tag(self._sources | dvc_hashes(self._workspace, used))
+        copy_folder(checks / DATA_DOCS, self.folder.path / DATA_DOCS)
+        self.tracked.log_folder(checks / DATA_DOCS, DATA_DOCS)
+        require_passed(checks, self.folder.path / DATA_DOCS)
+        for env, file in demonstrations.items():
+            for note in coverage_notes(self._pipeline, env, file):
+                self._say(note)
+        if self.config.model.name == POCKET:
+            copy_folder(self.chain.base(), self.folder.path / BASE)
+        self._evaluate(0, BASE)
+
+    def train(self, number: int) -> None:
+        config, settings = self.config, self.config.stages[number]
+        shared = config.model_dump(mode="json", include={"seed", "model", "prompt"})
+        parameters = (
+            shared | settings.model_dump(mode="json") | {"envs": config.envs[settings.env].model_dump(mode="json")}
+        )
+        with self.tracked.child(settings.name, self.chain.stage_key(number)).active(parameters) as tracked:
+            tracked.tag({"ratchet.run": self.folder.name} | self._sources | self._inputs_of(number))
+            result = self.chain.stage(number, tracked.log_history)
+            tracked.tag(dvc_hashes(self._workspace, {"bank": self.chain.snapshot(number + 1).bank}))
+            tracked.log_history(read_history(result), final=True)
+            copy_folder(result, self.folder.path / settings.name)
+            row = self._evaluate(number + 1, settings.name)
+            tracked.log_rows(
+                {0: {f"{config.evaluation.split}/success/{env}": cell.success for env, cell in row.items()}}
+            )
+            log_traces(tracked.client, tracked.id, settings.name, row)
+            if config.registry.enabled:
+                self._register(number, result, tracked)
+
+    def conclude(self) -> Summary:
+        config, folder = self.config, self.folder
+        origins = {env: self._pipeline.env(env).data.origin for env in config.columns}
+        summary = Summary.of(folder.name, config, origins, [list(row.values()) for row in self.matrix])
+        results = {stage.name: self.chain.stage(number) for number, stage in enumerate(config.stages)}
+        write_json(folder.metrics, summary)
+        write_text(folder.report, render_report(summary, {name: read_history(at) for name, at in results.items()}))
+        self.tracked.log_summary(summary, [folder.metrics, folder.report])
+        if config.publish.enabled:
+            self.chain.runner.do(Step("publish"), self._publish)
+        return summary
+
+    def _inputs_of(self, number: int) -> dict[str, str]:
+        stage = self.config.stages[number]
+        if stage.name in self.chain.inherited:
+            return {"ratchet.inherited_from": self.chain.inherited[stage.name].parent.name}
+        supervised = stage.method.uses_demonstrations
+        used = {
+            "demonstrations": self.chain.demonstration_files()[stage.env] if supervised else None,
+            "seed_bank": self._pipeline.seed_banks().get(stage.env),
+            "starting_bank": self.chain.snapshot(number).bank,
+        }
+        return dvc_hashes(self._workspace, used)
+
+    def _evaluate(self, number: int, name: str) -> dict[str, Evaluation]:
+        row = {env: self.chain.evaluation(self.chain.snapshot(number), env, name) for env in self.config.columns}
+        episodes = ({"version": 1, "env": env, **outcome.model_dump()} for env in row for outcome in row[env].outcomes)
+        write_jsonl(self.folder.path / name / EPISODES, episodes)
+        self.matrix.append(row)
+        return row
+
+    def _register(self, number: int, result: Path, tracked: TrackedRun) -> None:
+        stage = self.config.stages[number]
+        registry = Registry(tracked.client, self._workspace, self.config.registry.name)
+        settings = as_layer(self.config, self._workspace.root)
+        settings["stages"] = settings["stages"][: number + 1]
+        tags = {"run": self.folder.name, "stage": stage.name}
+        step = Step("register", stage.name)
+        version = self.chain.runner.do(step, lambda: registry.register(tracked.id, result, settings, tags))
+        verdict = contest(self.chain, registry, version, number)
+        name = f"{registry.name}/{version.version}"
+        tracked.tag({"registered_as": name, "promoted": str(verdict.promoted).lower(), "reason": verdict.reason})
+        self._say(
+            f"{stage.name} is model {name}, {'promoted' if verdict.promoted else 'not promoted'}. {verdict.reason}"
+        )
+
+    def _publish(self) -> None:
+        after = {stage.name: self.chain.snapshot(row) for row, stage in enumerate(self.config.stages, start=1)}
+        files = {
+            "demonstrations": self.chain.demonstration_files(),
+            "skills": {name: one.bank for name, one in after.items() if one.bank and one.read_bank().skills},
+        }
+        for pointer in publish(self._workspace, files, self.config.publish.push, self._pipeline.progress):
+            self.tracked.client.log_artifact(self.tracked.id, str(pointer), "dvc")
+
+
+@contextmanager
+def started_run(
+    runner: Runner, plan: Plan, profile: str, name: str | None, nesting: Nesting | None = None
+) -> Iterator[Run]:
+    workspace, config = runner.workspace, plan.config
+    with Pipeline(workspace, config, runner.progress) as pipeline:
+        preflight(pipeline)
+        tracker = Tracker(workspace)
+        identity, settings = pipeline.identity() | _inheritance(plan.inherited), as_layer(config, workspace.root)
+        name = default_name(profile, identity) if name is None else name
+        with open_run(workspace, name, identity, settings, nesting.folder if nesting else None) as folder:
+            tracked = (
+                tracker.run(nesting.title, folder.id, "trial", nesting.tracked_id)
+                if nesting
+                else tracker.run(folder.name, folder.id, "run")
+            )
+            parameters = {key: value for key, value in settings.items() if key != "sweep"}
+            with tracked.active(parameters | {"inputs": identity["inputs"]}):
+                origins = ", ".join(f"{env} ({pipeline.env(env).data.origin} data)" for env in config.columns)
+                runner.progress.say(f"Run {folder.name}: {origins}")
+                yield Run(Chain(pipeline, runner, plan.inherited), folder, tracked)
+
+
+def _inheritance(inherited: Mapping[str, Path]) -> dict[str, object]:
+    return {"inherited": {row: content_digest(at / MODEL)[:16] for row, at in inherited.items()}} if inherited else {}

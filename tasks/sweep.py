@@ -1,0 +1,136 @@
+"""A sweep from start to end: what its trials share, each trial as a nested run, and the files that it leaves."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from optuna.trial import FrozenTrial, Trial, TrialState
+
+from ratchet.config.layers import Layer, write_yaml
+from ratchet.config.loading import as_layer, load_layer
+from ratchet.config.space import Space, point_title, short_names
+from ratchet.errors import OutageError, RatchetError
+from ratchet.files import write_json
+from ratchet.results.branching import Plan
+from ratchet.results.run_folder import default_name, open_run
+from ratchet.settings import identity
+from ratchet.tasks.chain import Chain
+from ratchet.tasks.checks import require_passed
+from ratchet.tasks.lineage import source_tags
+from ratchet.tasks.preflight import preflight
+from ratchet.tasks.run import Nesting, Run, started_run
+from ratchet.tasks.runner import Runner
+from ratchet.tasks.search import Search, scores
+from ratchet.tasks.steps import Pipeline
+from ratchet.tasks.sweep_plots import draw_plots
+from ratchet.tasks.tracking import TrackedRun, Tracker
+
+RESULTS = "sweep.json"
+Train = Callable[[Run, int], None]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """All that a worker process needs to take part."""
+
+    root: Path
+    layer: Layer
+    folder: Path
+    tracked_id: str
+
+    def space(self) -> Space:
+        return Space(self.root, self.layer)
+
+
+@contextmanager
+def started_sweep(
+    runner: Runner, profile: str, name: str | None, settings: Sequence[str]
+) -> Iterator[tuple[Sweep, TrackedRun]]:
+    workspace = runner.workspace
+    layer = load_layer(workspace.root, profile, settings)
+    space = Space(workspace.root, layer)
+    with Pipeline(workspace, space.base, runner.progress) as pipeline:
+        preflight(pipeline)
+        whole = pipeline.identity() | {"sweep": identity(space.base.sweep)}
+        # Here, since bad data would otherwise fail each trial in turn.
+        require_passed(Chain(pipeline, runner).checks())
+    name = f"sweep-{default_name(profile, whole)}" if name is None else name
+    recorded = as_layer(space.base, workspace.root)
+    with open_run(workspace, name, whole, recorded) as folder:
+        tracked = Tracker(workspace).run(folder.name, folder.id, "sweep")
+        with tracked.active({"sweep": identity(space.base.sweep) | {"space": identity(space.dimensions)}}):
+            tracked.tag(source_tags(workspace, runner.progress))
+            runner.progress.say(f"Sweep {folder.name}: {', '.join(space.dimensions)}")
+            yield Sweep(workspace.root, layer, folder.path, tracked.id), tracked
+
+
+def run_trial(sweep: Sweep, search: Search, trial: Trial, runner: Runner, train: Train) -> None:
+    """An outage or a crash leaves the trial to be resumed. A setting that cannot train fails it."""
+    space, point = sweep.space(), trial.params
+    config = space.config(point)
+    nesting = Nesting(sweep.folder / "trials", sweep.tracked_id, trial_title(trial))
+    trained = [config.columns.index(stage.env) for stage in config.stages]
+    try:
+        with started_run(runner, Plan(config, {}), "", str(trial.number), nesting) as run:
+            _write_profile(run.folder.path / "profile.yaml", space, trial)
+            run.tracked.log_params({short: point[key] for key, short in short_names([*point]).items()})
+            run.tracked.tag({"sweep": sweep.folder.name})
+            run.prepare()
+            for done in range(1, len(config.stages) + 1):
+                train(run, done - 1)
+                success = [[cell.success for cell in row.values()] for row in run.matrix]
+                scored = scores(config.sweep, success, trained[:done])
+                run.tracked.log_rows({done: {"objective_so_far": scored["objective"]}})
+                if search.should_prune(trial, done, scored["objective"]):
+                    run.tracked.tag({"outcome": "pruned"})
+                    search.abandon(trial, TrialState.PRUNED, f"below the median after {config.stages[done - 1].name}")
+                    return
+            run.conclude()
+            # Only whole trials have this, so that sorting by it never sets a pruned one first.
+            run.tracked.log_rows({done: {"objective": scored["objective"]}})
+            run.tracked.tag({"outcome": "complete"})
+        search.complete(trial, scored)
+    except OutageError:
+        raise
+    except RatchetError as error:
+        search.abandon(trial, TrialState.FAIL, str(error))
+
+
+def trial_title(trial: Trial | FrozenTrial) -> str:
+    return f"{trial.number}: {point_title(trial.params)}"
+
+
+def trial_outcome(trial: FrozenTrial) -> str:
+    if trial.state != TrialState.COMPLETE:
+        return f"{'pruned' if trial.state == TrialState.PRUNED else 'failed'}: {trial.user_attrs['reason']}"
+    scored = {name: 100 * value for name, value in trial.user_attrs["scores"].items()}
+    return "objective {objective:.1f}, ACC {acc:.1f}, forgetting {forgetting:.1f}".format(**scored)
+
+
+def conclude_sweep(sweep: Sweep, search: Search, tracked: TrackedRun) -> Path:
+    """Returns the profile of the best trial."""
+    space, trials, best = sweep.space(), search.finished(), search.best()
+    if not best:
+        raise RatchetError(f"No trial finished. The last one {trial_outcome(trials[-1])}")
+    rows = [
+        {"number": trial.number, "state": trial.state.name.lower(), "settings": trial.params}
+        | trial.user_attrs.get("scores", {})
+        | {"reason": trial.user_attrs.get("reason")}
+        for trial in trials
+    ]
+    write_json(sweep.folder / RESULTS, {"version": 1, "best": [trial.number for trial in best], "trials": rows})
+    profile = sweep.root / "profiles" / f"{sweep.folder.name}-best.yaml"
+    _write_profile(profile, space, best[0])
+    for file in (*draw_plots(sweep.folder, space, trials, best), sweep.folder / RESULTS, profile):
+        tracked.client.log_artifact(tracked.id, str(file))
+    whole = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+    highest = [max(one.user_attrs["scores"]["objective"] for one in whole[: n + 1]) for n in range(len(whole))]
+    tracked.log_rows({trial.number: {"best_objective": value} for trial, value in zip(whole, highest, strict=True)})
+    tracked.tag({"best_trial": trial_title(best[0])})
+    return profile
+
+
+def _write_profile(path: Path, space: Space, trial: Trial | FrozenTrial) -> None:
+    layer = {key: value for key, value in space.layer(trial.params).items() if key != "sweep"}
+    write_yaml(path, layer, f"The settings of trial {trial_title(trial)}.")
