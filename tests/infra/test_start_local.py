@@ -14,8 +14,8 @@ from botocore.exceptions import ClientError
 
 from tests.services import INFRA, free_ports, started_script, state_folder, wait_until_up
 
-# Stands in for a flow run, which Prefect starts in a session of its own.
-DETACHED_CHILD = "setsid sleep 600 & echo $! > child; wait"
+# Like the Prefect worker, this puts its child in another process group.
+DETACHED_CHILD = "set -m; sleep 600 & echo $! > child; wait"
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_a_crashed_service_is_named_and_its_detached_children_are_stopped(tmp_pa
         set -euo pipefail
         source "$0/lib/environment.sh"; source "$0/lib/supervise.sh"; logs=.
         trap stop_all EXIT
-        start parent sh -c '{DETACHED_CHILD}'
+        start parent bash -c '{DETACHED_CHILD}'
         await parent test -s child
         require_running
         echo "${{pids[0]}}"
