@@ -13,8 +13,8 @@ WORKDIR /opt/ratchet
 COPY pyproject.toml uv.lock ./
 RUN uv sync --frozen --no-cache --no-dev --extra s3 --extra postgres --no-install-project
 
-# ratchet/ holds links to flows, tasks, models and params.yaml, so they must lie beside it.
-COPY README.md params.yaml ./
+# ratchet/ holds links to the other files and folders, so they must lie beside it.
+COPY README.md params.yaml prefect.yaml ./
 COPY ratchet ratchet
 COPY flows flows
 COPY tasks tasks
