@@ -16,6 +16,7 @@ import httpx
 from ratchet.errors import RatchetError
 from ratchet.tasks.orchestration import configure_prefect
 from ratchet.tasks.tracking import Tracker
+from ratchet.tasks.views import runs_page
 from ratchet.workspace import Workspace
 
 HOST = "127.0.0.1"
@@ -45,7 +46,7 @@ def ui(mlflow_port: int, prefect_port: int, open_browser: bool) -> None:
             stack.enter_context(server.running())
         while not all(server.answers() for server in servers):
             time.sleep(0.5)
-        for name, page in {"MLflow": f"{mlflow}/#/experiments/{tracker.experiment}/runs", "Prefect": prefect}.items():
+        for name, page in {"MLflow": f"{mlflow}/{runs_page(tracker)}", "Prefect": prefect}.items():
             print(f"{name}: {page}", flush=True)
             if open_browser:
                 webbrowser.open(page)

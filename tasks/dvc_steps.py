@@ -19,7 +19,6 @@ from ratchet.tasks.chain import Chain
 from ratchet.tasks.checks import require_passed
 from ratchet.tasks.dvc_plan import agent_output, demonstrations_output
 from ratchet.tasks.preflight import preflight
-from ratchet.tasks.run import started_run
 from ratchet.tasks.runner import Runner, Step
 from ratchet.tasks.steps import DEMONSTRATIONS, Job, Pipeline, read_history
 from ratchet.tasks.versioning import slug
@@ -81,6 +80,9 @@ def _compute(chain: Chain, step: Step, output: Path) -> None:
 
 
 def _report(runner: DvcRunner, config: Config, profile: str) -> Summary:
+    # Every stage is a new process, and only this one needs MLflow.
+    from ratchet.tasks.run import started_run
+
     # The outputs are under DVC already.
     config = config.model_copy(update={"publish": config.publish.model_copy(update={"enabled": False})})
     with started_run(runner, Plan(config, {}), profile, None) as run:

@@ -45,7 +45,10 @@ class SharedStore:
         return cls(url) if (url := os.environ.get(VARIABLE)) else None
 
     def has(self, name: str) -> bool:
-        return self._manifest(name) is not None
+        try:
+            return self._manifest(name) is not None
+        except DamagedError:
+            return False
 
     def upload(self, name: str, files: Mapping[str, Path], replace: bool = False) -> None:
         """With `replace`, what an earlier upload left under that name is then deleted."""
@@ -94,7 +97,10 @@ class SharedStore:
                 body = self._s3.get_object(Bucket=self._bucket, Key=self._key(name, _MANIFEST))["Body"].read()
             except self._s3.exceptions.NoSuchKey:
                 return None
-        manifest = json.loads(body)
+        try:
+            manifest = json.loads(body)
+        except ValueError as error:
+            raise DamagedError(f"{self._url}/{name} has an unreadable manifest") from error
         check_version(manifest, FORMAT_VERSION, Path(self._bucket, self._key(name, _MANIFEST)))
         return dict(manifest["files"])
 

@@ -25,6 +25,7 @@ from ratchet.tasks.search import Search, scores
 from ratchet.tasks.steps import Pipeline
 from ratchet.tasks.sweep_plots import draw_plots
 from ratchet.tasks.tracking import TrackedRun, Tracker
+from ratchet.tasks.views import save_sweep_view
 
 RESULTS = "sweep.json"
 Train = Callable[[Run, int], None]
@@ -58,7 +59,9 @@ def started_sweep(
     name = f"sweep-{default_name(profile, whole)}" if name is None else name
     recorded = as_layer(space.base, workspace.root)
     with open_run(workspace, name, whole, recorded) as folder:
-        tracked = Tracker(workspace).run(folder.name, folder.id, "sweep")
+        tracker = Tracker(workspace)
+        tracked = tracker.run(folder.name, folder.id, "sweep")
+        save_sweep_view(tracker, tracked, folder.name, [*short_names([*space.dimensions]).values()])
         with tracked.active({"sweep": identity(space.base.sweep) | {"space": identity(space.dimensions)}}):
             tracked.tag(source_tags(workspace, runner.progress))
             runner.progress.say(f"Sweep {folder.name}: {', '.join(space.dimensions)}")

@@ -18,7 +18,7 @@ from ratchet.workspace import Workspace
 
 DATA_FILE, DEPLOYMENTS_FILE = "data.dvc", "prefect.yaml"
 PUBLISHED = Path("data", "published")
-_IGNORED = ("/.ratchet/", "/runs/", "/outputs/", "/data/raw/", "__pycache__/")
+_IGNORED = ("/.ratchet/", "/runs/", "/outputs/", "/dvc_plots/", "/data/raw/", "__pycache__/")
 
 
 def slug(name: str) -> str:

@@ -9,7 +9,10 @@ from ratchet.tasks.quiet import turn_off_chatter
 
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 # Tests make their own servers, and must never write to the user's.
-for variable in ("PREFECT_API_URL", "PREFECT_API_KEY", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+for variable in (
+    *("PREFECT_API_URL", "PREFECT_API_KEY", "RATCHET_STORE_URL"),
+    *("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME"),
+):
     os.environ.pop(variable, None)
 turn_off_chatter()
 

@@ -7,6 +7,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -18,7 +19,12 @@ from ratchet.methods.settings import MethodSettings
 from ratchet.models.learner import TorchLearner
 from ratchet.models.pocket import new_pocket
 from ratchet.models.sampler import TorchSampler
+from ratchet.progress import Progress
 from ratchet.prompts.settings import PromptSettings
+from ratchet.results.branching import plan_run
+from ratchet.tasks.run import started_run
+from ratchet.tasks.runner import Runner
+from ratchet.tasks.versioning import create_workspace
 from ratchet.training.rollout import Agent
 from ratchet.training.settings import TrainSettings
 from ratchet.training.stage import Stage
@@ -123,3 +129,58 @@ def serving(respond, host="127.0.0.1"):
             yield f"http://{host}:{server.server_port}", requests
         finally:
             server.shutdown()
+
+
+def run_plainly(workspace, *settings, name=None, origin=None, profile="laptop", progress=None):
+    """A whole run in this process: all that the flow does, without Prefect."""
+    with started_run(
+        Runner(workspace, progress), plan_run(workspace.root, profile, settings, origin), profile, name
+    ) as run:
+        run.prepare()
+        for number in range(len(run.config.stages)):
+            run.train(number)
+        run.conclude()
+    return run
+
+
+class Noted(Progress):
+    """Keeps the titles of the work that was really done, and what was said."""
+
+    def __init__(self):
+        self.titles, self.said = [], []
+
+    def activity(self, title, total):
+        self.titles.append(title)
+        return super().activity(title, total)
+
+    def say(self, message):
+        self.said.append(message)
+
+    def trained(self):
+        return [title.removeprefix("Training: ") for title in self.titles if title.startswith("Training")]
+
+
+def door_stages(*names):
+    return "stages=" + json.dumps([{"env": DOORS, "name": name} for name in names])
+
+
+def git(*arguments, cwd):
+    return ratchet("-c", "user.name=t", "-c", "user.email=t@example.com", *arguments, cwd=cwd, program="git").stdout
+
+
+def dvc(*arguments, cwd, env=None, expect=0):
+    variables = {"PATH": f"{RATCHET.parent}{os.pathsep}{os.environ['PATH']}"} | (env or {})
+    return ratchet(*arguments, cwd=cwd, program=RATCHET.with_name("dvc"), env=variables, expect=expect)
+
+
+def put_under_dvc(workspace):
+    """As `ratchet init` does, without the seconds that the sample data takes."""
+    (workspace.raw_data / "custom").mkdir(parents=True)
+    (workspace.raw_data / "custom" / "note.txt").write_text("data")
+    with mock.patch.object(Workspace, "write_samples"):
+        return create_workspace(workspace.root)
+
+
+def tracked_runs(client, kind):
+    experiment = client.get_experiment_by_name("ratchet").experiment_id
+    return client.search_runs([experiment], f"tags.kind = '{kind}'", order_by=["attributes.start_time"])

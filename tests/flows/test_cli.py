@@ -26,10 +26,10 @@ def smoke(root):
 
 
 def test_init_gives_the_repositorys_own_defaults_and_data(root):
-    for name in ("params.yaml", "data.dvc"):
+    for name in ("params.yaml", "data.dvc", "dvc.yaml", "prefect.yaml"):
         assert (root / name).read_text() == (REPOSITORY / name).read_text(), f"{name} is out of date"
     status = subprocess.run(
-        [sys.executable, "-m", "dvc", "status", "--json"], cwd=root, capture_output=True, check=True
+        [sys.executable, "-m", "dvc", "status", "--json", "data.dvc"], cwd=root, capture_output=True, check=True
     )
     assert json.loads(status.stdout) == {}
 
@@ -73,7 +73,12 @@ def test_the_same_name_again_recomputes_nothing_and_mlflow_has_everything_once(r
     assert {"bwt", "fwt", "forgetting"} <= parent.data.metrics.keys()
     curve = sorted(client.get_metric_history(parent.info.run_id, "success/webshop"), key=lambda metric: metric.step)
     assert [metric.value for metric in curve] == [row[1] for row in json.loads(metrics)["success"]]
-    assert {file.path for file in client.list_artifacts(parent.info.run_id)} == {"metrics.json", "report.html"}
+    assert {file.path for file in client.list_artifacts(parent.info.run_id)} == {
+        "metrics.json",
+        "report.html",
+        "data-docs",
+        "dvc",
+    }
     for run in runs.values():
         assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert {"success", "trigger_rate", "expert_tokens", "speed/episodes_per_second"} <= run.data.metrics.keys()
@@ -96,6 +101,9 @@ def test_a_dry_run_prints_the_resolved_settings_and_writes_nothing(tmp_path):
         (["run", "--profile", "gone.yaml"], "Cannot read gone.yaml"),
         (["run", "--name", "../x"], "Bad run name"),
         (["run", "--set", "envs.alfworld.data=official"], "ratchet data import alfworld DIR"),
+        (["run", "--from", "nope"], "There is no run 'nope'"),
+        (["sweep", "--set", "sweep.space={train.stpes: [1, 2]}"], "Did you mean steps?"),
+        (["deploy"], "Set PREFECT_API_URL"),
         (["play", "alfworld", "nope"], "There is no task 'nope'"),
         (["play", "alfworld", "gone/game.tw-pddl"], "Cannot read"),
         (["init", "params.yaml"], "File exists"),

@@ -1,21 +1,17 @@
-"""Whole runs as users start them: on real servers, from installed packages, and with a kill in the middle."""
+"""Whole runs as users start them: from installed packages, two at once, and with a kill in the middle."""
 
 import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 
-import httpx
 import psutil
 import pytest
-from mlflow import MlflowClient
 
 from tests.helpers import DOORS, RATCHET, REPOSITORY, make_workspace, ratchet
 
@@ -29,54 +25,6 @@ def metrics_of(root, name):
 
 def weights_of(root, name):
     return (root / "runs" / name / "ColourDoors" / "model" / "model.safetensors").read_bytes()
-
-
-@pytest.fixture
-def servers(tmp_path):
-    with ExitStack() as stack:
-        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)]
-    variables = {"PREFECT_PORT": str(ports[0]), "MLFLOW_PORT": str(ports[1])}
-    variables["PATH"] = f"{RATCHET.parent}{os.pathsep}{os.environ['PATH']}"
-    script = REPOSITORY / "infra" / "start-local.sh"
-    with subprocess.Popen(
-        [script], cwd=tmp_path, env=os.environ | variables, stdout=subprocess.PIPE, text=True
-    ) as started:
-        try:
-            exports = dict(pair.split("=") for pair in started.stdout.readline().split()[1:])
-            assert exports, (tmp_path / ".ratchet" / "mlflow.log").read_text()
-            yield exports
-        finally:
-            started.terminate()
-
-
-def test_on_real_prefect_and_mlflow_servers(workspace, servers):
-    def prefect(kind):
-        return httpx.post(f"{servers['PREFECT_API_URL']}/{kind}/filter", json={}).json()
-
-    for _ in range(2):
-        assert ratchet("run", "--name", "served", cwd=workspace.root, env=servers).stderr == ""
-
-    flows = prefect("flow_runs")
-    assert [(flow["state_type"], bool(flow["parent_task_run_id"])) for flow in flows].count(("COMPLETED", True)) == 2
-    for _ in range(60):
-        trained = [task for task in prefect("task_runs") if task["name"] == "train ColourDoors"]
-        if sorted(task["state_name"] for task in trained) == ["Cached", "Completed"]:
-            break
-        time.sleep(1)
-    assert sorted(task["state_name"] for task in trained) == ["Cached", "Completed"]
-    assert {task["flow_run_id"] for task in trained} == {flow["id"] for flow in flows if flow["name"] == "ColourDoors"}
-
-    client = MlflowClient(servers["MLFLOW_TRACKING_URI"])
-    runs = {
-        run.info.run_name: run for run in client.search_runs([client.get_experiment_by_name("ratchet").experiment_id])
-    }
-    assert runs["served"].data.metrics["acc"] == metrics_of(workspace.root, "served")["acc"]
-    assert len(client.get_metric_history(runs["ColourDoors"].info.run_id, "trigger_rate")) == 4
-    assert len(client.list_artifacts(runs["served"].info.run_id)) == 2
-    assert not (workspace.private / "mlflow.db").exists()
-
-    shutil.rmtree(workspace.store.root)
-    assert "Training: ColourDoors: done" in ratchet("run", "--name", "served", cwd=workspace.root, env=servers).stdout
 
 
 def test_two_first_runs_at_once(workspace):

@@ -1,0 +1,130 @@
+"""Scheduled runs on a real Prefect server and worker, with MLflow on Postgres and artifacts in S3."""
+
+import shutil
+import time
+from datetime import UTC, datetime, timedelta
+
+import boto3
+import httpx
+import pytest
+from mlflow import MlflowClient
+
+from ratchet.config.layers import read_layer
+from tests.helpers import DOORS_PARAMS, dvc, ratchet, tracked_runs
+
+pytestmark = pytest.mark.slow
+SKILLS = """
+method:
+  skills: {kind: static, bank: bank.json}
+sweep: {trials: 1}
+"""
+BANK = (
+    '{"general_skills": [{"skill_id": "a", "title": "Read", "principle": "Read the note.", "when_to_apply": "First."}]}'
+)
+
+
+def eventually(find, seconds=600):
+    for _ in range(seconds):
+        if found := find():
+            return found
+        time.sleep(1)
+    pytest.fail("It never happened.")
+
+
+@pytest.fixture(scope="module")
+def prefect(servers):
+    with httpx.Client(base_url=servers["PREFECT_API_URL"], timeout=60, trust_env=False) as client:
+        yield lambda path, body=None: client.post(path, json={} if body is None else body).raise_for_status().json()
+
+
+@pytest.fixture(scope="module")
+def deployments(home, servers, prefect):
+    (home.root / "bank.json").write_text(BANK)
+    (home.root / "params.yaml").write_text(
+        DOORS_PARAMS.replace("steps: 4", "steps: 25, learning_rate: 2.0e-3") + SKILLS
+    )
+    dvc("remote", "add", "--default", "s3", "s3://ratchet/dvc", cwd=home.root)
+    # In half a year's time, so that no test meets the real schedule, whatever the hour.
+    file = home.root / "prefect.yaml"
+    month = (datetime.now(UTC).month + 5) % 12 + 1
+    file.write_text(file.read_text().replace('* * *"', f'* {month} *"').replace('* * 6"', f'* {month} 6"'))
+    assert ratchet("deploy", cwd=home.root, env=servers).stdout.count("Deployed") == 3
+    return {one["name"]: one for one in prefect("/deployments/filter")}
+
+
+@pytest.fixture(scope="module")
+def finished(prefect, deployments):
+    """Waits for the deployment's next run to end well. It is started by a schedule, or else by hand."""
+
+    def wait(name, scheduled=False):
+        deployment = deployments[name]["id"]
+        if scheduled:
+            soon = datetime.now(UTC) + timedelta(seconds=20)
+            schedule = {"interval": 365 * 86400, "anchor_date": soon.isoformat()}
+            prefect(f"/deployments/{deployment}/schedules", [{"schedule": schedule}])
+            wanted = {"deployment_id": {"any_": [deployment]}}
+        else:
+            wanted = {"id": {"any_": [prefect(f"/deployments/{deployment}/create_flow_run")["id"]]}}
+        ended = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
+        [run] = eventually(lambda: prefect("/flow_runs/filter", {"flow_runs": wanted | ended}))
+        assert (run["state_type"], run["auto_scheduled"]) == ("COMPLETED", scheduled), run["state"]["message"]
+        return run
+
+    return wait
+
+
+@pytest.fixture(scope="module")
+def chain(finished):
+    return finished("chain", scheduled=True)
+
+
+def test_three_deployments_are_scheduled_on_the_gpu_pool(deployments):
+    found = {
+        name: (one["work_pool_name"], [s["active"] for s in one["schedules"]]) for name, one in deployments.items()
+    }
+    assert found == dict.fromkeys(("chain", "sweep", "champion"), ("ratchet-gpu", [True]))
+
+
+def test_a_scheduled_run_trains_registers_and_publishes(chain, home, servers, prefect, monkeypatch):
+    [table] = prefect("/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [chain["id"]]}}})
+    assert (table["type"], "after ColourDoors" in table["data"]) == ("table", True)
+    for name, value in servers.items():
+        monkeypatch.setenv(name, value)
+    client = MlflowClient(servers["MLFLOW_TRACKING_URI"], servers["MLFLOW_TRACKING_URI"])
+    [stage] = tracked_runs(client, "stage")
+    assert client.get_model_version_by_alias("ratchet", "champion").run_id == stage.info.run_id
+    assert len(client.get_metric_history(stage.info.run_id, "trigger_rate")) == 25
+    assert client.search_traces(locations=[stage.info.experiment_id], run_id=stage.info.run_id)
+    assert not (home.private / "mlflow.db").exists()
+
+    pages = boto3.client("s3").get_paginator("list_objects_v2").paginate(Bucket="ratchet")
+    keys = {found["Key"] for page in pages for found in page["Contents"]}
+    assert any(key.endswith(f"{stage.info.run_id}/artifacts/agent/skills.json") for key in keys)
+    for kind, tag in (("demonstrations", "dvc.demonstrations"), ("skills", "dvc.bank")):
+        [pointer] = home.root.glob(f"data/published/{kind}/*.dvc")
+        md5 = read_layer(pointer)["outs"][0]["md5"]
+        assert (stage.data.tags[tag], f"dvc/files/md5/{md5[:2]}/{md5[2:]}" in keys) == (md5, True)
+
+
+def test_only_changed_inputs_train_again(chain, finished, home, prefect):
+    def training(run):
+        [stage] = prefect("/flow_runs/filter", {"flow_runs": {"parent_flow_run_id": {"any_": [run["id"]]}}})
+        wanted = {
+            "flow_run_id": {"any_": [stage["id"]]},
+            "name": {"like_": "train "},
+            "state": {"type": {"any_": ["COMPLETED"]}},
+        }
+        return eventually(lambda: prefect("/task_runs/filter", {"task_runs": wanted}))[0]["state_name"]
+
+    assert (training(chain), training(finished("chain"))) == ("Completed", "Cached")
+    (home.root / "bank.json").write_text(BANK.replace("the note", "it"))
+    assert training(finished("chain")) == "Completed"
+
+
+def test_the_sweep_and_the_champion_complete_on_a_worker_with_an_empty_store(chain, finished, home, servers):
+    shutil.rmtree(home.store.root)
+    finished("champion")
+    finished("sweep")
+    client = MlflowClient(servers["MLFLOW_TRACKING_URI"])
+    assert tracked_runs(client, "champion")[0].data.tags["fallen"] == "none"
+    assert [run.data.tags["outcome"] for run in tracked_runs(client, "trial")] == ["complete"]

@@ -1,0 +1,61 @@
+"""`dvc repro` as users run it, with a remote on a real S3 server."""
+
+import json
+import re
+
+import pytest
+
+from ratchet.files import content_digest
+from tests.helpers import DOORS, DOORS_PARAMS, dvc, git, make_workspace, put_under_dvc, ratchet
+
+pytestmark = pytest.mark.slow
+STAGES = f"""stages:
+- {{env: "{DOORS}", name: first}}
+- {{env: "{DOORS}", name: "my env (v2)", method: {{supervision: {{delta: 0.0}}}}}}
+"""
+LAST = "my-env-v2-aa4f73"
+
+
+def ran(finished):
+    return re.findall(r"Running stage '(.*)'", finished.stdout)
+
+
+def test_repro_push_pull_in_a_new_clone_and_an_experiment(servers, tmp_path):
+    s3 = {name: value for name, value in servers.items() if name.startswith("AWS_")}
+    workspace = make_workspace(tmp_path / "my wörk space")
+    root = workspace.root
+    (root / "params.yaml").write_text(DOORS_PARAMS.partition("stages:")[0] + STAGES)
+    put_under_dvc(workspace)
+
+    assert ran(dvc("repro", cwd=root))[1:] == ["check", "base", "train-first", f"train-{LAST}", "report"]
+    assert ran(dvc("repro", cwd=root)) == []
+    dvc("remote", "add", "--default", "s3", "s3://ratchet/pipeline", cwd=root)
+    dvc("push", cwd=root, env=s3)
+    git("add", ".", cwd=root)
+    git("commit", "--message", "Train", cwd=root)
+
+    git("clone", root, clone := tmp_path / "clone", cwd=tmp_path)
+    dvc("pull", cwd=clone, env=s3)
+    assert content_digest(clone / "outputs") == content_digest(root / "outputs")
+    assert ran(dvc("repro", cwd=clone)) == []
+    changed = dvc("exp", "run", "-S", "stages.1.method.supervision.delta=0.75", cwd=clone)
+    assert (ran(changed), changed.stdout.count("Training: ")) == ([f"train-{LAST}", "report"], 1)
+
+    # The flow, with nothing in common but the settings, gives the same weights.
+    flow = make_workspace(tmp_path / "flow").root
+    (flow / "params.yaml").write_text((clone / "params.yaml").read_text())
+    ratchet("run", "--name", "n", cwd=flow, env={"PREFECT_API_URL": servers["PREFECT_API_URL"]})
+    weights = [
+        at / "model"
+        for at in (flow / "runs/n/my env (v2)", clone / "outputs/agents" / LAST, root / "outputs/agents" / LAST)
+    ]
+    assert content_digest(weights[0]) == content_digest(weights[1]) != content_digest(weights[2])
+
+    shown = json.loads(dvc("metrics", "show", "--json", cwd=clone).stdout)[""]["data"]
+    assert (
+        shown["outputs/report/scores.json"]["data"]["acc"]
+        == json.loads((flow / "runs/n/metrics.json").read_text())["acc"]
+    )
+    plots = json.loads(dvc("plots", "show", "--json", cwd=clone).stdout)
+    assert "errors" not in plots
+    assert [len(plot[0]["content"]["data"]["values"]) for plot in plots["data"].values()] == [2 * 2, 8 * 3]

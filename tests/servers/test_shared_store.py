@@ -1,0 +1,96 @@
+import json
+import shutil
+
+import boto3
+import pytest
+
+from ratchet.config.loading import load_config
+from ratchet.errors import OutageError
+from ratchet.files import content_digest
+from ratchet.tasks.chain import Chain
+from ratchet.tasks.runner import Runner, Step
+from ratchet.tasks.shared_store import SharedStore
+from ratchet.tasks.steps import Job, Pipeline
+from tests.helpers import Noted, make_workspace
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def s3(servers, monkeypatch, request):
+    for name, value in servers.items():
+        if name.startswith("AWS_"):
+            monkeypatch.setenv(name, value)
+    monkeypatch.setenv("RATCHET_STORE_URL", f"s3://ratchet/{request.node.originalname}")
+    return boto3.client("s3")
+
+
+def keys(s3, request):
+    listing = s3.list_objects_v2(Bucket="ratchet", Prefix=f"{request.node.originalname}/")
+    return [found["Key"] for found in listing.get("Contents", ())]
+
+
+def trained(workspace, on_step=lambda history: None):
+    config, progress = load_config(workspace.root, assignments=["train={steps: 6, checkpoint_every: 2}"]), Noted()
+    with Pipeline(workspace, config, progress) as pipeline:
+        return Chain(pipeline, Runner(workspace, progress)).stage(0, on_step), progress
+
+
+def test_a_worker_on_another_disk_goes_on_from_the_checkpoint_and_a_third_trains_nothing(tmp_path, monkeypatch):
+    def dies_in_step_five(history):
+        if len(history) == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        trained(make_workspace(tmp_path / "first"), dies_in_step_five)
+    shutil.rmtree(tmp_path / "first" / ".ratchet")
+    steps = []
+    resumed, progress = trained(make_workspace(tmp_path / "second"), lambda history: steps.append(len(history)))
+    assert (steps, progress.titles) == ([5, 6], ["Training: ColourDoors"])
+    fetched, progress = trained(make_workspace(tmp_path / "third"))
+    assert (progress.titles, content_digest(fetched)) == ([], content_digest(resumed))
+
+    monkeypatch.delenv("RATCHET_STORE_URL")
+    unbroken, _ = trained(make_workspace(tmp_path / "unbroken"))
+    assert content_digest(unbroken / "model") == content_digest(resumed / "model")
+
+
+def test_a_half_finished_upload_is_never_read(s3, tmp_path, monkeypatch, request):
+    store, files = SharedStore.named(), {name: tmp_path / name for name in "ab"}
+    for name, file in files.items():
+        file.write_text(name)
+    upload = store._s3.upload_file
+
+    def dies_after_one(*arguments):
+        upload(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(store._s3, "upload_file", dies_after_one)
+    with pytest.raises(KeyboardInterrupt):
+        store.upload("x", files)
+    assert len(keys(s3, request)) == 1
+    assert not store.download("x", tmp_path / "copy")
+    assert not (tmp_path / "copy").exists()
+
+
+@pytest.mark.parametrize("damage", ["changed", "lost", "escaping", "garbled"])
+def test_a_damaged_result_is_computed_again_and_repaired(s3, tmp_path, request, damage):
+    built, job = [], Job(damage, lambda folder: built.append((folder / "weights").write_text("right")))
+    Runner(make_workspace(tmp_path / "first")).result(Step("train"), job)
+    found = [key for key in keys(s3, request) if f"/{damage}/" in key]
+    blob, manifest = min(found), max(found)
+    if damage == "lost":
+        s3.delete_object(Bucket="ratchet", Key=blob)
+    else:
+        escaping = json.dumps({"version": 1, "files": {"../../out": blob.rpartition("/")[2]}})
+        key, body = {"changed": (blob, "wrong"), "escaping": (manifest, escaping), "garbled": (manifest, "{")}[damage]
+        s3.put_object(Bucket="ratchet", Key=key, Body=body.encode())
+    for name in ("second", "third"):
+        result = Runner(make_workspace(tmp_path / name)).result(Step("train"), job)
+        assert ((result / "weights").read_text(), len(built)) == ("right", 2)
+    assert not list(tmp_path.rglob("out"))
+
+
+def test_a_bucket_that_is_not_there_is_named():
+    with pytest.raises(OutageError, match="s3://nowhere/x"):
+        SharedStore("s3://nowhere/x")
