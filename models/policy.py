@@ -72,7 +72,9 @@ class Policy:
     def save(self, folder: Path) -> None:
         if adapter := getattr(self.model, "active_peft_config", None):
             self._make_portable(adapter, folder)
-        self.model.save_pretrained(folder)
+        # To decide this itself, peft would ask the Hub about a carried base.
+        is_carried = adapter and adapter.base_model_name_or_path == _CARRIED_BASE
+        self.model.save_pretrained(folder, **({"save_embedding_layers": False} if is_carried else {}))
         if adapter:
             # A blank model card, with this machine's path to the base in it.
             (folder / "README.md").unlink(missing_ok=True)

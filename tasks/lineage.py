@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dvc.repo import Repo
 from dvc_data.hashfile.build import build
+from dvc_data.hashfile.db.local import LocalHashFileDB
 
 from ratchet.config.layers import read_layer
 from ratchet.progress import Progress
@@ -18,13 +19,14 @@ from ratchet.workspace import Workspace
 def dvc_hashes(workspace: Workspace, paths: Mapping[str, Path | None]) -> dict[str, str]:
     """Of the files or folders as they are now, whether or not DVC has them yet."""
     with Repo(str(workspace.root), uninitialized=True) as repo:
-        return {
-            f"dvc.{name}": build(repo.cache.local, str(path), repo.fs, "md5", dry_run=True, ignore=repo.dvcignore)[
-                2
-            ].hash_info.value
-            for name, path in paths.items()
-            if path and path.exists()
-        }
+        # A dry run writes nothing to it, and a workspace that is not under DVC has no cache.
+        cache = repo.cache.local or LocalHashFileDB(repo.fs, str(workspace.private))
+
+        def md5(path: Path) -> str:
+            *_, built = build(cache, str(path), repo.fs, "md5", dry_run=True, ignore=repo.dvcignore)
+            return str(built.hash_info.value)
+
+        return {f"dvc.{name}": md5(path) for name, path in paths.items() if path and path.exists()}
 
 
 def source_tags(workspace: Workspace, progress: Progress) -> dict[str, str]:

@@ -43,8 +43,8 @@ class TrackedRun:
         run = found[0] if found else client.create_run(experiment, run_name=name, tags=tags)
         self.id: str = run.info.run_id
         self._logged_steps = int(run.data.metrics.get("steps_done", 0))
-        # MLflow refuses a new value for a parameter, and a resumed run may have been given more memory.
-        self._logged_params = set(run.data.params)
+        self._logged_params: dict[str, str] = dict(run.data.params)
+        self._changed_params = {key for key in run.data.params if f"now.{key}" in run.data.tags}
         self._last_write = 0.0
 
     @contextmanager
@@ -67,7 +67,11 @@ class TrackedRun:
         self.client.log_batch(
             self.id, params=[Param(key, value) for key, value in values.items() if key not in self._logged_params]
         )
-        self._logged_params |= values.keys()
+        self._logged_params = values | self._logged_params
+        # MLflow refuses a new value for a parameter, and a resumed run may have been given more steps or memory.
+        self._changed_params |= {key for key, value in values.items() if value != self._logged_params[key]}
+        if changed := self._changed_params & values.keys():
+            self.tag({f"now.{key}": values[key] for key in changed})
 
     def tag(self, tags: Mapping[str, str]) -> None:
         self.client.log_batch(

@@ -59,7 +59,7 @@ def read_record(folder: Path) -> dict[str, Any]:
 def open_run(
     workspace: Workspace, name: str, identity: dict[str, Any], settings: object = None, within: Path | None = None
 ) -> Iterator[RunFolder]:
-    """Whenever the name is used, `identity` must be the same but for further stages. `settings` are only recorded."""
+    """Whenever the name is used, `identity` must be the same but for more at its end. `settings` are only recorded."""
     path = (within or workspace.root / "runs") / check_run_name(name)
     place = path.relative_to(workspace.root / "runs").as_posix()
     try:
@@ -81,11 +81,16 @@ def open_run(
 
 
 def _unextended(now: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
-    """Without the stages that were added at the end, and the environments that only they use."""
-    if "sweep" in now or len(now.get("stages", ())) <= len(before.get("stages", ())):
+    """Without the steps and stages that were added at the end, and the inputs that only those stages use."""
+    if "sweep" in now or not before.get("stages") or len(now.get("stages", ())) < len(before["stages"]):
         return now
-    known = {key: {env: part for env, part in now[key].items() if env in before[key]} for key in ("envs", "inputs")}
-    return now | known | {"stages": now["stages"][: len(before["stages"])]}
+    *earlier, last = now["stages"][: len(before["stages"])]
+    steps = min(last["train"]["steps"], before["stages"][-1]["train"]["steps"])
+    shorter = now | {"stages": [*earlier, last | {"train": last["train"] | {"steps": steps}}]}
+    if len(now["stages"]) > len(before["stages"]):
+        for key in now.keys() & {"envs", "inputs", "skills"}:
+            shorter[key] = {name: part for name, part in now[key].items() if name in before.get(key, ())}
+    return {key: part for key, part in shorter.items() if part or key in before}
 
 
 def _refuse_changes(name: str, before: dict[str, Any], now: dict[str, Any]) -> None:

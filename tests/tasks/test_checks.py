@@ -72,7 +72,7 @@ def test_a_task_in_two_splits_and_a_repeated_id(workspace, monkeypatch):
     )
     monkeypatch.delitem(sys.modules, "leaky", raising=False)
     said, first = broken(checked(workspace, "probes=['leaky:Leaky']")), doors().all_tasks("train")[0].id
-    assert f"no id occurs twice in a split. Not so in 2 of 403 rows.\n  row 1: id '{first}'" in said
+    assert f"no id occurs twice in a split. Not so in 2 of 353 rows.\n  row 1: id '{first}'" in said
     assert f"row 1: id '{first}', found_in 'train and validation and test'" in said
 
 

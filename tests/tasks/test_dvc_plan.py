@@ -13,11 +13,14 @@ def stages_of(workspace):
 
 
 def test_a_stage_depends_on_the_users_files_and_on_its_own_settings_only(workspace):
+    # Under a name that no other test has imported from another workspace.
+    (workspace.root / "colour_doors.py").rename(workspace.root / "followed.py")
     (workspace.root / "own.jsonl").touch()
-    (workspace.root / "params.yaml").write_text(DOORS_PARAMS.replace("max_turns: 3", "demonstrations: own.jsonl"))
+    params = DOORS_PARAMS.replace("max_turns: 3", "demonstrations: own.jsonl")
+    (workspace.root / "params.yaml").write_text(params.replace("colour_doors", "followed"))
     write_pipeline(workspace, "laptop")
     train = stages_of(workspace)["train-ColourDoors"]
-    assert {"data/raw", "colour_doors.py", "own.jsonl", "outputs/agents/base"} <= set(train["deps"])
+    assert {"data/raw", "followed.py", "own.jsonl", "outputs/agents/base"} <= set(train["deps"])
     assert train["params"] == ["model", "envs", "train", "stages.0"]
 
 
