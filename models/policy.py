@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from safetensors.torch import load_model
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from ratchet.config.model import POCKET_MARKER, ModelSettings
 from ratchet.errors import RatchetError
 from ratchet.models.codec import ChatCodec
 
 ADAPTER_CONFIG = "adapter_config.json"
-_CARRIED_BASE = "base"
+_CARRIED_BASE = "."
+_BASE_FILES = ("config.json", "generation_config.json", "model.safetensors")
 
 
 def pick_device(name: str) -> torch.device:
@@ -85,8 +87,10 @@ class Policy:
         if isinstance(adapter.target_modules, set):
             adapter.target_modules = sorted(adapter.target_modules)
         if hasattr(self.config, POCKET_MARKER):
-            # It lies in a cache, where no one else would find it.
-            shutil.copytree(self.model.get_base_model().name_or_path, folder / _CARRIED_BASE)
+            # It lies in a cache, where no one else would find it. transformers takes a base from beside the adapter.
+            folder.mkdir(parents=True, exist_ok=True)
+            for name in _BASE_FILES:
+                shutil.copyfile(Path(self.model.get_base_model().name_or_path, name), folder / name)
             adapter.base_model_name_or_path = _CARRIED_BASE
 
     def trainable(self) -> dict[str, Tensor]:
@@ -122,8 +126,14 @@ def _load_adapted(folder: str | Path, dtype: torch.dtype) -> Any:
     from peft import PeftConfig, PeftModel
 
     named = str(PeftConfig.from_pretrained(str(folder)).base_model_name_or_path)
-    base = str(Path(folder, named)) if named == _CARRIED_BASE else named
-    return PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base, dtype=dtype), folder, is_trainable=True)
+    if named == _CARRIED_BASE:
+        # from_pretrained would attach the adapter itself, in a form that peft cannot train.
+        base = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), dtype=dtype)
+        base.generation_config = GenerationConfig.from_pretrained(folder)
+        load_model(base, Path(folder, "model.safetensors"))
+    else:
+        base = AutoModelForCausalLM.from_pretrained(named, dtype=dtype)
+    return PeftModel.from_pretrained(base, folder, is_trainable=True)
 
 
 def _add_adapter(model: Any, settings: ModelSettings, seed: int) -> Any:

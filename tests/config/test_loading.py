@@ -102,7 +102,7 @@ def test_a_method_that_could_learn_nothing_is_refused(root):
 
 
 def test_a_file_as_windows_saves_it_is_read_as_a_clean_one(root):
-    text = PARAMS_TEMPLATE.read_text() + "\n# naïve\ntrain: {learning_rate: 1e-6}\n"
+    text = PARAMS_TEMPLATE.read_text().replace("train: {}", "# naïve\ntrain: {learning_rate: 1e-6}")
     (root / "params.yaml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert load_config(root).stages[0].train.learning_rate == 1e-6
 
