@@ -1,6 +1,5 @@
 """Each step of the pipeline as a key and a plain function. Whoever runs them, the results land in the one store."""
 
-import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -16,6 +15,8 @@ from ratchet.config.schema import Config, StageSettings
 from ratchet.envs.base import Environment, Split
 from ratchet.errors import RatchetError
 from ratchet.files import content_digest, read_records, write_json, write_jsonl
+from ratchet.methods.growing_skills import AuditedSettings, GrowingSettings
+from ratchet.methods.slim import SlimSettings
 from ratchet.methods.static_skills import BankSettings
 from ratchet.models.embedder import TextEmbedder
 from ratchet.models.inspection import check_lora_targets, model_identity
@@ -26,7 +27,7 @@ from ratchet.models.sampler import TorchSampler
 from ratchet.progress import Progress
 from ratchet.seeds import derive_seed
 from ratchet.settings import identity
-from ratchet.skills.bank import Bank
+from ratchet.skills.bank import BANK_FILE, Bank
 from ratchet.skills.embeddings import Embedder, cached
 from ratchet.skills.formats import read_bank
 from ratchet.skills.library import Library
@@ -39,7 +40,7 @@ from ratchet.training.stage import Stage
 from ratchet.workspace import Workspace
 
 DEMONSTRATIONS, MODEL, HISTORY, EVALUATION = "demonstrations.jsonl", "model", "history.jsonl", "evaluation.json"
-SKILLS, LIFECYCLE = "skills.json", "lifecycle.jsonl"
+SKILLS, LIFECYCLE = BANK_FILE, "lifecycle.jsonl"
 ENV_CODE = ("envs", "demonstrations.py", "seeds.py")
 _AGENT_CODE = (*ENV_CODE, "episodes.py", "prompts", "training", "models", "tasks/steps.py")
 _EVALUATION_ONLY = {"evaluation_tasks", "evaluation_samples"}
@@ -111,6 +112,11 @@ class Pipeline:
         for stage in self.config.stages:
             if isinstance(skills := stage.method.skills, BankSettings):
                 self._embedder_identity(skills.retrieval.embedder)
+            if isinstance(skills, GrowingSettings):
+                # A missing key is better named now than after the base has been built.
+                skills.writer.build()
+            if isinstance(skills, AuditedSettings) and not self.env(stage.env).all_tasks("validation"):
+                raise RatchetError(f"{stage.env} has no validation tasks, and `{stage.method.skills.kind}` needs some.")
 
     def result(self, job: Job) -> Path:
         return self.workspace.store.get(job.key, job.build)
@@ -168,7 +174,7 @@ class Pipeline:
         on_step: Callable[[Sequence[Metrics]], None] = lambda history: None,
     ) -> Job:
         config = self.config
-        file = demonstration_result and demonstration_result / DEMONSTRATIONS
+        file, bank = demonstration_result and demonstration_result / DEMONSTRATIONS, start.read_bank()
         inputs = [
             self._agent_identity(),
             config.model.lora,
@@ -178,6 +184,7 @@ class Pipeline:
             self.snapshot_identity(start),
             file and content_digest(file),
             self._skill_inputs(settings),
+            [[self.env_identity(env), self._bank_embedder(bank, env)] for env in self._audited_envs(settings, bank)],
         ]
         key = result_key("stage", inputs, (*_AGENT_CODE, "methods", "skills", "llm"))
         checkpoint = self.workspace.private / "resume" / f"{key}.pt"
@@ -204,10 +211,7 @@ class Pipeline:
                 write_jsonl(folder / HISTORY, train(stage, checkpoint, config.evaluation.temperature, report))
             policy.save(folder / MODEL)
             write_jsonl(folder / LIFECYCLE, library.decisions)
-            if start.bank and not isinstance(settings.method.skills, BankSettings):
-                shutil.copyfile(start.bank, folder / SKILLS)
-            else:
-                write_json(folder / SKILLS, library.bank)
+            write_json(folder / SKILLS, library.bank)
             checkpoint.unlink(missing_ok=True)
 
         return Job(key, build, checkpoint)
@@ -220,19 +224,32 @@ class Pipeline:
         """The incoming bank, with the environment's seed skills if this is its first stage with skills."""
         bank, skills = start.read_bank(), stage.method.skills
         if isinstance(skills, BankSettings):
-            if stage.env not in bank.retrieval and (path := self._seed_bank(stage)):
+            if stage.env not in bank.retrieval and not bank.of(stage.env) and (path := self._seed_bank(stage)):
                 share = skills.corrupted_share * (skills.start == "corrupted")
                 for skill in corrupted(starting_skills(path, stage.env), share, self.config.seed):
                     bank.add(skill)
             bank.retrieval[stage.env] = skills.retrieval
-        return self.library(bank, stage.env)
+        else:
+            # An environment is evaluated as it was last trained. Its skills stay in the bank.
+            bank.retrieval.pop(stage.env, None)
+        return self.library(bank, stage.env, self._audited_envs(stage, bank))
+
+    def _audited_envs(self, stage: StageSettings, bank: Bank) -> list[str]:
+        """Those whose validation tasks the stage may play."""
+        skills = stage.method.skills
+        earlier = bank.retrieval if isinstance(skills, SlimSettings) and skills.revival else {}
+        others = [env for env in earlier if env != stage.env and env in self.config.envs]
+        return [stage.env, *others] if isinstance(skills, AuditedSettings) else []
+
+    def _bank_embedder(self, bank: Bank, env: str) -> str | None:
+        return self._embedder_identity(bank.retrieval[env].embedder) if env in bank.retrieval else None
 
     def _skill_inputs(self, stage: StageSettings) -> dict[str, str | None] | None:
         if not isinstance(skills := stage.method.skills, BankSettings):
             return None
         path = self._seed_bank(stage)
         return {
-            "bank": path and content_digest(path)[:16],
+            "bank": content_digest(path)[:16] if path else None,
             "embedder": self._embedder_identity(skills.retrieval.embedder),
         }
 
@@ -251,7 +268,7 @@ class Pipeline:
 
         measured_on = self.env_identity(name, without={"train_tasks", "demonstrations"})
         inputs = [self._agent_identity(), split, temperature, self.snapshot_identity(snapshot), measured_on]
-        embedder = self._embedder_identity(bank.retrieval[name].embedder) if name in bank.retrieval else None
+        embedder = self._bank_embedder(bank, name)
         return Job(result_key("evaluation", [*inputs, embedder], (*_AGENT_CODE, "skills")), build)
 
     def evaluation_split(self, name: str) -> Split:
@@ -264,8 +281,9 @@ class Pipeline:
         config = self.config
         inputs = {name: self._env_inputs(name) | {"origin": self.env(name).data.origin} for name in config.used_envs}
         whole = identity(config) | {"inputs": inputs}
-        if skills := {stage.name: found for stage in config.stages if (found := self._skill_inputs(stage))}:
-            whole["skills"] = skills
+        for stage, recorded in zip(config.stages, whole["stages"], strict=True):
+            if skill_inputs := self._skill_inputs(stage):
+                recorded["skill_inputs"] = skill_inputs
         if config.model.name != POCKET:
             whole["model"]["name"] = self._model_identity(config.model.name)
         return dict(whole)

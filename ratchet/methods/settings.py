@@ -4,9 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from ratchet.methods.accumulate import AccumulateSettings
 from ratchet.methods.grpo import GrpoSettings
+from ratchet.methods.slim import SlimSettings
 from ratchet.methods.static_skills import StaticSettings
 from ratchet.methods.tsrl import TsrlSettings
+from ratchet.methods.withdraw import WithdrawSettings
 from ratchet.settings import Settings
 from ratchet.skills.library import Library
 from ratchet.training.stage import Kind
@@ -32,7 +35,10 @@ class MethodSettings(Settings):
     backbone: GrpoSettings = GrpoSettings()
     supervision: Annotated[NoneSettings | TsrlSettings, Field(discriminator="kind")] = TsrlSettings()
     credit: OutcomeSettings = OutcomeSettings()
-    skills: Annotated[NoneSettings | StaticSettings, Field(discriminator="kind")] = NoneSettings()
+    skills: Annotated[
+        NoneSettings | StaticSettings | SlimSettings | AccumulateSettings | WithdrawSettings,
+        Field(discriminator="kind"),
+    ] = NoneSettings()
     retention: NoneSettings = NoneSettings()
 
     @property

@@ -37,11 +37,7 @@ class StaticSkills(Kind):
         return self.library.lines_for(task)
 
     def after_step(self, stage: Stage, step: Step) -> None:
-        self.revise(stage, step)
         step.metrics["skills/active"] = len(self.library.bank.active(self.library.env))
-
-    def revise(self, stage: Stage, step: Step) -> None:
-        """Change the bank, now that the step is over."""
 
     def state(self) -> dict[str, Any]:
         return {

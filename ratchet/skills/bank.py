@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 from ratchet.settings import Settings
 
 FORMAT_VERSION = 1
+BANK_FILE = "skills.json"
 GENERAL = "general"
 """The type of the skills that every task is shown."""
 ANY = "any"
@@ -23,6 +24,8 @@ class RetrievalSettings(Settings):
     """A Hugging Face name or folder."""
     top_k: NonNegativeInt = 3
     """The most skills that a task is shown, apart from the general ones."""
+    top_untyped: NonNegativeInt = 1
+    """How many of those may be of the type `any`. They get the places that the task's own type leaves."""
     min_cosine: float = Field(default=0.25, ge=-1, le=1)
     """With the task's text. Each embedder needs its own."""
 
@@ -91,7 +94,7 @@ class Skill(BaseModel):
     active: bool = True
     provenance: Provenance
     exposure: NonNegativeInt = 0
-    """How many audit episodes have been shown the skill."""
+    """How many validation tasks have been shown the skill, summed over audits."""
     history: list[Decision] = Field(default_factory=list)
     outdated: NonNegativeInt = 0
     """How many of its first measurements were taken before the bank changed in a way that bears on it."""
@@ -103,6 +106,17 @@ class Skill(BaseModel):
     @property
     def measurements(self) -> list[Measurement]:
         return [decision.measurement for decision in self.history if decision.measurement]
+
+    @property
+    def current_measurements(self) -> list[Measurement]:
+        return self.measurements[self.outdated :]
+
+    @property
+    def contribution(self) -> float | None:
+        return next((one.contribution for one in reversed(self.history) if one.contribution is not None), None)
+
+    def outdate(self) -> None:
+        self.outdated = len(self.measurements)
 
     def line(self, brief: bool) -> str:
         """As a prompt shows it. It is one line, so that it cannot pass for another part of the prompt."""

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ratchet.errors import RatchetError
 from ratchet.files import check_version, first_problem, read_json
 from ratchet.skills import agent_skills, skill0
-from ratchet.skills.bank import FORMAT_VERSION, GENERAL, Bank, Skill
+from ratchet.skills.bank import BANK_FILE, FORMAT_VERSION, GENERAL, Bank, Skill
 
 ROW_KEYS = ("id", "env", "type", "title", "principle", "when_to_apply", "active")
 UNKNOWN_ENV = "unknown"
@@ -71,7 +71,7 @@ def _document(path: Path) -> dict[str, Any]:
 
 def _only_json_in(folder: Path) -> Path:
     files = [path for path in sorted(folder.glob("*.json")) if not path.name.startswith(".")]
-    files = [path for path in files if path.name in ("skills.json", skill0.MAPPING_FILE)] or files
+    files = [path for path in files if path.name in (BANK_FILE, skill0.MAPPING_FILE)] or files
     if len(files) > 1:
         raise RatchetError(f"{folder} has several JSON files. Name the one that is the bank.")
     if not files:

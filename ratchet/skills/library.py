@@ -1,12 +1,20 @@
 """A bank in use: with the environments that it serves and the embedders that route it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ratchet.envs.base import Environment, Task
-from ratchet.skills.bank import Bank, Decision, Skill
+from ratchet.skills.bank import Bank, Decision, Measurement, Operation, Skill
 from ratchet.skills.embeddings import Embedder
 from ratchet.skills.retrieval import Retriever
+
+
+@dataclass(frozen=True)
+class Moment:
+    seed: int
+    stage: str
+    step: int
+    """How many steps of the stage have been taken."""
 
 
 @dataclass
@@ -30,19 +38,43 @@ class Library:
             self._retrievers[env] = Retriever(self.envs[env], settings, self.embedder(settings.embedder))
         return self._retrievers[env]
 
-    def shown(self, task: Task) -> list[Skill]:
-        active = self.bank.active(self.env) if self.env in self.bank.retrieval else []
-        return self.retriever(self.env).retrieve(task, active) if active else []
+    def shown(self, task: Task, env: str, also: Sequence[Skill] = ()) -> list[Skill]:
+        """`also` are retired skills that count as active."""
+        skills = self.bank.of(env) if env in self.bank.retrieval else []
+        active = {skill.id for skill in skills if skill.active} | {skill.id for skill in also}
+        return self.retriever(env).retrieve(task, skills, active) if active else []
 
     def lines(self, skills: Iterable[Skill]) -> tuple[str, ...]:
         return tuple(skill.line(self.brief) for skill in skills)
 
     def lines_for(self, task: Task) -> tuple[str, ...]:
-        return self.lines(self.shown(task))
+        return self.lines(self.shown(task, self.env))
 
-    def record(self, skill: Skill, decision: Decision) -> None:
+    def record(
+        self,
+        skills: Iterable[Skill],
+        moment: Moment,
+        op: Operation,
+        reason: str,
+        measurement: Measurement | None = None,
+        contribution: float | None = None,
+    ) -> None:
         """Every change to a skill's standing goes through here, so none lacks its reason."""
-        if decision.op == "retire" or decision.revived:
-            skill.active, skill.outdated = decision.revived, len(skill.measurements) + bool(decision.measurement)
-        skill.history.append(decision)
-        self.decisions.append(decision)
+        for skill in skills:
+            decision = Decision(
+                stage=moment.stage,
+                step=moment.step,
+                skill=skill.id,
+                op=op,
+                reason=reason,
+                measurement=measurement,
+                contribution=contribution,
+                exposure=skill.exposure,
+                revived=op == "retain" and not skill.active,
+            )
+            skill.history.append(decision)
+            self.decisions.append(decision)
+            if op == "retire" or decision.revived:
+                skill.active = decision.revived
+            if op == "retire":
+                skill.outdate()

@@ -41,6 +41,8 @@ def train(
 def run_step(stage: Stage, number: int) -> Metrics:
     step, settings, started = Step(number), stage.settings, time.perf_counter()
     for kind in stage.kinds:
+        kind.before_step(stage, step)
+    for kind in stage.kinds:
         kind.gather(stage, step)
     gathered = time.perf_counter()
     for kind in stage.kinds:

@@ -37,6 +37,9 @@ class Kind:
         """Lines for the task's prompt."""
         return ()
 
+    def before_step(self, stage: "Stage", step: Step) -> None:
+        """Nothing has been played yet."""
+
     def gather(self, stage: "Stage", step: Step) -> None:
         """Play groups of episodes."""
 

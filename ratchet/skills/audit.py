@@ -1,0 +1,116 @@
+"""Leave-one-out measurements on validation tasks. Both episodes of a pair have the same task and seed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from ratchet.envs.base import Environment, Task
+from ratchet.episodes import Episode
+from ratchet.seeds import derive_seed, shuffled
+from ratchet.settings import Settings
+from ratchet.skills.bank import GENERAL, Decision, Measurement, Skill
+from ratchet.skills.library import Library, Moment
+from ratchet.training.rollout import Play
+
+Player = Callable[[Environment, Sequence[Play]], Sequence[Episode | None]]
+Unit = Sequence[Skill]
+"""Skills that are left out together, and share one verdict."""
+
+
+class AuditSettings(Settings):
+    every: PositiveInt = 10
+    """Steps between audits. A stage's last step is followed by one too."""
+    tasks: PositiveInt = 32
+    """Validation tasks that are drawn for each audit, to see which skills are used and which task types fail."""
+    pairs: PositiveInt = 32
+    """The most tasks that a skill is measured on. Where the draw has too few, other validation tasks are added."""
+    temperature: NonNegativeFloat = 0.4
+
+    def is_due(self, steps_taken: int, steps: int) -> bool:
+        return steps_taken % self.every == 0 or steps_taken == steps
+
+
+def units(skills: Iterable[Skill]) -> list[Unit]:
+    """The general skills as one, first, and each other alone."""
+    skills = list(skills)
+    general = [skill for skill in skills if skill.type == GENERAL]
+    return [*([general] if general else []), *([skill] for skill in skills if skill.type != GENERAL)]
+
+
+def longest_unaudited(candidates: Iterable[Unit], decisions: Iterable[Decision]) -> list[Unit]:
+    """`decisions` are those of the present stage. Among equals, the one with fewer audits behind it comes first."""
+    last = {decision.skill: decision.step for decision in decisions if decision.measurement}
+    return sorted(candidates, key=lambda unit: (last.get(unit[0].id, -1), len(unit[0].current_measurements)))
+
+
+@dataclass(frozen=True)
+class Finding:
+    unit: Unit
+    measurement: Measurement
+    tasks: Sequence[Task]
+
+
+class Audit:
+    """One look at a frozen policy and a frozen set of skills. No episode is played twice."""
+
+    def __init__(self, library: Library, env: str, play: Player, settings: AuditSettings, moment: Moment) -> None:
+        self._library, self._name, self._play, self._settings = library, env, play, settings
+        self._env, self._position = library.envs[env], derive_seed(moment, env)
+        self._pool = shuffled(self._env.tasks("validation"), self._position)
+        self._drawn = self._pool[: settings.tasks]
+        self._shown = {task: library.shown(task, env) for task in self._pool}
+        self._outcomes: dict[Play, bool | None] = {}
+        self._exposed: set[tuple[Task, str]] = set()
+
+    def retrievals(self) -> Counter[str]:
+        return Counter(skill.id for task in self._drawn for skill in self._shown[task])
+
+    def success_by_type(self) -> dict[str, float]:
+        wins = defaultdict(list)
+        for task, won in zip(self._drawn, self._wins([(task, self._shown[task]) for task in self._drawn]), strict=True):
+            if won is not None:
+                wins[task.type].append(won)
+        return {name: fmean(outcomes) for name, outcomes in wins.items()}
+
+    def routed(self, unit: Unit) -> dict[Task, list[Skill]]:
+        """The first tasks that are shown the unit, or would be if it were active, with all that each is shown."""
+        ids, found = {skill.id for skill in unit}, {}
+        for task in self._pool:
+            shown = self._shown[task] if unit[0].active else self._library.shown(task, self._name, also=unit)
+            if any(skill.id in ids for skill in shown):
+                found[task] = shown
+                if len(found) == self._settings.pairs:
+                    break
+        return found
+
+    def measure(self, unit: Unit) -> Finding | None:
+        """None where no pair could be played. Nothing takes the place of the skill that is left out."""
+        routed, ids = self.routed(unit), {skill.id for skill in unit}
+        without = [(task, [skill for skill in shown if skill.id not in ids]) for task, shown in routed.items()]
+        wins = self._wins([*routed.items(), *without])
+        pairs = [pair for pair in zip(wins[: len(routed)], wins[len(routed) :], strict=True) if None not in pair]
+        if not pairs:
+            return None
+        helped, harmed = pairs.count((True, False)), pairs.count((False, True))
+        measurement = Measurement(
+            pairs=len(pairs), wins=helped + pairs.count((True, True)), helped=helped, harmed=harmed
+        )
+        return Finding(unit, measurement, list(routed))
+
+    def overlap(self, tasks: Iterable[Task], unit: Unit) -> float:
+        """The share of the tasks that were shown the unit."""
+        return fmean(any(skill is unit[0] for skill in self._shown[task]) for task in tasks)
+
+    def _wins(self, arms: Sequence[tuple[Task, Sequence[Skill]]]) -> list[bool | None]:
+        plays = [Play(task, derive_seed(self._position, task.id), self._library.lines(shown)) for task, shown in arms]
+        if new := [play for play in dict.fromkeys(plays) if play not in self._outcomes]:
+            for play, episode in zip(new, self._play(self._env, new), strict=True):
+                self._outcomes[play] = episode.success if episode else None
+        for task, shown in arms:
+            for skill in shown:
+                skill.exposure += (task, skill.id) not in self._exposed
+                self._exposed.add((task, skill.id))
+        return [self._outcomes[play] for play in plays]

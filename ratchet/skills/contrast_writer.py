@@ -1,0 +1,113 @@
+"""Derives a skill from the actions that set won episodes apart from lost ones. It needs no model."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from textwrap import shorten
+from typing import Literal
+
+from ratchet.settings import Settings
+from ratchet.skills.experience import Attempt
+from ratchet.skills.writing import Commission, Draft, NoSkillError, Writer
+
+GAP = "…"
+MIN_DIFFERENCE = 0.2
+MIN_STANDARD_ERRORS = 2
+MIN_TASKS = 3
+"""A word that fewer tasks use may be one task's answer, and is left out."""
+_TIMES = {1: "", 2: " at least twice", 3: " three times or more"}
+_ADVISED, _WARNED = 3, 2
+
+
+class ContrastWriterSettings(Settings):
+    kind: Literal["contrast"] = "contrast"
+
+    def build(self) -> Writer:
+        return ContrastWriter()
+
+
+@dataclass(frozen=True)
+class Habit:
+    """Taking an action of some pattern, at least so many times in an episode."""
+
+    pattern: str
+    times: int
+    among_wins: float
+    among_failures: float
+
+    @property
+    def difference(self) -> float:
+        return self.among_wins - self.among_failures
+
+    def __str__(self) -> str:
+        return f'"{shorten(self.pattern, 60, placeholder=f" {GAP}")}"{_TIMES[self.times]}'
+
+
+class ContrastWriter:
+    name = "derived from won and lost episodes"
+
+    def write(self, commission: Commission) -> tuple[Draft, Sequence[Attempt]]:
+        if not commission.wins:
+            raise NoSkillError("no training episode of this type has been won, so there is nothing to compare")
+        told = " ".join(skill.principle for skill in commission.existing if skill.type == commission.type)
+        habits = [habit for habit in telling_habits(commission, brief=False) if str(habit) not in told]
+        good = [habit for habit in habits if habit.difference > 0][:_ADVISED]
+        bad = [habit for habit in habits if habit.difference < 0][:_WARNED]
+        if not (good or bad):
+            raise NoSkillError("won and lost episodes differ in no action that the bank does not name already")
+        sentences = [f"Be sure to {', and to '.join(map(str, good))}."] * bool(good)
+        sentences += [f"Lost episodes tend to {' or '.join(map(str, bad))}: avoid that."] * bool(bad)
+        examples = list(dict.fromkeys(shorten(attempt.goal, 200) for attempt in commission.failures))[:2]
+        draft = Draft(
+            title=shorten(f"{'Do' if good else 'Avoid'} {(good or bad)[0]} in {commission.type}", 120),
+            principle=" ".join(sentences),
+            when_to_apply=f"Tasks such as: {' / '.join(examples)}",
+            brief=_brief(commission),
+        )
+        return draft, [*commission.failures, *commission.wins]
+
+
+def _brief(commission: Commission) -> str | None:
+    """Only what to do: the pocket model is drawn to every word that it is shown, warnings included."""
+    good = [habit for habit in telling_habits(commission, brief=True) if habit.difference > 0][:_ADVISED]
+    words = dict.fromkeys(word for habit in good for word in habit.pattern.split() if word != GAP)
+    return shorten(f"try {' '.join(words)}", 120, placeholder="") if words else None
+
+
+def telling_habits(commission: Commission, brief: bool) -> list[Habit]:
+    """Those whose share differs clearly between wins and failures, the widest difference first, one for a pattern."""
+    counts = _pattern_counts([*commission.wins, *commission.failures], brief)
+    wins, failures = counts[: len(commission.wins)], counts[len(commission.wins) :]
+    habits: dict[str, Habit] = {}
+    for pattern in sorted({pattern for count in counts for pattern in count} - {GAP, ""}):
+        for times in _TIMES:
+            won, lost = (sum(count[pattern] >= times for count in side) for side in (wins, failures))
+            habit, pooled = Habit(pattern, times, won / len(wins), lost / len(failures)), (won + lost) / len(counts)
+            error = math.sqrt(pooled * (1 - pooled) * (1 / len(wins) + 1 / len(failures)))
+            best = abs(habits[pattern].difference) if pattern in habits else 0
+            if abs(habit.difference) > max(MIN_DIFFERENCE, MIN_STANDARD_ERRORS * error, best):
+                habits[pattern] = habit
+    return sorted(habits.values(), key=lambda habit: -abs(habit.difference))
+
+
+def _pattern_counts(attempts: Sequence[Attempt], brief: bool) -> list[Counter[str]]:
+    """An action's pattern has a gap for whatever belongs to one task: its goal's own words, and rare ones."""
+    actions = [[words((move.label if brief else move.action) or "") for move in one.moves] for one in attempts]
+    goals = {one.task: set(words(one.goal)) for one in attempts}
+    in_goals = Counter(word for goal in goals.values() for word in goal)
+    uses = {(one.task, word) for one, said in zip(attempts, actions, strict=True) for action in said for word in action}
+    in_actions = Counter(word for _, word in uses)
+
+    def pattern(action: list[str], task: str) -> str:
+        own = {word for word in goals[task] if in_goals[word] < len(goals) / 3} - set(action[:1] * (not brief))
+        text = " ".join(GAP if word in own or in_actions[word] < MIN_TASKS else word for word in action)
+        return re.sub(f"{GAP}( {GAP})+", GAP, text)
+
+    return [Counter(pattern(action, one.task) for action in said) for one, said in zip(attempts, actions, strict=True)]
+
+
+def words(text: str) -> list[str]:
+    """Without numbers, or the closing half of a tag."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"</\w+>", " ", text.lower()))

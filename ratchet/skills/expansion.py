@@ -1,0 +1,113 @@
+"""From a bucket of training failures to a new skill in the bank, or to the reason why there is none."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import Field, PositiveInt
+
+from ratchet.settings import Settings
+from ratchet.skills.agent_skills import slug
+from ratchet.skills.bank import Provenance, Skill
+from ratchet.skills.contrast_writer import ContrastWriterSettings, words
+from ratchet.skills.embeddings import cosine
+from ratchet.skills.experience import KEPT, Attempt, Experience
+from ratchet.skills.library import Library, Moment
+from ratchet.skills.llm_writer import LlmWriterSettings
+from ratchet.skills.writing import Commission, NoSkillError
+
+WriterSettings = Annotated[ContrastWriterSettings | LlmWriterSettings, Field(discriminator="kind")]
+_FILLER = frozenset(words("a an and are as at be by do for from in is it of on or some that the then to with you your"))
+
+
+class ExpansionSettings(Settings):
+    below_success: float = Field(default=0.4, ge=0, le=1)
+    """Validation success under which a skill or a task type is weak."""
+    min_failures: int = Field(default=20, ge=1, le=KEPT)
+    """Training failures that its bucket must hold."""
+    per_audit: PositiveInt = 2
+    duplicate_cosine: float = Field(default=0.92, gt=0, le=1)
+
+
+@dataclass(frozen=True)
+class Need:
+    failures: Sequence[Attempt]
+    reason: str
+    weak_skill: Skill | None = None
+
+    @classmethod
+    def measured(cls, name: str, success: float, failures: Sequence[Attempt], weak_skill: Skill | None = None) -> Self:
+        reason = f"Validation success was {success:.0%} for {name}, and {len(failures)} training episodes had failed."
+        return cls(failures, reason, weak_skill)
+
+
+class Expander:
+    def __init__(self, library: Library, settings: ExpansionSettings, writer: WriterSettings) -> None:
+        self._library, self._settings, self._writer = library, settings, writer.build()
+        self.experience = Experience()
+        self.refused = 0
+        """How many expansions of the present audit came to nothing."""
+
+    def expand_some(self, needs: Iterable[Need], moment: Moment, limit: int | None = None) -> list[Skill]:
+        """Meet the first needs that can be met. A bucket that has been answered starts again from empty."""
+        most = min(self._settings.per_audit, self._settings.per_audit if limit is None else limit)
+        written: list[Skill] = []
+        for need in needs:
+            if len(written) < most and need.failures and (skill := self._expand(need, moment)):
+                written.append(skill)
+                self.experience.forget(need.failures)
+        return written
+
+    def _expand(self, need: Need, moment: Moment) -> Skill | None:
+        library = self._library
+        task_type = Counter(failure.type for failure in need.failures).most_common(1)[0][0]
+        commission = Commission(
+            task_type,
+            [failure for failure in need.failures if failure.type == task_type],
+            self.experience.wins.get(task_type, []),
+            need.weak_skill,
+            library.bank.of(library.env),
+        )
+        try:
+            skill = self._write(commission, moment)
+        except NoSkillError as error:
+            self.refused += 1
+            library.say(f"Step {moment.step}: no new skill for {task_type}: {error}.")
+            return None
+        library.bank.add(skill)
+        library.record([skill], moment, "expand", need.reason)
+        return skill
+
+    def _write(self, commission: Commission, moment: Moment) -> Skill:
+        draft, read = self._writer.write(commission)
+        provenance = Provenance(
+            source=self._writer.name,
+            stage=moment.stage,
+            step=moment.step,
+            tasks=tuple(dict.fromkeys(attempt.task for attempt in read)),
+            weak_skill=commission.weak_skill.id if commission.weak_skill else None,
+        )
+        env = self._library.env
+        skill = Skill(
+            id=slug(f"{env.rpartition(':')[2]} {draft.title}"),
+            env=env,
+            type=commission.type,
+            provenance=provenance,
+            **draft.model_dump(),
+        )
+        if _is_generic(skill, read):
+            raise NoSkillError(f"{skill.title!r} is generic: it names nothing from the episodes' goals or actions")
+        if twin := next((other for other in commission.existing if self._are_alike(skill, other)), None):
+            raise NoSkillError(f"{skill.title!r} repeats {twin.id}")
+        return skill
+
+    def _are_alike(self, skill: Skill, other: Skill) -> bool:
+        embed = self._library.retriever(skill.env).embed
+        same_title = skill.title.casefold().split() == other.title.casefold().split()
+        return same_title or cosine(embed, skill.text, other.text) >= self._settings.duplicate_cosine
+
+
+def _is_generic(skill: Skill, read: Sequence[Attempt]) -> bool:
+    texts = [text for attempt in read for text in (attempt.goal, *(move.action or "" for move in attempt.moves))]
+    return not (set(words(skill.principle)) - _FILLER) & set(words(" ".join(texts)))

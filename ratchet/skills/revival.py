@@ -1,0 +1,31 @@
+"""A skill that was retired because the policy had absorbed it is needed again once the policy forgets."""
+
+from ratchet.skills.audit import Audit, AuditSettings, Player, longest_unaudited, units
+from ratchet.skills.bank import Skill
+from ratchet.skills.evidence import Evidence, RuleSettings, points
+from ratchet.skills.library import Library, Moment
+
+
+def audit_retired(
+    library: Library, env: str, play: Player, settings: AuditSettings, rule: RuleSettings, slots: int, moment: Moment
+) -> None:
+    retired = [skill for skill in library.bank.of(env) if _retired_in(skill) not in (None, moment.stage)]
+    if not (retired and slots):
+        return
+    audit = Audit(library, env, play, settings, moment)
+    waiting = longest_unaudited([unit for unit in units(retired) if audit.routed(unit)], library.decisions)
+    # All are measured before any comes back, so that they are measured against the same set.
+    for finding in list(filter(None, map(audit.measure, waiting[:slots]))):
+        evidence = Evidence.of([*finding.unit[0].current_measurements, finding.measurement], rule)
+        needed = evidence.low >= rule.keep
+        outcome = "it is revived: the lower bound reaches" if needed else "it stays retired: the lower bound misses"
+        reason = f"{evidence} since it was retired, and {outcome} {points(rule.keep)}."
+        library.record(
+            finding.unit, moment, "retain" if needed else "hold", reason, finding.measurement, evidence.contribution
+        )
+
+
+def _retired_in(skill: Skill) -> str | None:
+    """None also for a skill that the user switched off."""
+    changes = [decision for decision in skill.history if decision.op == "retire" or decision.revived]
+    return changes[-1].stage if changes and not skill.active else None

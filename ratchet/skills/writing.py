@@ -1,0 +1,40 @@
+"""What every skill writer is given, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Protocol
+
+from pydantic import BaseModel, Field, StringConstraints
+
+from ratchet.skills.bank import Skill
+from ratchet.skills.experience import Attempt
+
+_Short = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=120)]
+_Long = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=800)]
+
+
+class Draft(BaseModel):
+    title: _Short
+    principle: _Long = Field(description="What to do, in one to three sentences.")
+    when_to_apply: _Long = Field(description="The tasks that it is for, in words that their goals use.")
+    brief: _Short | None = Field(default=None, description="The advice in at most eight plain words.")
+
+
+@dataclass(frozen=True)
+class Commission:
+    type: str
+    failures: Sequence[Attempt]
+    wins: Sequence[Attempt]
+    weak_skill: Skill | None
+    existing: Sequence[Skill]
+
+
+class NoSkillError(Exception):
+    """This expansion comes to nothing, and training goes on."""
+
+
+class Writer(Protocol):
+    name: str
+
+    def write(self, commission: Commission) -> tuple[Draft, Sequence[Attempt]]:
+        """The skill, and the episodes that were read for it. Raises NoSkillError."""
