@@ -96,4 +96,7 @@ def show_results(console: Console, summary: Summary, report: Path) -> None:
 
 def _cell(summary: Summary, row: int, column: int) -> Text:
     score = f" ({100 * summary.score[row][column]:.1f})" if summary.is_graded(column) else ""
-    return Text(f"{100 * summary.success[row][column]:.1f}{score}", style="bold" if summary.is_own(row, column) else "")
+    cell = Text(f"{100 * summary.success[row][column]:.1f}{score}", style="bold" if summary.is_own(row, column) else "")
+    if summary.success_without_skills and summary.showed_skills(row, column):
+        cell.append(f"\nno skills {100 * summary.success_without_skills[row][column]:.1f}", style="dim not bold")
+    return cell

@@ -21,6 +21,7 @@ from ratchet.tasks.lineage import dvc_hashes, source_tags
 from ratchet.tasks.preflight import preflight
 from ratchet.tasks.registry import Registry
 from ratchet.tasks.runner import Runner, Step
+from ratchet.tasks.skill_records import log_skills
 from ratchet.tasks.steps import MODEL, Pipeline, read_history
 from ratchet.tasks.traces import log_traces
 from ratchet.tasks.tracking import TrackedRun, Tracker
@@ -82,6 +83,7 @@ class Run:
             tracked.log_rows(
                 {0: {f"{config.evaluation.split}/success/{env}": cell.success for env, cell in row.items()}}
             )
+            log_skills(tracked, result, config.evaluation.split, row)
             log_traces(tracked.client, tracked.id, settings.name, row)
             if config.registry.enabled:
                 self._register(number, result, tracked)
@@ -92,7 +94,9 @@ class Run:
         summary = Summary.of(folder.name, config, origins, [list(row.values()) for row in self.matrix])
         results = {stage.name: self.chain.stage(number) for number, stage in enumerate(config.stages)}
         write_json(folder.metrics, summary)
-        write_text(folder.report, render_report(summary, {name: read_history(at) for name, at in results.items()}))
+        bank = self.chain.snapshot(len(config.stages)).read_bank()
+        histories = {name: read_history(at) for name, at in results.items()}
+        write_text(folder.report, render_report(summary, histories, bank))
         self.tracked.log_summary(summary, [folder.metrics, folder.report])
         if config.publish.enabled:
             self.chain.runner.do(Step("publish"), self._publish)

@@ -6,7 +6,9 @@ from statistics import fmean
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ratchet.results.report_skills import skill_sections
 from ratchet.results.summary import Summary
+from ratchet.skills.bank import Bank
 
 WIDTH, HEIGHT = 300, 140
 CURVES = {
@@ -42,9 +44,15 @@ def curves(history: Sequence[Mapping[str, float]]) -> list[Curve]:
     return drawn
 
 
-def render_report(summary: Summary, histories: Mapping[str, Sequence[Mapping[str, float]]]) -> str:
+def render_report(
+    summary: Summary, histories: Mapping[str, Sequence[Mapping[str, float]]], bank: Bank | None = None
+) -> str:
+    """`bank` is the last stage's."""
     templates = Environment(
         loader=PackageLoader("ratchet.results", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     charts = {stage: (len(history), curves(history)) for stage, history in histories.items()}
-    return templates.get_template("report.html.jinja").render(run=summary, charts=charts, width=WIDTH, height=HEIGHT)
+    envs = dict(zip(summary.rows[1:], (summary.envs[column] for column in summary.trained), strict=True))
+    skills = skill_sections(bank, [(envs[stage], history) for stage, history in histories.items()]) if bank else []
+    page = templates.get_template("report.html.jinja")
+    return page.render(run=summary, charts=charts, skills=skills, width=WIDTH, height=HEIGHT)

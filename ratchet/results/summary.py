@@ -28,6 +28,7 @@ class Summary(BaseModel):
     success: list[list[float]]
     success_without_skills: list[list[float]] | None = None
     """Where any evaluation showed skills. A cell that showed none repeats its success."""
+    cells_with_skills: list[tuple[int, int]] = []
     score: list[list[float]]
     lost_episodes: list[list[int]]
     breakdown: list[list[dict[str, dict[str, float]]]]
@@ -40,7 +41,7 @@ class Summary(BaseModel):
     def of(cls, name: str, config: Config, data: Mapping[str, str], matrix: Sequence[Sequence[Evaluation]]) -> Self:
         success = [[cell.success for cell in row] for row in matrix]
         bare = [[(cell.without_skills or cell).success for cell in row] for row in matrix]
-        has_skills = any(cell.without_skills for row in matrix for cell in row)
+        with_skills = [(i, j) for i, row in enumerate(matrix) for j, cell in enumerate(row) if cell.without_skills]
         trained = [config.columns.index(stage.env) for stage in config.stages]
         return cls.model_validate(
             {
@@ -53,7 +54,8 @@ class Summary(BaseModel):
                 "data": {env: data[env] for env in config.columns},
                 "episodes": [len(cell.outcomes) + cell.lost for cell in matrix[0]],
                 "success": success,
-                "success_without_skills": bare if has_skills else None,
+                "success_without_skills": bare if with_skills else None,
+                "cells_with_skills": with_skills,
                 "score": [[cell.score for cell in row] for row in matrix],
                 "lost_episodes": [[cell.lost for cell in row] for row in matrix],
                 "breakdown": [[cell.breakdown() for cell in row] for row in matrix],
@@ -66,6 +68,9 @@ class Summary(BaseModel):
 
     def is_own(self, row: int, column: int) -> bool:
         return row > 0 and self.trained[row - 1] == column
+
+    def showed_skills(self, row: int, column: int) -> bool:
+        return (row, column) in self.cells_with_skills
 
     def is_graded(self, column: int) -> bool:
         """Whether the mean score says something that success does not."""

@@ -1,0 +1,85 @@
+"""The report's section on skills: how many were active, what each added against its use, and each one's life."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ratchet.skills import describing
+from ratchet.skills.bank import Bank, Skill
+from ratchet.skills.evidence import points
+
+ACTIVE = "skills/active"
+_MARKS = {"retain": "●", "hold": "○", "retire": "✕", "expand": "✚", "revive": "↺"}
+
+
+@dataclass(frozen=True)
+class Life:
+    skill: Skill
+
+    @property
+    def standing(self) -> str:
+        return describing.standing(self.skill)
+
+    @property
+    def origin(self) -> str:
+        return describing.origin(self.skill)
+
+    @property
+    def worth(self) -> str:
+        return "" if self.skill.contribution is None else points(self.skill.contribution)
+
+    @property
+    def events(self) -> list[tuple[str, str, str]]:
+        """Each decision's operation, mark and account."""
+        named = [(describing.operation(decision), decision) for decision in self.skill.history]
+        return [(op, _MARKS[op], describing.account(decision)) for op, decision in named]
+
+
+@dataclass(frozen=True)
+class SkillSection:
+    """One environment's. Coordinates run from 0 to 1, upwards."""
+
+    env: str
+    lives: list[Life]
+    active_counts: list[int]
+    """After each step of the environment's own stages."""
+
+    @property
+    def most_active(self) -> int:
+        return max([1, *self.active_counts])
+
+    @property
+    def staircase(self) -> list[tuple[float, float]]:
+        counts, last = self.active_counts, max(len(self.active_counts) - 1, 1)
+        return [
+            (step / last, count / self.most_active)
+            for step in range(len(counts))
+            for count in (counts[max(step - 1, 0)], counts[step])
+        ]
+
+    @property
+    def most_shown(self) -> int:
+        return max([1, *(life.skill.exposure for life in self.lives)])
+
+    @property
+    def widest_worth(self) -> float:
+        return max([0.05, *(abs(life.skill.contribution or 0) for life in self.lives)])
+
+    @property
+    def dots(self) -> list[tuple[float, float, Life]]:
+        return [
+            (life.skill.exposure / self.most_shown, 0.5 + life.skill.contribution / self.widest_worth / 2, life)
+            for life in self.lives
+            if life.skill.contribution is not None
+        ]
+
+
+def skill_sections(bank: Bank, histories: Sequence[tuple[str, Sequence[Mapping[str, float]]]]) -> list[SkillSection]:
+    """`bank` is the last stage's. `histories` has each stage's environment and metrics."""
+    return [
+        SkillSection(
+            env,
+            list(map(Life, bank.of(env))),
+            [int(step[ACTIVE]) for name, steps in histories if name == env for step in steps if ACTIVE in step],
+        )
+        for env in dict.fromkeys(skill.env for skill in bank.skills)
+    ]

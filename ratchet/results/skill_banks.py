@@ -1,0 +1,27 @@
+"""Finds the bank that a user means by a name."""
+
+from pathlib import Path
+
+from ratchet.errors import RatchetError, suggestion
+from ratchet.results.run_folder import read_record
+from ratchet.skills.bank import BANK_FILE
+from ratchet.workspace import Workspace
+
+
+def find_bank(name: str, workspace: Workspace | None) -> Path:
+    """A path first, then RUN or RUN/STAGE, then an environment's seed bank."""
+    places = [Path(name).expanduser(), *([workspace.root / "runs" / name] if workspace else [])]
+    if found := next(filter(Path.exists, places), None):
+        return _last_bank_of(found) if (found / "run.json").is_file() else found
+    if workspace and "/" not in name and (seeds := workspace.seed_bank(name)):
+        return seeds
+    stages = [file.parent for file in workspace.root.glob(f"runs/*/*/{BANK_FILE}")] if workspace else []
+    known = [spelt for stage in stages for spelt in (stage.parent.name, f"{stage.parent.name}/{stage.name}")]
+    raise RatchetError(f"{name!r} is no path, run, stage or environment with a skill bank.{suggestion(name, known)}")
+
+
+def _last_bank_of(run: Path) -> Path:
+    banks: list[Path] = [run / stage["name"] / BANK_FILE for stage in read_record(run)["settings"]["stages"]]
+    if not (finished := list(filter(Path.is_file, banks))):
+        raise RatchetError(f"The run {run.name!r} has finished no stage yet.")
+    return finished[-1]
