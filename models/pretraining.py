@@ -14,10 +14,14 @@ from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
 from ratchet.prompts.text_recorder import TextRecorder
 from ratchet.seeds import generator, shuffled
+from ratchet.skills.bank import GENERAL
+from ratchet.skills.seeding import shipped_skills
 from ratchet.training.imitation import demonstration_rows, imitation_samples
 
 # The share of episodes that show skills in the prompt, so that the base can read them later.
-SKILL_SHARE = 0.25
+SKILL_SHARE = 0.75
+# An audit leaves one skill out, which must not be a kind of prompt that the base has never met.
+LEFT_OUT_SHARE = 0.15
 TOKENIZER_EPISODES = 400
 
 
@@ -33,8 +37,15 @@ def lessons(
     name: str, env: Environment, demonstrations: Sequence[Demonstration], count: int, seed: int
 ) -> list[Lesson]:
     tasks, rng = {task.id: task for task in env.all_tasks("train")}, generator(seed, "skills", name)
+    shipped = shipped_skills(name)
+
+    def advice(task: Task) -> tuple[str, ...]:
+        types = {GENERAL, task.type, *env.skill_types(task)}
+        lines = [*(skill.line(brief=True) for skill in shipped if skill.type in types), *env.hints(task)]
+        return tuple(line for line in lines if rng.random() >= LEFT_OUT_SHARE)
+
     return [
-        Lesson(env, tasks[chosen.task], chosen, env.hints(tasks[chosen.task]) if rng.random() < SKILL_SHARE else ())
+        Lesson(env, tasks[chosen.task], chosen, advice(tasks[chosen.task]) if rng.random() < SKILL_SHARE else ())
         for chosen in islice(cycle(shuffled(demonstrations, seed, "base", name)), count)
     ]
 

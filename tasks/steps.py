@@ -31,7 +31,7 @@ from ratchet.skills.bank import BANK_FILE, Bank
 from ratchet.skills.embeddings import Embedder, cached
 from ratchet.skills.formats import read_bank
 from ratchet.skills.library import Library
-from ratchet.skills.seeding import corrupted, starting_skills
+from ratchet.skills.seeding import corrupted, shipped_skills, starting_skills
 from ratchet.store import fingerprint, result_key
 from ratchet.training.evaluation import evaluate, evaluation_size
 from ratchet.training.loop import Metrics, train
@@ -164,7 +164,8 @@ class Pipeline:
                 build_base(courses, config.model, config.prompt, config.seed, activity.advance).save(folder / MODEL)
 
         data = {name: [self.env_identity(name, _EVALUATION_ONLY), content_digest(file)] for name, file in files.items()}
-        return Job(result_key("base", [self._agent_identity(), pocket, data], _AGENT_CODE), build)
+        advice = {name: shipped_skills(name) for name in files}
+        return Job(result_key("base", [self._agent_identity(), pocket, data, advice], _AGENT_CODE), build)
 
     def stage(
         self,

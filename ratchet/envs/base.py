@@ -161,7 +161,7 @@ class Environment(ABC):
         return None
 
     def hints(self, task: Task) -> tuple[str, ...]:
-        """General advice for tasks like this one, from which the pocket base learns to read skills."""
+        """Advice for a training task, in the words of a skill's `brief`. The pocket base learns to read from it."""
         return ()
 
     def skill_types(self, task: Task) -> tuple[str, ...]:

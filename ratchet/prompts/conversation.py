@@ -45,7 +45,8 @@ class Conversation:
         """What changes least comes first, so that prompts share their prefixes."""
         goal = self._wording.goal(self._goal)
         if self._brief:
-            return " ".join([*(f"hint {skill} ." for skill in skills), goal, "."])
+            # After the goal, since the pocket model takes the first places that it reads for the task's own.
+            return " ".join([goal, ".", *(f"hint {skill} ." for skill in skills)])
         advice = ["Skills that may help:", *(f"- {skill}" for skill in skills)] if skills else []
         return "\n".join(filter(None, [rules, self._format.instruction, *advice, f"Task: {goal}"]))
 

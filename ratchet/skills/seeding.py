@@ -17,6 +17,11 @@ def write_seed_banks(folder: Path) -> None:
         shutil.copyfile(file, folder / file.name)
 
 
+def shipped_skills(env: str) -> list[Skill]:
+    """Ratchet's own seed bank, whatever a workspace has imported or edited."""
+    return next((read_bank(file).skills for file in _SEEDS.glob("*.json") if file.stem == env), [])
+
+
 def starting_skills(path: Path, env: str) -> list[Skill]:
     """Without their audits, which were of another policy."""
     bank = read_bank(path, env)

@@ -110,12 +110,7 @@ class Alfworld(Environment):
 
     def hints(self, task: Task) -> tuple[str, ...]:
         errand = next((read_errand(game.sentence) for game in self._readable_games([task])), None)
-        if errand is None:
-            return ()
-        hints = [f"look for {errand.thing} at {' '.join(self._whereabouts.usual_places(errand.thing)[:3])}"]
-        if errand.treatment:
-            hints.append(f"{errand.treatment} things with the {APPLIANCES[errand.treatment]}")
-        return tuple(hints)
+        return (f"try {' '.join(self._whereabouts.usual_places(errand.thing)[:3])}",) if errand else ()
 
     def skill_types(self, task: Task) -> tuple[str, ...]:
         return SKILL_TYPES.get(task.type, ())

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 from ratchet.envs.base import WIN_REWARD, Environment, EnvSettings, Expert, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.pool import Pool
-from ratchet.envs.scienceworld.expert import HABITATS, FindExpert, GoldPathExpert
+from ratchet.envs.scienceworld.expert import FindExpert, GoldPathExpert
 from ratchet.envs.scienceworld.session import Memo, ScienceworldSession, Variation
 from ratchet.envs.scienceworld.simulator import Simulator, borrowed, find_java, package_folder
 from ratchet.envs.scienceworld.wording import BriefWording, FullWording
@@ -98,10 +98,6 @@ class Scienceworld(Environment):
         with borrowed(self._pool) as simulator:
             _variation(task).load(simulator, gold_path=True)
             return GoldPathExpert(simulator.strings(simulator.api.getGoldActionSequence()))
-
-    def hints(self, task: Task) -> tuple[str, ...]:
-        kind = task.type.removeprefix("find-").replace("-", " ")
-        return (f"look for {kind} at {HABITATS[kind]}",) if kind in HABITATS else ()
 
     def reward(self, final: Observation) -> float:
         return final.score + WIN_REWARD * final.success

@@ -70,9 +70,6 @@ class Webshop(Environment):
     def expert(self, task: Task) -> Expert:
         return WebshopExpert(self.shop, self.shop.goal(self.settings.goals, int(task.id)))
 
-    def hints(self, task: Task) -> tuple[str, ...]:
-        return ("choose every option before you buy",)
-
     def skill_types(self, task: Task) -> tuple[str, ...]:
         return SKILL_TYPES.get(task.type, ("other",))
 
