@@ -26,8 +26,10 @@ class RetrievalSettings(Settings):
     """The most skills that a task is shown, apart from the general ones."""
     top_untyped: NonNegativeInt = 1
     """How many of those may be of the type `any`. They get the places that the task's own type leaves."""
-    min_cosine: float = Field(default=0.25, ge=-1, le=1)
-    """With the task's text. Each embedder needs its own."""
+    min_cosine: float = Field(default=0.05, ge=-1, le=1)
+    """With the task's text. Each embedder needs its own: MiniLM puts a published skill as low as 0.07 from its task."""
+    min_cosine_untyped: float = Field(default=0.25, ge=-1, le=1)
+    """For skills of the type `any`, which nothing else ties to a task."""
 
 
 class Measurement(BaseModel):

@@ -20,7 +20,7 @@ class RuleSettings(Settings):
     """A skill that contributes at least this is retained."""
     retire: float = 0.001
     """The paper's rule counts the audits in a row at which the contribution is below this."""
-    confidence: float = Field(default=0.95, ge=0.5, lt=1)
+    confidence: float = Field(default=0.97, ge=0.5, lt=1)
     """Of each one-sided bound."""
     patience: PositiveInt = 3
     """No skill is retired on fewer audits."""

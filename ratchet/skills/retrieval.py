@@ -18,16 +18,18 @@ class Retriever:
     def retrieve(self, task: Task, skills: Sequence[Skill], active: Collection[str]) -> list[Skill]:
         settings, types = self._settings, {task.type, *self.env.skill_types(task)} - {GENERAL, ANY}
         general = [skill for skill in skills if skill.type == GENERAL and skill.id in active]
-        typed = self._nearest(task, [skill for skill in skills if skill.type in types and skill.id in active])
+        of_its_type = [skill for skill in skills if skill.type in types and skill.id in active]
+        typed = self._nearest(task, of_its_type, settings.min_cosine)
         # Only nearness ties these to a task. A retired one keeps its place, or one for other tasks would move up.
-        untyped = self._nearest(task, [skill for skill in skills if skill.type == ANY])[: settings.top_untyped]
+        of_any_type = [skill for skill in skills if skill.type == ANY]
+        untyped = self._nearest(task, of_any_type, settings.min_cosine_untyped)[: settings.top_untyped]
         return general + [*typed, *(skill for skill in untyped if skill.id in active)][: settings.top_k]
 
-    def _nearest(self, task: Task, skills: Sequence[Skill]) -> list[Skill]:
+    def _nearest(self, task: Task, skills: Sequence[Skill], min_cosine: float) -> list[Skill]:
         if not skills or (goal := self._goal(task)) is None:
             return []
         scored = sorted(((self._nearness(goal, skill), skill) for skill in skills), key=lambda pair: -pair[0])
-        return [skill for nearness, skill in scored if nearness >= self._settings.min_cosine]
+        return [skill for nearness, skill in scored if nearness >= min_cosine]
 
     def _nearness(self, goal: str, skill: Skill) -> float:
         """Some banks name a skill's tasks where they say when to apply it, and others only in its advice."""

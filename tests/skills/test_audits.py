@@ -1,0 +1,157 @@
+"""SLIM's audits, with a scripted policy and skills of known worth."""
+
+from collections import Counter
+
+import pytest
+
+from benchmarks.skill_audits import ENV, PlantedWorld, planted_library, retirement_rates, scripted_policy
+from ratchet.methods.accumulate import AccumulateSettings
+from ratchet.methods.slim import SlimSettings
+from ratchet.methods.withdraw import WithdrawSettings
+from ratchet.skills.audit import Audit, AuditSettings
+from ratchet.skills.library import Moment
+from tests.skills.planting import active, give_experience, kind_over, operations, run_audits
+
+MOMENT = Moment(0, "stage", 10)
+
+
+def one_type():
+    return PlantedWorld({"one": 32})
+
+
+def test_planted_skills_get_what_they_deserve():
+    rates = retirement_rates(200)
+    assert rates["helpful"] <= 0.02
+    assert rates["harmful"] >= 0.95
+    assert rates["rare"] == rates["both redundant"] == 0
+    assert rates["one redundant"] > 0.3
+
+
+def test_both_arms_play_the_same_validation_tasks_and_seeds_and_nothing_twice():
+    library, plays = planted_library({"a": "one", "b": "one"}, PlantedWorld({"one": 50})), []
+
+    def play(env, batch):
+        plays.extend(batch)
+        return scripted_policy(0)(env, batch)
+
+    audit = Audit(library, ENV, play, AuditSettings(), MOMENT)
+    audit.success_by_type()
+    assert [audit.measure([skill]).measurement.pairs for skill in library.bank.skills] == [32, 32]
+    assert len(plays) == len(set(plays)) == 96
+    assert set(Counter((one.task, one.seed) for one in plays).values()) == {3}
+    assert {frozenset(one.skills) for one in plays} == {frozenset("ab"), frozenset("a"), frozenset("b")}
+    assert all(one.task.id.startswith("validation/") for one in plays)
+    assert [skill.exposure for skill in library.bank.skills] == [32, 32]
+
+
+def test_a_pair_with_a_lost_episode_is_left_out_and_not_scored():
+    library = planted_library({"a": "one"}, one_type())
+
+    def play(env, batch):
+        won = scripted_policy(0, lambda shown: 1)(env, batch)
+        return [
+            None if one.task.id.endswith("/0") and one.skills else episode
+            for one, episode in zip(batch, won, strict=True)
+        ]
+
+    measured = Audit(library, ENV, play, AuditSettings(), MOMENT).measure(library.bank.skills).measurement
+    assert (measured.pairs, measured.difference) == (31, 0)
+
+
+@pytest.mark.parametrize("rule", ["paper", "confidence"])
+def test_of_two_redundant_skills_one_goes_and_the_other_shows_its_worth(rule):
+    slim = kind_over(SlimSettings(rule=rule), {"a": "one", "b": "one"}, one_type())
+    run_audits(slim, lambda shown: bool(shown), count=12)
+    [survivor] = active(slim)
+    assert operations(slim, survivor)[-1] == "retain"
+
+
+def test_the_general_skills_share_one_verdict():
+    slim = kind_over(SlimSettings(), {"g": "general", "h": "general"}, one_type())
+    run_audits(slim, lambda shown: "g" not in shown, count=3)
+    assert operations(slim, "g") == operations(slim, "h") == ["hold", "hold", "retire"]
+
+
+def test_a_rare_skill_gets_its_turn():
+    world = PlantedWorld({"one": 200, "two": 200, "five": 2})
+    slim = kind_over(SlimSettings(busiest=1), {"a": "one", "b": "two", "rare": "five"}, world)
+    run_audits(slim, lambda shown: bool(shown), count=3)
+    assert "retain" in operations(slim, "rare")
+
+
+def test_an_empty_bank_grows_from_training_episodes_alone():
+    slim = kind_over(SlimSettings(), {}, one_type())
+    give_experience(slim, "one")
+    run_audits(slim, lambda shown: bool(shown), count=2)
+    [skill] = slim.library.bank.skills
+    assert (skill.type, operations(slim, skill.id)) == ("one", ["expand", "retain"])
+    assert '"heat with stove"' in skill.principle
+    assert (skill.provenance.stage, skill.provenance.step) == ("stage", 10)
+    assert {task.partition("/")[0] for task in skill.provenance.tasks} == {"train"}
+
+
+@pytest.mark.parametrize(
+    ("success", "settings", "written"),
+    [
+        (0, {}, 1),
+        (1, {}, 0),
+        (0, {"expansion": {"min_failures": 25}}, 0),
+        (0, {"ablation": "no_expand"}, 0),
+    ],
+)
+def test_a_weak_skill_is_joined_by_a_new_one(success, settings, written):
+    slim = kind_over(SlimSettings(**settings), {"weak": "one"}, one_type())
+    give_experience(slim, "one", skills=["weak"])
+    run_audits(slim, lambda shown: success)
+    assert [skill.provenance.weak_skill for skill in slim.library.bank.skills[1:]] == ["weak"] * written
+
+
+def test_no_retire_keeps_even_a_harmful_skill():
+    slim = kind_over(SlimSettings(ablation="no_retire"), {"a": "one"}, one_type())
+    run_audits(slim, lambda shown: not shown, count=5)
+    assert (active(slim), set(operations(slim, "a"))) == (["a"], {"hold"})
+
+
+def test_a_random_audit_retires_at_its_rate_whatever_a_skill_is_worth():
+    retired = 0
+    for seed in range(200):
+        slim = kind_over(SlimSettings(ablation="random_audit"), {"a": "one"}, PlantedWorld({"one": 2}))
+        slim.audit(scripted_policy(0, bool), Moment(seed, "stage", 10), may_expand=True)
+        retired += not active(slim)
+    assert 25 <= retired <= 55
+
+
+def test_a_fixed_size_holds_with_a_replacement_and_without():
+    slim = kind_over(SlimSettings(ablation="fixed_size"), {"a": "one"}, one_type())
+    run_audits(slim, lambda shown: "a" not in shown, count=4)
+    assert active(slim) == ["a"]
+    give_experience(slim, "one", skills=["a"])
+    run_audits(slim, lambda shown: "a" not in shown, first=5)
+    assert (len(active(slim)), operations(slim, "a")[-1]) == (1, "retire")
+
+
+@pytest.mark.parametrize(("forgotten", "revival", "back"), [(True, 2, True), (False, 2, False), (True, 0, False)])
+def test_a_skill_that_was_absorbed_comes_back_once_the_policy_has_forgotten(forgotten, revival, back):
+    slim = kind_over(SlimSettings(revival=revival), {"a": "one"}, one_type())
+    run_audits(slim, lambda shown: 1, count=6, stage="first")
+    assert active(slim) == []
+    run_audits(slim, lambda shown: bool(shown) or not forgotten, stage="second")
+    assert (active(slim) == ["a"], slim.library.decisions[-1].revived) == (back, back)
+
+
+def test_accumulate_adds_for_a_failing_type_and_never_removes():
+    kind = kind_over(AccumulateSettings(), {"a": "one"}, one_type())
+    give_experience(kind, "one", skills=["a"])
+    run_audits(kind, lambda shown: "a" not in shown, count=5)
+    assert (len(active(kind)), [decision.op for decision in kind.library.decisions]) == (2, ["expand"])
+
+
+def test_withdraw_keeps_the_most_helpful_groups_within_a_falling_budget():
+    settings = WithdrawSettings()
+    assert [settings.budget(step, 6) for step in range(6)] == [6, 6, 3, 3, 0, 0]
+    kind = kind_over(settings, {"a": "one", "b": "two", "c": "two", "d": "three"})
+    play = scripted_policy(0, lambda shown: "b" in shown)
+    kind.cut_to(1, play, MOMENT)
+    assert active(kind) == ["b", "c"]
+    kind.cut_to(0, play, MOMENT)
+    assert active(kind) == []

@@ -1,0 +1,67 @@
+"""With the real embedder."""
+
+import numpy as np
+import pytest
+import torch
+
+from ratchet.envs.alfworld.expert import read_errand
+from ratchet.models.embedder import TextEmbedder
+from ratchet.skills.bank import Bank, RetrievalSettings
+from ratchet.skills.embeddings import cached
+from ratchet.skills.formats import read_bank
+from ratchet.skills.library import Library
+from ratchet.skills.seeding import shipped_skills
+
+
+@pytest.fixture(scope="module")
+def embed(tmp_path_factory):
+    return cached(TextEmbedder(RetrievalSettings().embedder, torch.device("cpu")), tmp_path_factory.mktemp("vectors"))
+
+
+@pytest.fixture
+def env(open_env):
+    return open_env("alfworld", evaluation_tasks=60)
+
+
+def library_of(skills, env, embed, **retrieval):
+    bank = Bank(retrieval={"alfworld": RetrievalSettings(**retrieval)}, skills=skills)
+    return Library(bank, "alfworld", {"alfworld": env}, lambda name: embed, brief=False)
+
+
+@pytest.mark.parametrize("bank", [None, "slim/alfworld", "skillrl/alfworld", "skill0/alfworld"])
+def test_a_heating_task_is_shown_a_heating_skill_and_no_other_types(env, embed, official, bank):
+    skills = read_bank(official("skills") / bank, "alfworld").skills if bank else shipped_skills("alfworld")
+    library, general = library_of(skills, env, embed), sum(skill.type == "general" for skill in skills)
+    heating = [task for task in env.tasks("validation") if "heat" in task.type]
+    assert heating
+    for task in heating:
+        types = [skill.type for skill in library.shown(task, "alfworld")]
+        assert types[: general + 1] == ["general"] * general + ["heat"]
+        assert (set(types) <= {"general", "heat", "any"}, len(types) <= general + 3) == (True, True)
+
+
+def test_an_untyped_skill_goes_to_the_tasks_that_it_names(env, embed):
+    skills, found = shipped_skills("alfworld"), []
+    library = library_of(skills, env, embed)
+    for task in env.tasks("validation"):
+        with env.start(task) as session:
+            thing = read_errand(session.goal).thing
+        naming = [one for one in skills if one.type == "any" and f" {thing}" in one.when_to_apply]
+        found += [any(one in library.shown(task, "alfworld") for one in naming)] * bool(naming)
+    assert np.mean(found) > 0.7
+
+
+def test_the_threshold_and_retirement_take_skills_away(env, embed):
+    task = env.tasks("validation")[0]
+    strict = library_of(shipped_skills("alfworld"), env, embed, min_cosine=0.99, min_cosine_untyped=0.99)
+    assert {skill.type for skill in strict.shown(task, "alfworld")} == {"general"}
+    library = library_of(shipped_skills("alfworld"), env, embed)
+    for skill in library.shown(task, "alfworld"):
+        skill.active = False
+    assert library.lines_for(task) == ()
+
+
+def test_an_embedding_is_computed_once_for_all_processes(embed, tmp_path):
+    first = cached(embed, tmp_path)("heat an egg")
+    assert np.array_equal(cached(pytest.fail, tmp_path)("heat an egg"), first)
+    assert np.linalg.norm(first) == pytest.approx(1)

@@ -1,0 +1,141 @@
+"""Both writers. The LLM is a real HTTP server on loopback, with scripted replies."""
+
+import json
+import time
+
+import pytest
+
+from benchmarks.skill_audits import PlantedWorld
+from ratchet.errors import RatchetError
+from ratchet.methods.slim import SlimSettings
+from ratchet.skills.contrast_writer import ContrastWriter
+from ratchet.skills.writing import Commission, NoSkillError
+from tests.helpers import serving
+from tests.skills.planting import attempts, give_experience, kind_over, run_audits
+
+DRAFT = {"title": "Use the stove", "principle": "Heat it on the stove.", "when_to_apply": "Warming something."}
+
+
+def completion(content=DRAFT):
+    return {"choices": [{"message": {"content": content if isinstance(content, str) else json.dumps(content)}}]}
+
+
+def slow(request):
+    time.sleep(1)
+    return completion()
+
+
+def trickling(request):
+    body = json.dumps(completion()).encode()
+    request.send_response(200)
+    request.end_headers()
+    for byte in body:
+        request.wfile.write(bytes([byte]))
+        time.sleep(0.05)
+
+
+def expand_with(*replies, types=None, audits=1, **writer):
+    """The replies go out in turn, and the last one repeats."""
+    waiting, said = list(replies), []
+
+    def respond(request):
+        reply = waiting.pop(0) if waiting[1:] else waiting[0]
+        return reply(request) if callable(reply) else reply
+
+    with serving(respond) as (url, requests):
+        writer = {"kind": "llm", "url": f"{url}/v1", "model": "coach", "pause_seconds": 0} | writer
+        slim = kind_over(SlimSettings(writer=writer), types or {}, PlantedWorld({"one": 8}))
+        slim.library.say = said.append
+        for skill in slim.library.bank.skills:
+            skill.active = False
+        give_experience(slim, "one")
+        run_audits(slim, lambda shown: 0, audits)
+    return [skill for skill in slim.library.bank.skills if skill.active], requests, said
+
+
+def test_the_llm_reads_whole_episodes_and_its_skill_says_where_it_came_from(monkeypatch):
+    monkeypatch.setenv("COACH_KEY", "secret")
+    [skill], [request], _ = expand_with(completion(), api_key_variable="COACH_KEY")
+    sent = json.loads(request.body)
+    assert (request.path, request.headers["authorization"]) == ("/v1/chat/completions", "Bearer secret")
+    assert sent["response_format"]["json_schema"]["schema"]["required"] == list(DRAFT)
+    question = sent["messages"][1]["content"]
+    assert (question.count("Lost episode."), "Saw: A kitchen, view 23.\nDid: wait" in question) == (5, True)
+    assert (skill.title, skill.provenance.source) == ("Use the stove", "written by coach")
+    assert len(skill.provenance.tasks) == 7
+
+
+@pytest.mark.parametrize(
+    "reply", [f"```json\n{json.dumps(DRAFT)}\n```", f"<think>{{hm}}</think>Here it is: {json.dumps(DRAFT)}"]
+)
+def test_what_models_put_around_the_object_is_ignored(reply):
+    assert [skill.title for skill in expand_with(completion(reply))[0]] == ["Use the stove"]
+
+
+FAULTS = {
+    "does not fit the schema": completion("Sorry, no."),
+    "principle": completion(DRAFT | {"principle": " "}),
+    "not a chat completion": (200, {}, b"<html>"),
+    "with text": {"choices": [{"message": {"content": None}}]},
+    "429": (429, {"Retry-After": "0"}, b"slow down"),
+    "503": (503, {}, b""),
+    "more than 0.3 s": slow,
+    "took more": trickling,
+}
+
+
+@pytest.mark.parametrize("named", FAULTS)
+def test_a_fault_is_tried_again_and_at_worst_costs_that_expansion(named):
+    limits = {"attempts": 2, "timeout_seconds": 0.3 if callable(FAULTS[named]) else 30}
+    written, requests, said = expand_with(FAULTS[named], **limits)
+    assert (written, len(requests)) == ([], 2)
+    assert named in said[0]
+    assert len(expand_with(FAULTS[named], FAULTS[named], completion(), audits=3, **limits)[0]) == 1
+
+
+def test_a_rate_limit_is_waited_out_for_as_long_as_the_server_asks(monkeypatch):
+    monkeypatch.setattr("ratchet.llm.client.time.sleep", (pauses := []).append)
+    written, _, _ = expand_with((429, {"Retry-After": "7"}, b""), (500, {}, b""), completion(), pause_seconds=1)
+    assert (len(written), pauses) == (1, [7, 2])
+
+
+def test_a_refused_key_is_neither_tried_again_nor_shown():
+    _, requests, [said] = expand_with((401, {}, b"bad key: secret"))
+    assert (len(requests), "401" in said, "secret" in said) == (1, True, False)
+
+
+def test_a_missing_key_is_named_before_anything_is_asked():
+    with pytest.raises(RatchetError, match="NO_SUCH_KEY"):
+        expand_with(completion(), api_key_variable="NO_SUCH_KEY")
+
+
+@pytest.mark.parametrize(
+    ("draft", "reason"),
+    [(DRAFT | {"title": " OLD"}, "repeats old"), (DRAFT | {"principle": "Be careful and think."}, "is generic")],
+)
+def test_a_repeat_of_a_retired_skill_and_a_generic_one_are_refused(draft, reason):
+    written, _, [said] = expand_with(completion(draft), types={"old": "one"})
+    assert (written, reason in said) == ([], True)
+
+
+def contrast(wins, failures):
+    return ContrastWriter().write(Commission("one", failures, wins, None, []))[0]
+
+
+def test_the_contrast_names_what_wins_do_and_what_failures_do_instead():
+    draft = contrast(attempts("one", True, "look", "heat with oven 2"), attempts("one", False, "look", "wait"))
+    assert draft.principle == 'Be sure to "heat with oven". Lost episodes tend to "wait": avoid that.'
+    assert draft.brief == "try heat with oven"
+
+
+def test_one_tasks_answer_does_not_reach_a_skill():
+    wins = [one for name in ("oslo", "lima", "rome") for one in attempts("one", True, f"answer {name}", count=8)]
+    for number, win in enumerate(wins):
+        win.task = f"train/{number // 8}"
+    assert contrast(wins, attempts("one", False, "wait")).principle.startswith('Be sure to "answer …".')
+
+
+@pytest.mark.parametrize(("wins", "reason"), [([], "nothing to compare"), (attempts("one", True, "wait"), "no action")])
+def test_no_difference_gives_no_skill(wins, reason):
+    with pytest.raises(NoSkillError, match=reason):
+        contrast(wins, attempts("one", False, "wait"))
