@@ -86,6 +86,20 @@ def test_the_same_name_again_recomputes_nothing_and_mlflow_has_everything_once(r
     assert "loss/imitation" in runs["alfworld"].data.metrics
 
 
+@pytest.mark.slow
+def test_slim_audits_every_stage_of_the_smoke_run_and_search_qa(root):
+    stages = f"stages={json.dumps([{'env': env} for env in (*ENVS, 'searchqa')])}"
+    small = "envs.searchqa={train_tasks: 8, evaluation_tasks: 8}"
+    changes = (f"--set={change}" for change in ("method.skills.kind=slim", stages, small))
+    shown = ratchet("run", "--profile", "smoke", "--name", "slim", *changes, cwd=root)
+    assert (shown.stderr, "no skills" in shown.stdout) == ("", True)
+    for env in (*ENVS, "searchqa"):
+        lines = (root / "runs" / "slim" / env / "lifecycle.jsonl").read_text().splitlines()
+        decisions = list(map(json.loads, lines))
+        assert decisions
+        assert all(one["skill"].startswith(env) and one["step"] == 2 and one["measurement"] for one in decisions)
+
+
 def test_a_dry_run_prints_the_resolved_settings_and_writes_nothing(tmp_path):
     shutil.copy(REPOSITORY / "params.yaml", tmp_path)
     shown = ratchet("run", "--dry-run", "--set", "method.supervision.delta=0.25", cwd=tmp_path).stdout

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from transformers import AutoModel, AutoTokenizer
 
 from ratchet.envs.alfworld.expert import read_errand
 from ratchet.models.embedder import TextEmbedder
@@ -65,3 +66,12 @@ def test_an_embedding_is_computed_once_for_all_processes(embed, tmp_path):
     first = cached(embed, tmp_path)("heat an egg")
     assert np.array_equal(cached(pytest.fail, tmp_path)("heat an egg"), first)
     assert np.linalg.norm(first) == pytest.approx(1)
+
+
+def test_an_embedder_in_qwen3s_layout_is_pooled_at_its_last_token(policy, tmp_path):
+    policy.save(tmp_path)
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "1_Pooling" / "config.json").write_text('{"pooling_mode_lasttoken": true}')
+    inputs = AutoTokenizer.from_pretrained(tmp_path)("open red", return_tensors="pt")
+    last = AutoModel.from_pretrained(tmp_path)(**inputs).last_hidden_state[0, -1].detach()
+    assert TextEmbedder(str(tmp_path), torch.device("cpu"))("open red") == pytest.approx((last / last.norm()).numpy())

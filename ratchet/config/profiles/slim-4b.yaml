@@ -1,0 +1,13 @@
+# The SLIM paper's ALFWorld set-up: GRPO with no KL and no supervision.
+model: {name: Qwen/Qwen3-4B}
+prompt: {history: 50, max_prompt_tokens: 4096, max_reply_tokens: 512}
+method:
+  backbone: {kl: 0.0}
+  supervision: {kind: none}
+  skills:
+    kind: slim
+    rule: paper
+    retrieval: {embedder: Qwen/Qwen3-Embedding-0.6B, min_cosine: 0.45, min_cosine_untyped: 0.45}
+train: {steps: 120, tasks: 16, group_size: 8, learning_rate: 1.0e-6, minibatch_rows: 32}
+stages: [{env: alfworld}]
+registry: {name: ratchet-slim-4b}
