@@ -91,7 +91,7 @@ def test_ratchet_ui_shows_the_trials_side_by_side_and_leaves_no_process(swept, r
                 page.get_by_role("button", name="Ratchet runs").click(timeout=120_000)
                 page.get_by_text("Sweep s", exact=True).click()
                 for column in ("objective", "delta", "steps"):
-                    expect(page.get_by_role("columnheader").filter(has_text=column)).to_be_visible(timeout=60_000)
+                    expect(page.get_by_role("columnheader").filter(has_text=column).first).to_be_visible(timeout=60_000)
                 expect(page.get_by_text("5 matching runs")).to_be_visible(timeout=60_000)
                 top = page.locator("[row-index='0']").get_by_text(": delta=").inner_text()
                 assert int(top.partition(":")[0]) in results["best"]

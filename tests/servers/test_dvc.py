@@ -26,6 +26,8 @@ def test_repro_push_pull_in_a_new_clone_and_an_experiment(servers, tmp_path):
     root = workspace.root
     (root / "params.yaml").write_text(DOORS_PARAMS.partition("stages:")[0] + STAGES)
     put_under_dvc(workspace)
+    # This process may have imported the environment's module from another test's workspace.
+    ratchet("dvc", "write", cwd=root)
 
     assert ran(dvc("repro", cwd=root))[1:] == ["check", "base", "train-first", f"train-{LAST}", "report"]
     assert ran(dvc("repro", cwd=root)) == []
