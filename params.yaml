@@ -7,7 +7,7 @@ method:                          # a stage may override any part
   supervision: {kind: tsrl, delta: 0.0, anneal_steps: 100}
   credit: {kind: outcome}
   skills: {kind: none}
-  retention: {kind: none}
+  retention: {kind: guard}
 stages: [{env: alfworld}, {env: webshop}, {env: scienceworld}]
 # Empty, so that the model's defaults hold. They are listed so that DVC notices when you fill one.
 prompt: {}

@@ -17,6 +17,7 @@ from ratchet.models.sampler import TorchSampler
 from ratchet.skills.bank import Bank, RetrievalSettings
 from ratchet.skills.seeding import corrupted, starting_skills
 from ratchet.tasks.chain import Chain
+from ratchet.tasks.quiet import turn_off_chatter
 from ratchet.tasks.runner import Runner
 from ratchet.tasks.steps import Pipeline
 from ratchet.training.evaluation import Evaluation, evaluate
@@ -61,4 +62,5 @@ def show(played: Mapping[str, Evaluation]) -> None:
 
 
 if __name__ == "__main__":
+    turn_off_chatter()
     show(arms(Workspace.find(Path()), sys.argv[1:]))

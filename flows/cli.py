@@ -87,6 +87,32 @@ def champion(
 
 
 @app.command()
+def judge(
+    labelled: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="Labelled episodes. By default, Ratchet's own.")
+    ] = None,
+    profile: Profile = "laptop",
+    settings: Assignments = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the scores as one object.")] = False,
+) -> None:
+    """Score the judge of method.credit against labelled episodes: F1 for each role, by outcome."""
+    from ratchet.flows.judge import judge
+
+    judge(labelled, profile, settings or [], as_json)
+
+
+@app.command()
+def gaussian(
+    picture: Annotated[Path, typer.Argument(metavar="[FILE]", help="A .png, .svg or .pdf.")] = Path("gaussian.png"),
+    seeds: Annotated[int, typer.Option(min=1)] = 10,
+) -> None:
+    """Compare SFT, RL, SFT→RL and TSRL on a mixture of two Gaussians, and plot what each forgets."""
+    from ratchet.flows.gaussian import gaussian
+
+    gaussian(picture, seeds)
+
+
+@app.command()
 def ui(
     mlflow_port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
     prefect_port: Annotated[int, typer.Option(min=1, max=65535)] = 4200,

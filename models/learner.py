@@ -38,7 +38,14 @@ class TorchLearner:
         self._policy, self._max_grad_norm = policy, max_grad_norm
         self._weights = policy.trainable()
         self._reference = {name: weight.detach().clone() for name, weight in self._weights.items()}
+        self._reference_has_moved = False
         self._optimiser = torch.optim.AdamW(self._weights.values(), weight_decay=weight_decay, fused=True)
+
+    def start_afresh(self) -> None:
+        for name, weight in self._weights.items():
+            self._reference[name].copy_(weight.detach())
+        self._reference_has_moved = True
+        self._optimiser.state.clear()
 
     def update(self, minibatches: Sequence[Sequence[Sample]], learning_rate: float) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
@@ -138,6 +145,8 @@ class TorchLearner:
 
     def save_checkpoint(self, path: Path, progress: dict[str, Any]) -> None:
         state = {"weights": self._weights, "optimiser": self._optimiser.state_dict(), "progress": progress}
+        if self._reference_has_moved:
+            state["reference"] = self._reference
         with replacing_file(path) as unfinished:
             torch.save({"version": CHECKPOINT_VERSION, **state}, unfinished)
 
@@ -150,6 +159,9 @@ class TorchLearner:
         check_version(state, CHECKPOINT_VERSION, path)
         for name, weight in self._weights.items():
             weight.copy_(state["weights"][name])
+        for name, weight in state.get("reference", {}).items():
+            self._reference[name].copy_(weight)
+        self._reference_has_moved = "reference" in state
         self._optimiser.load_state_dict(state["optimiser"])
         return dict(state["progress"])
 

@@ -11,7 +11,7 @@ from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
-from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Session, Task
+from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Task, is_refusal
 from ratchet.errors import EnvironmentFaultError, OutageError, RatchetError, as_fault
 from ratchet.files import read_records
 from ratchet.seeds import generator
@@ -57,7 +57,7 @@ def record(env: Environment, task: Task, random_actions: int = 0) -> Demonstrati
             ):
                 advice: Advice | None = Advice(generator(task.id, len(history)).choice(list(choices.values())), "")
             else:
-                advice = _ask(expert, session, history, env.settings.expert_seconds)
+                advice = ask(expert, session.goal, history, session.observation, env.settings.expert_seconds)
             if advice is None:
                 return None
             history.append((session.observation, advice.action))
@@ -68,16 +68,16 @@ def record(env: Environment, task: Task, random_actions: int = 0) -> Demonstrati
     return Demonstration(task=task.id, actions=tuple(action for _, action in history), reasons=tuple(reasons))
 
 
-def _ask(expert: Expert, session: Session, history: History, seconds: float) -> Advice | None:
+def ask(expert: Expert, goal: str, history: History, observation: Observation, seconds: float) -> Advice | None:
     """An expert that does not answer in time costs one episode, and not the run."""
     if type(expert).__module__.startswith("ratchet."):
         # Ratchet's own cannot hang, and are asked too often to be worth a thread each time.
-        return expert.advise(session.goal, history, session.observation)
+        return expert.advise(goal, history, observation)
     answer: Future[Advice | None] = Future()
 
     def think() -> None:
         try:
-            answer.set_result(expert.advise(session.goal, history, session.observation))
+            answer.set_result(expert.advise(goal, history, observation))
         except Exception as error:
             answer.set_exception(error)
 
@@ -103,7 +103,7 @@ def replay(env: Environment, task: Task, demonstration: Demonstration) -> Replay
             if before.done:
                 return Replay(before.score, f"the episode is over before action {number}")
             after = session.step(action)
-            if not suspect and action not in before.actions and _is_refusal(before, after):
+            if not suspect and action not in before.actions and is_refusal(before, after):
                 nearest = max(
                     before.actions, key=lambda offered: len({*offered.split()} & {*action.split()}), default=""
                 )
@@ -111,10 +111,6 @@ def replay(env: Environment, task: Task, demonstration: Demonstration) -> Replay
                 suspect = f": action {number}, {said!r}, had no effect (the nearest on offer was {offered!r})"
         final = session.observation
         return Replay(1) if final.success else Replay(final.score, f"it does not win{suspect}")
-
-
-def _is_refusal(before: Observation, after: Observation) -> bool:
-    return after.text == before.text or after.text.startswith(("Nothing happens", "No known action"))
 
 
 def collect(env: Environment, advance: Callable[[], None] = lambda: None) -> list[Demonstration]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ratchet.envs.base import Task
+from ratchet.envs.base import Observation, Task
 from ratchet.prompts.codec import Tokens
 
 
@@ -39,6 +39,8 @@ class Episode:
     score: float
     reward: float
     stop: Literal["done", "turn limit"]
+    observations: tuple[Observation, ...] = ()
+    """The one before each turn, and then the last."""
 
 
 @dataclass
@@ -47,7 +49,3 @@ class Group:
     episodes: list[Episode]
     advantages: list[list[float]] = field(default_factory=list)
     """For each episode, one for each turn."""
-
-    @property
-    def success_rate(self) -> float:
-        return sum(episode.success for episode in self.episodes) / len(self.episodes)

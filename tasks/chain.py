@@ -10,9 +10,10 @@ from ratchet.envs.base import Split
 from ratchet.files import content_digest, read_json
 from ratchet.tasks.checks import checks_job
 from ratchet.tasks.runner import Runner, Step
-from ratchet.tasks.steps import DEMONSTRATIONS, EVALUATION, MODEL, Job, Pipeline, Snapshot
+from ratchet.tasks.snapshot import MODEL, Snapshot
+from ratchet.tasks.steps import DEMONSTRATIONS, EVALUATION, Job, Pipeline
 from ratchet.training.evaluation import Evaluation
-from ratchet.training.loop import Metrics
+from ratchet.training.metrics import Metrics
 
 
 class Chain:
@@ -59,7 +60,7 @@ class Chain:
 
     def _stage_job(self, number: int, on_step: Callable[[Sequence[Metrics]], None]) -> Job:
         settings = self.config.stages[number]
-        demonstrations = self.demonstrations(settings.env) if settings.method.uses_demonstrations else None
+        demonstrations = {env: self.demonstrations(env) for env in settings.demonstrated}
         return self.pipeline.stage(settings, self.snapshot(number), demonstrations, on_step)
 
     def snapshot(self, row: int) -> Snapshot:

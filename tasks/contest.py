@@ -4,13 +4,12 @@ import json
 
 from mlflow.entities.model_registry import ModelVersion
 
-from ratchet.config.loading import resolve
-from ratchet.config.schema import BASE, Config
+from ratchet.config.schema import BASE, Config, envs_of
 from ratchet.errors import OutageError, RatchetError
 from ratchet.results.promotion import Verdict, judge
 from ratchet.tasks.chain import Chain
 from ratchet.tasks.registry import SUCCESS_TAG, Registry
-from ratchet.tasks.steps import Snapshot
+from ratchet.tasks.snapshot import Snapshot
 
 _JUDGED_TAG = "tolerance"
 
@@ -42,19 +41,19 @@ def _compare(
     if champion:
         agent = registry.fetch(champion)
         rival, rival_name = agent.snapshot, f"version {champion.version}"
-        theirs = resolve(agent.settings, chain.pipeline.workspace.root)
+        theirs = agent.config(chain.pipeline.workspace.root)
         their_stages = theirs.stages
     else:
         rival, rival_name = chain.snapshot(number), stages[-2].name if number else BASE
         theirs, their_stages = config, ()
     # The champion's environments count as earlier ones, or a first stage could displace a whole chain.
-    envs = list(dict.fromkeys(stage.env for stage in (*their_stages, *stages)))
+    envs = envs_of([*their_stages, *stages])
     ours = config.model_copy(update={"envs": theirs.envs | config.envs})
     # The rival keeps its own way of being prompted, and all else is the same for both.
     theirs = ours.model_copy(update={"prompt": theirs.prompt, "stages": theirs.stages})
     success = _validation_success(chain, ours, chain.snapshot(number + 1), envs, stages[-1].name)
     to_beat = _validation_success(chain, theirs, rival, envs, rival_name)
-    return judge(stages[-1].env, success, to_beat, rival_name, config.registry.tolerance), success
+    return judge(stages[-1].envs, success, to_beat, rival_name, config.registry.tolerance), success
 
 
 def _validation_success(

@@ -44,10 +44,17 @@ def _count_unsayable(pipeline: Pipeline, name: str, demonstrations: Sequence[Dem
 
 def _without_demonstrations(pipeline: Pipeline, name: str, task_count: int) -> Iterator[str]:
     for stage in pipeline.config.stages:
-        if stage.env == name and isinstance(tsrl := stage.method.supervision, TsrlSettings):
-            yield f"{name} has no demonstrations, so TSRL will use the policy's own cached successes."
-            if (draws := min(stage.train.steps, tsrl.anneal_steps) * stage.train.tasks) <= task_count:
-                yield (
-                    f"Those help only when a task comes round again, and {draws:,} draws from {task_count:,} tasks "
-                    f"bring none back. Lower envs.{name}.train_tasks, or the stage is plain GRPO."
-                )
+        if name not in stage.demonstrated:
+            continue
+        if not isinstance(supervision := stage.method.supervision, TsrlSettings):
+            raise RatchetError(
+                f"{supervision.kind} needs demonstrations, and {name} has none. Give it an expert, or set "
+                f"envs.{name}.demonstrations."
+            )
+        yield f"{name} has no demonstrations, so TSRL will use the policy's own cached successes."
+        steps = stage.train.steps
+        if (draws := min(steps, supervision.anneal_steps or steps) * stage.train.tasks) <= task_count:
+            yield (
+                f"Those help only when a task comes round again, and {draws:,} draws from {task_count:,} tasks "
+                f"bring none back. Lower envs.{name}.train_tasks, or the stage has no supervision."
+            )

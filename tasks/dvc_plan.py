@@ -9,7 +9,7 @@ from typing import Any
 from ratchet.config.layers import Layer, read_layer, write_yaml
 from ratchet.config.loading import DEFAULT_PROFILE, PARAMS_FILE, load_config, profile_file
 from ratchet.config.model import POCKET
-from ratchet.config.schema import BASE, Config
+from ratchet.config.schema import BASE, Config, envs_of
 from ratchet.envs.registry import BENCHMARKS, environment_class
 from ratchet.errors import RatchetError
 from ratchet.settings import Settings
@@ -102,8 +102,8 @@ def _stages(root: Path, config: Config, profile: str) -> dict[str, Layer]:
         agents.append(agent_output(BASE))
     for number, stage in enumerate(config.stages):
         # A stage may validate on earlier environments too, and their files reach it through no weights.
-        inputs = [*env_files(*(one.env for one in config.stages[: number + 1])), *_paths_in(stage), *agents[-1:]]
-        inputs += [demonstrations_output(stage.env)] * stage.method.uses_demonstrations
+        inputs = [*env_files(*envs_of(config.stages[: number + 1])), *_paths_in(stage), *agents[-1:]]
+        inputs += map(demonstrations_output, stage.demonstrated)
         keys = [*_AGENT_KEYS, "method", "train", "evaluation", f"stages.{number}"]
         add(f"train-{slug(stage.name)}", keys, [CHECKS / "checks.json", *inputs], agent_output(stage.name))
         agents.append(agent_output(stage.name))

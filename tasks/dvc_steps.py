@@ -20,7 +20,8 @@ from ratchet.tasks.checks import require_passed
 from ratchet.tasks.dvc_plan import agent_output, demonstrations_output
 from ratchet.tasks.preflight import preflight
 from ratchet.tasks.runner import Runner, Step
-from ratchet.tasks.steps import DEMONSTRATIONS, Job, Pipeline, read_history
+from ratchet.tasks.snapshot import read_history
+from ratchet.tasks.steps import DEMONSTRATIONS, Job, Pipeline
 from ratchet.tasks.versioning import slug
 from ratchet.workspace import Workspace
 

@@ -2,10 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from ratchet.config.schema import Config
+from ratchet.config.schema import Config, StageSettings, envs_of
 from ratchet.envs.base import Split
 from ratchet.envs.registry import environment_class
 from ratchet.errors import EnvironmentFaultError, RatchetError
+from ratchet.llm.settings import LlmSettings
+from ratchet.methods.growing_skills import AuditedSettings
+from ratchet.methods.tsrl import TsrlSettings
 from ratchet.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -14,6 +17,9 @@ if TYPE_CHECKING:
 
 def check_before_start(workspace: Workspace, config: Config) -> None:
     """The checks that take no time and write nothing."""
+    for axis in (axis for stage in config.stages for _, axis in stage.method):
+        for endpoint in (part for _, part in axis if isinstance(part, LlmSettings)):
+            endpoint.headers()
     for name, settings in config.envs.items():
         try:
             environment_class(name).check_installed(settings)
@@ -35,12 +41,23 @@ def preflight(pipeline: "Pipeline") -> None:
         except EnvironmentFaultError as error:
             raise RatchetError(f"{name} cannot start. {error}") from error
     needs: list[tuple[str, Split]] = [
-        *((name, "train") for name in (*(stage.env for stage in config.stages), *config.base_envs)),
+        *((name, "train") for name in (*envs_of(config.stages), *config.base_envs)),
         *((name, pipeline.evaluation_split(name)) for name in config.columns),
-        *((stage.env, "validation") for stage in config.stages if stage.train.validate_every),
+        *((name, "validation") for name in envs_of(filter(_plays_validation_tasks, config.stages))),
     ]
     for name, split in needs:
         if not pipeline.env(name).all_tasks(split):
             raise RatchetError(
                 f"{name} has no {split} tasks with these settings and this data, and the run needs some."
             )
+    for stage in config.stages:
+        if isinstance(tsrl := stage.method.supervision, TsrlSettings) and tsrl.source == "solver":
+            for name in stage.envs:
+                if (env := pipeline.env(name)).expert(env.tasks("train")[0]) is None:
+                    raise RatchetError(
+                        f"{name} has no expert, so TSRL's source cannot be solver. Use cached or teacher."
+                    )
+
+
+def _plays_validation_tasks(stage: StageSettings) -> bool:
+    return bool(stage.train.validate_every) or isinstance(stage.method.skills, AuditedSettings)

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
-from ratchet.config.loading import resolve
 from ratchet.config.operations import RegistrySettings
+from ratchet.config.schema import envs_of
 from ratchet.files import read_json
 from ratchet.results.promotion import has_fallen
 from ratchet.tasks.lineage import source_tags
@@ -48,7 +48,7 @@ def reevaluate(runner: Runner, settings: RegistrySettings) -> list[Reading]:
     if not (version := registry.champion()):
         return []
     agent, title = registry.fetch(version), f"{settings.name}/{version.version}"
-    config = resolve(agent.settings, workspace.root)
+    config = agent.config(workspace.root)
     with (
         Pipeline(workspace, config, runner.progress) as pipeline,
         tracker.run(f"champion {title}", uuid4().hex, "champion").active({"model": title}) as tracked,
@@ -59,7 +59,7 @@ def reevaluate(runner: Runner, settings: RegistrySettings) -> list[Reading]:
                 Step("validate", f"{title} on {env}"),
                 partial(_afresh, pipeline.evaluation(agent.snapshot, env, title, "validation")),
             )
-            for env in dict.fromkeys(stage.env for stage in config.stages)
+            for env in envs_of(config.stages)
         }
         before = recorded_success(version)
         readings = [

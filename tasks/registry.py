@@ -13,11 +13,14 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from ratchet.config.layers import Layer
+from ratchet.config.loading import resolve
+from ratchet.config.schema import Config
 from ratchet.errors import RatchetError
 from ratchet.files import check_version, content_digest, read_json, write_json
 from ratchet.results.promotion import Verdict
+from ratchet.skills.bank import BANK_FILE
 from ratchet.store import fingerprint
-from ratchet.tasks.steps import MODEL, SKILLS, Snapshot
+from ratchet.tasks.snapshot import MODEL, Snapshot
 from ratchet.workspace import Workspace
 
 CHAMPION = "champion"
@@ -33,9 +36,15 @@ class RegisteredAgent:
     settings: Layer
     """Its run's, with the stages that it has been through."""
 
+    def config(self, root: Path) -> Config:
+        """For evaluating it. The files that only its training read may be gone by now."""
+        stages = [{"env": stage["env"], "name": stage["name"]} for stage in self.settings["stages"]]
+        envs = {name: own | {"demonstrations": None} for name, own in self.settings["envs"].items()}
+        return resolve(self.settings | {"stages": stages, "envs": envs}, root)
+
 
 def _content(folder: Path) -> str:
-    return fingerprint([content_digest(folder / part) for part in (MODEL, SKILLS)])[:32]
+    return fingerprint([content_digest(folder / part) for part in (MODEL, BANK_FILE)])[:32]
 
 
 def recorded_success(version: ModelVersion) -> dict[str, float]:

@@ -17,12 +17,14 @@ from ratchet.tasks.chain import Chain
 from ratchet.tasks.checks import DATA_DOCS, require_passed
 from ratchet.tasks.contest import contest
 from ratchet.tasks.coverage import coverage_notes
+from ratchet.tasks.judging import judge_warnings
 from ratchet.tasks.lineage import dvc_hashes, source_tags
 from ratchet.tasks.preflight import preflight
 from ratchet.tasks.registry import Registry
 from ratchet.tasks.runner import Runner, Step
 from ratchet.tasks.skill_records import log_skills
-from ratchet.tasks.steps import MODEL, Pipeline, read_history
+from ratchet.tasks.snapshot import MODEL, read_history
+from ratchet.tasks.steps import Pipeline
 from ratchet.tasks.traces import log_traces
 from ratchet.tasks.tracking import TrackedRun, Tracker
 from ratchet.tasks.versioning import publish
@@ -63,6 +65,8 @@ class Run:
         for env, file in demonstrations.items():
             for note in coverage_notes(self._pipeline, env, file):
                 self._say(note)
+        for warning in judge_warnings(self._pipeline):
+            self._say(warning)
         if self.config.model.name == POCKET:
             copy_folder(self.chain.base(), self.folder.path / BASE)
         self._evaluate(0, BASE)
@@ -70,9 +74,8 @@ class Run:
     def train(self, number: int) -> None:
         config, settings = self.config, self.config.stages[number]
         shared = config.model_dump(mode="json", include={"seed", "model", "prompt"})
-        parameters = (
-            shared | settings.model_dump(mode="json") | {"envs": config.envs[settings.env].model_dump(mode="json")}
-        )
+        envs = {env: config.envs[env].model_dump(mode="json") for env in settings.envs}
+        parameters = shared | settings.model_dump(mode="json") | {"envs": envs.get(str(settings.env), envs)}
         with self.tracked.child(settings.name, self.chain.stage_key(number)).active(parameters) as tracked:
             tracked.tag({"ratchet.run": self.folder.name} | self._sources | self._inputs_of(number))
             result = self.chain.stage(number, tracked.log_history)
@@ -106,12 +109,12 @@ class Run:
         stage = self.config.stages[number]
         if stage.name in self.chain.inherited:
             return {"ratchet.inherited_from": self.chain.inherited[stage.name].parent.name}
-        supervised = stage.method.uses_demonstrations
-        used = {
-            "demonstrations": self.chain.demonstration_files()[stage.env] if supervised else None,
-            "seed_bank": self._pipeline.seed_banks().get(stage.env),
-            "starting_bank": self.chain.snapshot(number).bank,
-        }
+        used = {"starting_bank": self.chain.snapshot(number).bank}
+        for env in stage.envs:
+            suffix = f".{env}" if stage.envs[1:] else ""
+            used[f"seed_bank{suffix}"] = self._pipeline.seed_banks().get(env)
+            if stage.demonstrated:
+                used[f"demonstrations{suffix}"] = self.chain.demonstration_files()[env]
         return dvc_hashes(self._workspace, used)
 
     def _evaluate(self, number: int, name: str) -> dict[str, Evaluation]:

@@ -21,7 +21,9 @@ _GUIDED_ATTEMPTS, _RANDOM_ATTEMPTS = 10, 300
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
-def scores(settings: SweepSettings, success: Sequence[Sequence[float]], trained: Sequence[int]) -> dict[str, float]:
+def scores(
+    settings: SweepSettings, success: Sequence[Sequence[float]], trained: Sequence[Sequence[int]]
+) -> dict[str, float]:
     """Of the stages so far."""
     metrics = retention_metrics(success, trained)
     acc, forgetting = metrics["acc"] or 0.0, metrics["forgetting"] or 0.0

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from ratchet.files import read_records
 from ratchet.skills.bank import BANK_FILE, Decision
 from ratchet.skills.formats import read_bank
-from ratchet.tasks.steps import LIFECYCLE
+from ratchet.tasks.snapshot import LIFECYCLE
 from ratchet.tasks.tracking import TrackedRun
 from ratchet.training.evaluation import Evaluation
 

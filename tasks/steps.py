@@ -3,46 +3,41 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
-
-from pydantic import TypeAdapter
 
 from ratchet import demonstrations
 from ratchet.config.model import POCKET
 from ratchet.config.schema import Config, StageSettings
 from ratchet.envs.base import Environment, Split
 from ratchet.errors import RatchetError
-from ratchet.files import content_digest, read_records, write_json, write_jsonl
-from ratchet.methods.growing_skills import AuditedSettings, GrowingSettings
-from ratchet.methods.slim import SlimSettings
+from ratchet.files import content_digest, write_json, write_jsonl
 from ratchet.methods.static_skills import BankSettings
 from ratchet.models.embedder import TextEmbedder
 from ratchet.models.inspection import check_lora_targets, model_identity
-from ratchet.models.learner import TorchLearner
 from ratchet.models.policy import Policy, pick_device, uses_bfloat16
 from ratchet.models.pretraining import build_base, lessons
 from ratchet.models.sampler import TorchSampler
 from ratchet.progress import Progress
-from ratchet.seeds import derive_seed
 from ratchet.settings import identity
-from ratchet.skills.bank import BANK_FILE, Bank
+from ratchet.skills.bank import Bank
 from ratchet.skills.embeddings import Embedder, cached
-from ratchet.skills.formats import read_bank
 from ratchet.skills.library import Library
-from ratchet.skills.seeding import corrupted, shipped_skills, starting_skills
+from ratchet.skills.seeding import shipped_skills
 from ratchet.store import fingerprint, result_key
+from ratchet.tasks.snapshot import MODEL, Snapshot
+from ratchet.tasks.stage_skills import audited_envs, seed_bank
+from ratchet.tasks.stage_training import train_stage
 from ratchet.training.evaluation import evaluate, evaluation_size
-from ratchet.training.loop import Metrics, train
+from ratchet.training.metrics import Metrics
 from ratchet.training.rollout import Agent
-from ratchet.training.stage import Stage
 from ratchet.workspace import Workspace
 
-DEMONSTRATIONS, MODEL, HISTORY, EVALUATION = "demonstrations.jsonl", "model", "history.jsonl", "evaluation.json"
-SKILLS, LIFECYCLE = BANK_FILE, "lifecycle.jsonl"
+DEMONSTRATIONS, EVALUATION = "demonstrations.jsonl", "evaluation.json"
 ENV_CODE = ("envs", "demonstrations.py", "seeds.py")
 _AGENT_CODE = (*ENV_CODE, "episodes.py", "prompts", "training", "models", "tasks/steps.py")
+_STAGE_CODE = ("methods", "skills", "judges", "llm", "tasks/stage_skills.py", "tasks/stage_training.py")
 _EVALUATION_ONLY = {"evaluation_tasks", "evaluation_samples"}
 
 
@@ -52,27 +47,6 @@ class Job:
     build: Callable[[Path], None]
     checkpoint: Path | None = None
     """Where an unfinished `build` keeps what it needs to go on."""
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """The agent between two stages."""
-
-    model: str
-    """A Hugging Face name or folder."""
-    bank: Path | None = None
-
-    @classmethod
-    def of(cls, result: Path) -> Self:
-        """From the result of the base or a stage, or from a copy of it anywhere."""
-        return cls(str(result / MODEL), result / SKILLS if (result / SKILLS).is_file() else None)
-
-    def read_bank(self) -> Bank:
-        return read_bank(self.bank) if self.bank else Bank()
-
-
-def read_history(stage_result: Path) -> list[Metrics]:
-    return list(read_records(stage_result / HISTORY, TypeAdapter(Metrics)))
 
 
 class Pipeline:
@@ -112,25 +86,15 @@ class Pipeline:
         for stage in self.config.stages:
             if isinstance(skills := stage.method.skills, BankSettings):
                 self._embedder_identity(skills.retrieval.embedder)
-            if isinstance(skills, GrowingSettings):
-                # A missing key is better named now than after the base has been built.
-                skills.writer.build()
-            if isinstance(skills, AuditedSettings) and not self.env(stage.env).all_tasks("validation"):
-                raise RatchetError(f"{stage.env} has no validation tasks, and `{stage.method.skills.kind}` needs some.")
 
     def result(self, job: Job) -> Path:
         return self.workspace.store.get(job.key, job.build)
 
     def seed_banks(self) -> dict[str, Path]:
         """For each environment, the skill bank that its first stage with skills starts from."""
-        first = {stage.env: stage for stage in reversed(self.config.stages) if stage.method.skills.kind != "none"}
-        return {env: path for env in self.config.columns if env in first and (path := self._seed_bank(first[env]))}
-
-    def _seed_bank(self, stage: StageSettings) -> Path | None:
-        skills = stage.method.skills
-        if not isinstance(skills, BankSettings) or skills.start == "empty":
-            return None
-        return skills.bank or self.workspace.seed_bank(stage.env)
+        with_skills = [stage for stage in self.config.stages if stage.method.skills.kind != "none"]
+        paths = {env: seed_bank(self.workspace, stage, env) for stage in reversed(with_skills) for env in stage.envs}
+        return {env: path for env in self.config.columns if (path := paths.get(env))}
 
     def demonstrations(self, name: str) -> Job:
         """A user's own are only read here. The data checks replay them."""
@@ -171,86 +135,41 @@ class Pipeline:
         self,
         settings: StageSettings,
         start: Snapshot,
-        demonstration_result: Path | None,
+        demonstration_results: Mapping[str, Path],
         on_step: Callable[[Sequence[Metrics]], None] = lambda history: None,
     ) -> Job:
-        config = self.config
-        file, bank = demonstration_result and demonstration_result / DEMONSTRATIONS, start.read_bank()
+        config, bank, validates = self.config, start.read_bank(), settings.train.validate_every
+        files = {env: result / DEMONSTRATIONS for env, result in demonstration_results.items()}
+        audited = audited_envs(settings, bank, config.envs)
         inputs = [
             self._agent_identity(),
             config.model.lora,
             identity(settings),
-            self.env_identity(settings.env, without=set() if settings.train.validate_every else _EVALUATION_ONLY),
-            settings.train.validate_every and config.evaluation.temperature,
+            [self.env_identity(env, without=set() if validates else _EVALUATION_ONLY) for env in settings.envs],
+            validates and config.evaluation.temperature,
             self.snapshot_identity(start),
-            file and content_digest(file),
+            start.memory and content_digest(start.memory),
+            {env: content_digest(file) for env, file in files.items()},
             self._skill_inputs(settings),
-            [[self.env_identity(env), self._bank_embedder(bank, env)] for env in self._audited_envs(settings, bank)],
+            [[self.env_identity(env), self._bank_embedder(bank, env)] for env in audited],
         ]
-        key = result_key("stage", inputs, (*_AGENT_CODE, "methods", "skills", "llm"))
+        key = result_key("stage", inputs, (*_AGENT_CODE, *_STAGE_CODE))
         checkpoint = self.workspace.private / "resume" / f"{key}.pt"
-
-        def build(folder: Path) -> None:
-            library = self._stage_library(settings, start)
-            policy = Policy.load(start.model, config.model, derive_seed(config.seed, settings.name))
-            stage = Stage(
-                name=settings.name,
-                seed=config.seed,
-                settings=settings.train,
-                env=self.env(settings.env),
-                agent=Agent(policy.codec, TorchSampler(policy), config.prompt),
-                learner=TorchLearner(policy, settings.train.weight_decay, settings.train.max_grad_norm),
-                demonstrations={one.task: one for one in demonstrations.read_demonstrations(file)} if file else {},
-                kinds=settings.method.build(library),
-            )
-            with self.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
-
-                def report(history: Sequence[Metrics]) -> None:
-                    activity.update(len(history), f"success {history[-1].get('success', 0):.0%}")
-                    on_step(history)
-
-                write_jsonl(folder / HISTORY, train(stage, checkpoint, config.evaluation.temperature, report))
-            policy.save(folder / MODEL)
-            write_jsonl(folder / LIFECYCLE, library.decisions)
-            write_json(folder / SKILLS, library.bank)
-            checkpoint.unlink(missing_ok=True)
-
-        return Job(key, build, checkpoint)
+        return Job(key, partial(train_stage, self, settings, start, files, checkpoint, on_step), checkpoint)
 
     def library(self, bank: Bank, env: str, earlier: Collection[str] = ()) -> Library:
         envs = {name: self.env(name) for name in (env, *earlier)}
         return Library(bank, env, envs, self.embedder, self.config.prompt.wording == "brief", self.progress.say)
 
-    def _stage_library(self, stage: StageSettings, start: Snapshot) -> Library:
-        """The incoming bank, with the environment's seed skills if this is its first stage with skills."""
-        bank, skills = start.read_bank(), stage.method.skills
-        if isinstance(skills, BankSettings):
-            if stage.env not in bank.retrieval and not bank.of(stage.env) and (path := self._seed_bank(stage)):
-                share = skills.corrupted_share * (skills.start == "corrupted")
-                for skill in corrupted(starting_skills(path, stage.env), share, self.config.seed):
-                    bank.add(skill)
-            bank.retrieval[stage.env] = skills.retrieval
-        else:
-            # An environment is evaluated as it was last trained. Its skills stay in the bank.
-            bank.retrieval.pop(stage.env, None)
-        return self.library(bank, stage.env, self._audited_envs(stage, bank))
-
-    def _audited_envs(self, stage: StageSettings, bank: Bank) -> list[str]:
-        """Those whose validation tasks the stage may play."""
-        skills = stage.method.skills
-        earlier = bank.retrieval if isinstance(skills, SlimSettings) and skills.revival else {}
-        others = [env for env in earlier if env != stage.env and env in self.config.envs]
-        return [stage.env, *others] if isinstance(skills, AuditedSettings) else []
-
     def _bank_embedder(self, bank: Bank, env: str) -> str | None:
         return self._embedder_identity(bank.retrieval[env].embedder) if env in bank.retrieval else None
 
-    def _skill_inputs(self, stage: StageSettings) -> dict[str, str | None] | None:
+    def _skill_inputs(self, stage: StageSettings) -> dict[str, object] | None:
         if not isinstance(skills := stage.method.skills, BankSettings):
             return None
-        path = self._seed_bank(stage)
+        paths = {env: seed_bank(self.workspace, stage, env) for env in stage.envs}
         return {
-            "bank": content_digest(path)[:16] if path else None,
+            "banks": {env: content_digest(path)[:16] for env, path in paths.items() if path},
             "embedder": self._embedder_identity(skills.retrieval.embedder),
         }
 

@@ -73,7 +73,7 @@ def run_trial(sweep: Sweep, search: Search, trial: Trial, runner: Runner, train:
     space, point = sweep.space(), trial.params
     config = space.config(point)
     nesting = Nesting(sweep.folder / "trials", sweep.tracked_id, trial_title(trial))
-    trained = [config.columns.index(stage.env) for stage in config.stages]
+    trained = config.trained_columns
     try:
         with started_run(runner, Plan(config, {}), "", str(trial.number), nesting) as run:
             _write_profile(run.folder.path / "profile.yaml", space, trial)

@@ -67,17 +67,19 @@ def agent_of(policy, prompt=POCKET_PROMPT):
     return Agent(policy.codec, TorchSampler(policy), prompt)
 
 
-def stage_of(policy, env=None, method=None, prompt=POCKET_PROMPT, **train):
+def stage_of(policy, env=None, method=None, prompt=POCKET_PROMPT, cache=None, **train):
     env = env or doors()
     return Stage(
         name="stage",
         seed=0,
         settings=TrainSettings(**{"steps": 4, "tasks": 8, "group_size": 3, "learning_rate": 1e-3} | train),
+        env_name="doors",
         env=env,
         agent=agent_of(policy, prompt),
         learner=TorchLearner(policy),
         demonstrations={one.task: one for one in demonstrations.collect(env)},
         kinds=MethodSettings(**method or {}).build(),
+        cache=cache,
     )
 
 
@@ -129,6 +131,11 @@ def serving(respond, host="127.0.0.1"):
             yield f"http://{host}:{server.server_port}", requests
         finally:
             server.shutdown()
+
+
+def completion(content):
+    """As an OpenAI-compatible server answers."""
+    return {"choices": [{"message": {"content": content if isinstance(content, str) else json.dumps(content)}}]}
 
 
 def run_plainly(workspace, *settings, name=None, origin=None, profile="laptop", progress=None):

@@ -10,8 +10,11 @@ from ruamel.yaml.error import YAMLError
 
 from ratchet.errors import RatchetError
 from ratchet.files import read_text, replacing_file
+from ratchet.methods.settings import MethodAxes
+from ratchet.settings import Settings
 
 Layer = dict[str, Any]
+_KINDS = {name: kind for axis in MethodAxes.model_fields for name, kind in MethodAxes.kinds(axis).items()}
 
 
 def _parse_yaml(text: str, source: object) -> Any:
@@ -40,12 +43,20 @@ def write_yaml(path: Path, value: object, comment: str) -> None:
 
 
 def overlay(under: Any, over: Any) -> Any:
-    """Mappings merge, and anything else replaces. Another `kind` starts afresh, since its keys are not the same."""
+    """Mappings merge, and anything else replaces. Another `kind` keeps only the keys that it can take over."""
     if not (isinstance(under, dict) and isinstance(over, dict)):
         return deepcopy(over)
     if "kind" in under and over.get("kind", under["kind"]) != under["kind"]:
-        return deepcopy(over)
+        under = {key: value for key, value in under.items() if _carries_over(key, under["kind"], over["kind"])}
     return deepcopy(under) | {key: overlay(under.get(key), value) for key, value in over.items()}
+
+
+def _carries_over(key: str, old_kind: object, new_kind: object) -> bool:
+    """So that a baseline runs under its rival's settings. Where a kind has a default of its own, that is the method."""
+    old, new = (
+        _KINDS[str(kind)].model_fields.get(key) if str(kind) in _KINDS else None for kind in (old_kind, new_kind)
+    )
+    return new is not None and (old is None or old.default == new.default or isinstance(new.default, Settings))
 
 
 def assign(layer: Layer, assignment: str) -> Layer:

@@ -11,13 +11,13 @@ from pydantic import Field
 from ratchet.config.layers import Layer, assign, overlay, read_layer
 from ratchet.config.model import POCKET, POCKET_MARKER, ModelSettings
 from ratchet.config.operations import Operations
-from ratchet.config.schema import Config, StageSettings
+from ratchet.config.schema import Config, OnEnvs, StageSettings, envs_of
 from ratchet.config.validation import validate
 from ratchet.envs.base import EnvSettings
 from ratchet.envs.registry import environment_class
 from ratchet.errors import RatchetError, suggestion
 from ratchet.files import read_json
-from ratchet.methods.settings import MethodSettings
+from ratchet.methods.settings import MethodAxes
 from ratchet.prompts.settings import PromptSettings
 from ratchet.settings import Settings
 from ratchet.training.settings import EvaluationSettings, TrainSettings
@@ -27,10 +27,10 @@ DEFAULT_PROFILE = "laptop"
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
 _HERE = Path(__file__).parent
 PARAMS_TEMPLATE = _HERE / PARAMS_FILE
+_KINDS = {axis: {"kind": settings.kind} for axis, settings in MethodAxes()}
 
 
-class _WrittenStage(Settings):
-    env: str
+class _WrittenStage(OnEnvs):
     name: str | None = None
     method: Layer = Field(default_factory=dict)
     train: Layer = Field(default_factory=dict)
@@ -42,7 +42,7 @@ class _Written(Operations):
     seed: int = 0
     model: ModelSettings = ModelSettings()
     prompt: PromptSettings = PromptSettings()
-    method: MethodSettings = MethodSettings()
+    method: MethodAxes = MethodAxes()
     train: TrainSettings = TrainSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     envs: dict[str, Layer] = Field(default_factory=dict)
@@ -89,13 +89,17 @@ def resolve(layer: Layer, root: Path) -> Config:
     name = str(root / model.name) if model.name != POCKET and (root / model.name).is_dir() else model.name
     defaults = read_layer(_HERE / "defaults" / ("pocket.yaml" if _is_pocket(name) else "pretrained.yaml"))
     by_env = defaults.pop("stage_defaults")
-    written = validate(_Written, overlay(defaults, layer))
+    written = validate(_Written, _over_defaults(defaults, layer))
     stages = [
-        _anchored(_stage(stage, number, [defaults, by_env.get(stage.env, {}), layer]), root, f"stages.{number}")
+        _anchored(
+            _stage(stage, number, overlay(defaults, by_env.get("+".join(stage.envs), {})), layer),
+            root,
+            f"stages.{number}",
+        )
         for number, stage in enumerate(written.stages)
     ]
     base_envs = [env for env, count in written.model.pocket.episodes.items() if count and name == POCKET]
-    used = dict.fromkeys([*(stage.env for stage in stages), *written.probes, *base_envs])
+    used = dict.fromkeys([*envs_of(stages), *written.probes, *base_envs])
     envs = {env: _env_settings(env, written.envs.get(env, {}), root) for env in (*used, *layer.get("envs", ()))}
     shared = {key: value for key, value in written if key not in ("method", "train")}
     model = written.model.model_copy(update={"name": name})
@@ -105,7 +109,7 @@ def resolve(layer: Layer, root: Path) -> Config:
 def env_settings(root: Path, name: str) -> EnvSettings:
     """An environment's settings by params.yaml alone, for commands that train nothing."""
     layer = read_layer(root / PARAMS_FILE) if (root / PARAMS_FILE).exists() else {}
-    written = validate(_Written, layer | {"stages": [{"env": name}]})
+    written = validate(_Written, _over_defaults({}, layer) | {"stages": [{"env": name}]})
     return _env_settings(name, written.envs.get(name, {}), root)
 
 
@@ -114,12 +118,23 @@ def _is_pocket(name: str) -> bool:
     return name == POCKET or (config.is_file() and POCKET_MARKER in read_json(config))
 
 
-def _stage(stage: _WrittenStage, number: int, inherited: Sequence[Layer]) -> StageSettings:
-    values: Layer = {"method": {"supervision": {"kind": "tsrl"}}, "train": {}}
-    for layer in (*inherited, {"method": stage.method, "train": stage.train}):
-        values = overlay(values, {key: layer[key] for key in values if key in layer})
-    name = re.split(r"[:/]", stage.env)[-1] if stage.name is None else stage.name
-    return validate(StageSettings, values | {"env": stage.env, "name": name}, f"stages.{number}")
+def _stage(stage: _WrittenStage, number: int, defaults: Layer, layer: Layer) -> StageSettings:
+    own = overlay(overlay({"method": _KINDS}, layer), {"method": stage.method, "train": stage.train})
+    values = _over_defaults(defaults, own)
+    name = "+".join(re.split(r"[:/]", env)[-1] for env in stage.envs) if stage.name is None else stage.name
+    settings = {"env": stage.env, "name": name, "method": values["method"], "train": values.get("train", {})}
+    return validate(StageSettings, settings, f"stages.{number}")
+
+
+def _over_defaults(defaults: Layer, layer: Layer) -> Layer:
+    """An axis's defaults hold for every kind that takes them, so that kinds are compared on equal terms."""
+    whole = overlay({"method": _KINDS}, layer)
+    fitting = {}
+    for axis, values in defaults.get("method", {}).items() if isinstance(whole["method"], dict) else ():
+        chosen = whole["method"][axis]
+        kind = MethodAxes.kinds(axis).get(str(chosen.get("kind"))) if isinstance(chosen, dict) else None
+        fitting[axis] = {key: value for key, value in values.items() if kind and key in kind.model_fields}
+    return dict(overlay(defaults | {"method": fitting}, whole))
 
 
 def _env_settings(name: str, values: Any, root: Path) -> EnvSettings:

@@ -1,4 +1,4 @@
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
@@ -7,6 +7,7 @@ from ratchet.config.model import POCKET, ModelSettings
 from ratchet.config.operations import Operations
 from ratchet.envs.base import EnvSettings
 from ratchet.methods.settings import MethodSettings
+from ratchet.methods.sft_then_rl import SftThenRlSettings
 from ratchet.prompts.settings import PromptSettings
 from ratchet.settings import Settings
 from ratchet.training.settings import EvaluationSettings, TrainSettings
@@ -15,10 +16,18 @@ BASE = "base"
 """The name of the retention matrix's first row."""
 
 
-class StageSettings(Settings):
+class OnEnvs(Settings):
+    env: str | tuple[str, ...]
+    """Several are mixed in every update."""
+
+    @property
+    def envs(self) -> tuple[str, ...]:
+        return (self.env,) if isinstance(self.env, str) else self.env
+
+
+class StageSettings(OnEnvs):
     """A stage, with the run's `method` and `train` already laid under its own."""
 
-    env: str
     name: str
     method: MethodSettings
     train: TrainSettings
@@ -29,6 +38,26 @@ class StageSettings(Settings):
         if name.lower() in (BASE, "run.json", "metrics.json", "report.html", "data-docs"):
             raise ValueError(f"{name!r} is taken by the run itself")
         return folder_name(name)
+
+    @model_validator(mode="after")
+    def _can_learn(self) -> Self:
+        method, train = self.method, self.train
+        if not self.envs or len(set(self.envs)) < len(self.envs):
+            raise ValueError("env must name one environment, or list several once each")
+        needs_rivals = method.backbone.kind == "dapo" or method.supervision.kind in ("none", "luffy", "sft_then_rl")
+        if train.group_size == 1 and needs_rivals:
+            raise ValueError(f"it would learn nothing: {method.backbone.kind} needs a train.group_size of 2 or more")
+        if isinstance(first := method.supervision, SftThenRlSettings) and first.switch(train.steps) >= train.steps:
+            raise ValueError(f"sft_steps must be below the stage's {train.steps} steps, or no step is left for RL")
+        return self
+
+    @property
+    def demonstrated(self) -> tuple[str, ...]:
+        return self.envs if self.method.uses_demonstrations else ()
+
+
+def envs_of(stages: Iterable[StageSettings]) -> list[str]:
+    return list(dict.fromkeys(env for stage in stages for env in stage.envs))
 
 
 def folder_name(name: str) -> str:
@@ -54,16 +83,16 @@ class Config(Operations):
             raise ValueError(f"two stages are called {repeated[0]!r}; give one a `name` of its own")
         if self.model.name == POCKET and not self.base_envs:
             raise ValueError("model.pocket.episodes leaves the base nothing to imitate")
-        for stage in self.stages:
-            if stage.train.group_size == 1 and not stage.method.uses_demonstrations:
-                raise ValueError(
-                    f"stage {stage.name!r} would learn nothing: GRPO needs a train.group_size of 2 or more"
-                )
         return self
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*(stage.env for stage in self.stages), *self.probes]))
+        return list(dict.fromkeys([*envs_of(self.stages), *self.probes]))
+
+    @property
+    def trained_columns(self) -> list[list[int]]:
+        """For each stage."""
+        return [[self.columns.index(env) for env in stage.envs] for stage in self.stages]
 
     @property
     def base_envs(self) -> list[str]:
@@ -72,10 +101,8 @@ class Config(Operations):
 
     def demonstrated(self, without_rows: Collection[str] = ()) -> list[str]:
         """The environments whose demonstrations the base or a stage trains on."""
-        stages = [stage for stage in self.stages if stage.method.uses_demonstrations and stage.name not in without_rows]
-        return list(
-            dict.fromkeys([*(stage.env for stage in stages), *([] if BASE in without_rows else self.base_envs)])
-        )
+        by_stages = [env for stage in self.stages if stage.name not in without_rows for env in stage.demonstrated]
+        return list(dict.fromkeys([*by_stages, *([] if BASE in without_rows else self.base_envs)]))
 
     @property
     def used_envs(self) -> list[str]:

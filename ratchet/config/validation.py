@@ -29,6 +29,8 @@ def _describe(problem: ErrorDetails, model: type[BaseModel], values: Any, where:
     if problem["type"] == "union_tag_invalid":
         kinds, written = problem["ctx"]["expected_tags"], problem["ctx"]["tag"]
         return f"Bad setting {key}.kind: it should be one of {kinds}, not {written!r}."
+    if problem["type"] == "union_tag_not_found" and isinstance(problem["input"], dict):
+        return f"The setting {key}.kind is missing."
     if problem["type"] in ("model_type", "model_attributes_type", "dict_type", "union_tag_not_found"):
         return f"Bad setting {key}: it should hold `key: value` settings, not {problem['input']!r}."
     return f"Bad setting {key}: {problem['msg'].replace('Input should', 'it should')}, not {problem['input']!r}."

@@ -62,6 +62,10 @@ class Observation:
     """What the player can see, in a form that saves the environment's wordings and expert from parsing `text`."""
 
 
+def is_refusal(before: Observation, after: Observation) -> bool:
+    return after.text == before.text or after.text.startswith(("Nothing happens", "No known action"))
+
+
 @dataclass(frozen=True, slots=True)
 class Advice:
     action: str
@@ -167,6 +171,10 @@ class Environment(ABC):
     def skill_types(self, task: Task) -> tuple[str, ...]:
         """The names, other than its own type, under which banks file the skills for a task."""
         return ()
+
+    def progress(self, task: Task, goal: str, observations: Sequence[Observation]) -> Sequence[float]:
+        """How far an episode had come at each observation, on any scale. Only the embedded judge sees it."""
+        return [observation.score for observation in observations]
 
     def reward(self, final: Observation) -> float:
         return WIN_REWARD * final.success

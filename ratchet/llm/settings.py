@@ -1,4 +1,5 @@
 import os
+from typing import ClassVar
 
 from pydantic import Field, HttpUrl, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
@@ -7,7 +8,7 @@ from ratchet.settings import Settings
 
 
 class LlmSettings(Settings):
-    resource_keys = ("api_key_variable", "timeout_seconds", "attempts", "pause_seconds")
+    resource_keys: ClassVar[tuple[str, ...]] = ("api_key_variable", "timeout_seconds", "attempts", "pause_seconds")
 
     url: HttpUrl
     """What comes before /chat/completions, such as http://localhost:8000/v1."""

@@ -12,8 +12,9 @@ from ratchet.training.samples import ClippedRatio, Entropy, ReferenceKL, Row, Sa
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class GrpoSettings(Settings):
-    kind: Literal["grpo"] = "grpo"
+class ClippedSettings(Settings):
+    """What every backbone takes."""
+
     normalise: Literal["episode", "row"] = "episode"
     """Take a group's mean and deviation over episodes, as the papers do, or over turns, as their code does."""
     std_floor: NonNegativeFloat = 1.0
@@ -23,6 +24,10 @@ class GrpoSettings(Settings):
     negative_cap: float = Field(default=3.0, gt=1)
     kl: NonNegativeFloat = 0.01
     entropy: NonNegativeFloat = 0.001
+
+
+class GrpoSettings(ClippedSettings):
+    kind: Literal["grpo"] = "grpo"
 
     def build(self) -> Kind:
         return Grpo(self)
@@ -46,7 +51,7 @@ def group_advantages(
 
 
 class Grpo(Kind):
-    def __init__(self, settings: GrpoSettings) -> None:
+    def __init__(self, settings: ClippedSettings) -> None:
         self.settings = settings
 
     def gather(self, stage: Stage, step: Step) -> None:

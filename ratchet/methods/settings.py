@@ -1,14 +1,27 @@
 """A method is one kind on each of five axes. To add a kind, add its settings class to its axis here."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ratchet.methods.accumulate import AccumulateSettings
+from ratchet.methods.combinations import conflict
+from ratchet.methods.dapo import DapoSettings
+from ratchet.methods.gigpo import GigpoSettings
 from ratchet.methods.grpo import GrpoSettings
+from ratchet.methods.guard import GuardSettings
+from ratchet.methods.iterative_sft import IterativeSftSettings
+from ratchet.methods.joint import JointSettings
+from ratchet.methods.luffy import LuffySettings
+from ratchet.methods.replay import ReplaySettings
+from ratchet.methods.scalar import ScalarSettings
+from ratchet.methods.sft import SftSettings
+from ratchet.methods.sft_then_rl import SftThenRlSettings
 from ratchet.methods.slim import SlimSettings
 from ratchet.methods.static_skills import StaticSettings
+from ratchet.methods.triage import TriageSettings
 from ratchet.methods.tsrl import TsrlSettings
+from ratchet.methods.value import ValueSettings
 from ratchet.methods.withdraw import WithdrawSettings
 from ratchet.settings import Settings
 from ratchet.skills.library import Library
@@ -31,19 +44,46 @@ class OutcomeSettings(Settings):
         return Kind()
 
 
-class MethodSettings(Settings):
-    backbone: GrpoSettings = GrpoSettings()
-    supervision: Annotated[NoneSettings | TsrlSettings, Field(discriminator="kind")] = TsrlSettings()
-    credit: OutcomeSettings = OutcomeSettings()
+_BY_KIND = Field(discriminator="kind")
+
+
+class MethodAxes(Settings):
+    """A run's `method` need not make sense by itself, since its stages may override parts of it."""
+
+    backbone: Annotated[GrpoSettings | DapoSettings | GigpoSettings | NoneSettings, _BY_KIND] = GrpoSettings()
+    supervision: Annotated[
+        NoneSettings
+        | TsrlSettings
+        | SftSettings
+        | SftThenRlSettings
+        | JointSettings
+        | IterativeSftSettings
+        | LuffySettings,
+        _BY_KIND,
+    ] = TsrlSettings()
+    credit: Annotated[OutcomeSettings | TriageSettings | ScalarSettings | ValueSettings, _BY_KIND] = OutcomeSettings()
     skills: Annotated[
-        NoneSettings | StaticSettings | SlimSettings | AccumulateSettings | WithdrawSettings,
-        Field(discriminator="kind"),
+        NoneSettings | StaticSettings | SlimSettings | AccumulateSettings | WithdrawSettings, _BY_KIND
     ] = NoneSettings()
-    retention: NoneSettings = NoneSettings()
+    retention: Annotated[NoneSettings | GuardSettings | ReplaySettings, _BY_KIND] = NoneSettings()
+
+    @classmethod
+    def kinds(cls, axis: str) -> dict[str, type[Settings]]:
+        return {one.model_fields["kind"].default: one for one in get_args(cls.model_fields[axis].annotation)}
+
+
+class MethodSettings(MethodAxes):
+    @model_validator(mode="after")
+    def _means_something(self) -> Self:
+        if problem := conflict(self.backbone.kind, self.supervision.kind, self.credit.kind, self.skills.kind):
+            raise ValueError(problem)
+        return self
 
     @property
     def uses_demonstrations(self) -> bool:
-        return self.supervision.kind != "none"
+        if isinstance(self.supervision, TsrlSettings):
+            return self.supervision.source == "buffer"
+        return self.supervision.kind not in ("none", "iterative_sft")
 
     def build(self, library: Library | None = None) -> list[Kind]:
         """A kind with a bank needs `library`, and makes its changes there."""

@@ -46,5 +46,6 @@ class StaticSkills(Kind):
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.library.bank = Bank.model_validate(state["bank"])
+        # In place, since the environments of a mixed stage share one bank.
+        self.library.bank.skills = Bank.model_validate(state["bank"]).skills
         self.library.decisions = list(map(Decision.model_validate, state["decisions"]))

@@ -1,13 +1,17 @@
-"""TSRL: where a task's rollouts fail, imitate its demonstration too, with a weight that falls to zero."""
+"""TSRL: where a task's rollouts fail, imitate an expert on it too, with a weight that falls to zero."""
 
-from typing import Any, Literal
+from statistics import fmean
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from ratchet.demonstrations import Demonstration
 from ratchet.episodes import Group
+from ratchet.llm.client import LlmClient
+from ratchet.llm.settings import LlmSettings
+from ratchet.methods.expert_sources import Buffer, OnlineExpert, OwnSuccesses, Source, counts_as_success
+from ratchet.methods.sft import imitate
 from ratchet.settings import Settings
-from ratchet.training.imitation import imitation_samples, target_count
 from ratchet.training.stage import Kind, Stage, Step
 
 
@@ -15,9 +19,24 @@ class TsrlSettings(Settings):
     kind: Literal["tsrl"] = "tsrl"
     delta: float = Field(default=0.0, ge=0, le=1)
     """A group triggers supervision when its success rate is at most this."""
-    anneal_steps: PositiveInt = 100
+    anneal_steps: PositiveInt | None = 100
+    """With none, the weight stays fixed."""
     weight: NonNegativeFloat = 1.0
     """λ at the first step."""
+    success_score: float | None = Field(default=None, gt=0, le=1)
+    """Where rewards are graded, an episode with at least this score counts as a success."""
+    source: Literal["buffer", "cached", "solver", "teacher"] = "buffer"
+    teacher: LlmSettings | None = None
+    label_visited: bool = False
+    """Also imitate what an online expert would have done in the states of one failed rollout."""
+
+    @model_validator(mode="after")
+    def _source_has_what_it_needs(self) -> Self:
+        if (self.source == "teacher") != (self.teacher is not None):
+            raise ValueError("`source: teacher` and `teacher: {url: …, model: …}` go together")
+        if self.label_visited and self.source not in ("solver", "teacher"):
+            raise ValueError("label_visited needs an expert that can be asked: set source to solver or teacher")
+        return self
 
     def build(self) -> Kind:
         return Tsrl(self)
@@ -27,47 +46,37 @@ def is_triggered(success_rate: float, delta: float) -> bool:
     return success_rate <= delta
 
 
-def supervision_weight(step: int, anneal_steps: int, initial: float = 1.0) -> float:
-    return initial * max(0.0, 1 - step / anneal_steps)
+def supervision_weight(step: int, anneal_steps: int | None, initial: float = 1.0) -> float:
+    return initial * max(0.0, 1 - step / anneal_steps) if anneal_steps else initial
 
 
 class Tsrl(Kind):
     def __init__(self, settings: TsrlSettings) -> None:
-        self.settings = settings
-        self._own_successes: dict[str, Demonstration] = {}
+        self.settings, self._own = settings, OwnSuccesses(settings.success_score)
+        teacher = LlmClient(settings.teacher) if settings.teacher else None
+        self._online = OnlineExpert(teacher, settings.label_visited, settings.success_score)
 
     def add_samples(self, stage: Stage, step: Step) -> None:
         weight = supervision_weight(step.number, self.settings.anneal_steps, self.settings.weight)
         # Every sampled group counts, since a backbone's filter drops exactly those in which all rollouts failed.
-        triggered = [group for group in step.sampled if is_triggered(group.success_rate, self.settings.delta)]
-        buffer = stage.demonstrations or self._own_successes
-        tokens = missing = 0
-        for group in triggered if weight else ():
-            rows = stage.demonstration_rows(buffer[group.task.id]) if group.task.id in buffer else []
-            step.samples += imitation_samples(rows, normaliser=len(step.sampled), coefficient=weight)
-            tokens += target_count(rows)
-            missing += not rows
-        step.metrics |= {
-            "trigger_rate": len(triggered) / len(step.sampled),
-            "lambda": weight,
-            "expert_tokens": tokens,
-            "missing_demonstrations": missing,
-        }
+        triggered = [group for group in step.sampled if is_triggered(self._success_rate(group), self.settings.delta)]
+        imitate(step, self._source(stage).lessons(stage, triggered if weight else []), len(step.sampled), weight)
+        step.metrics |= {"trigger_rate": len(triggered) / len(step.sampled), "lambda": weight}
 
     def after_step(self, stage: Stage, step: Step) -> None:
-        if not stage.demonstrations:
-            for group in step.sampled:
-                self._remember_shortest_success(group)
+        for group in step.sampled if self._source(stage) is self._own else ():
+            self._own.remember(group, stage.agent.codec)
 
-    def _remember_shortest_success(self, group: Group) -> None:
-        for episode in group.episodes:
-            actions = tuple(turn.action for turn in episode.turns if turn.action)
-            known = self._own_successes.get(group.task.id)
-            if episode.success and actions and (known is None or len(actions) < len(known.actions)):
-                self._own_successes[group.task.id] = Demonstration(task=group.task.id, actions=actions)
+    def _success_rate(self, group: Group) -> float:
+        return fmean(counts_as_success(episode, self.settings.success_score) for episode in group.episodes)
+
+    def _source(self, stage: Stage) -> Source:
+        if self.settings.source in ("solver", "teacher"):
+            return self._online
+        return Buffer() if self.settings.source == "buffer" and stage.demonstrations else self._own
 
     def state(self) -> dict[str, Any]:
-        return {task: success.model_dump() for task, success in self._own_successes.items()}
+        return {task: [score, own.model_dump()] for task, (score, own) in self._own.best.items()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._own_successes = {task: Demonstration(**success) for task, success in state.items()}
+        self._own.best = {task: (score, Demonstration(**own)) for task, (score, own) in state.items()}

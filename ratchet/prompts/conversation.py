@@ -106,6 +106,11 @@ class Conversation:
         return action
 
     def demonstrate(self, advice: Advice) -> Tokens | None:
+        if reply := self.reply_for(advice):
+            self.hear(reply)
+        return reply
+
+    def reply_for(self, advice: Advice) -> Tokens | None:
         """The reply that takes the expert's action, or None where the policy would have no way to say it."""
         if self._choices is not None and advice.action not in self._choices.values():
             return None
@@ -113,10 +118,7 @@ class Conversation:
         written_out = self._format.style == "reasoned" and self._format.action_tags
         text = self._format.write(advice if written_out else Advice(self._label_of(advice.action), advice.reason))
         reply = (*self._codec.encode(text), self._codec.end)
-        if self._limit + len(reply) > self._codec.context_length:
-            return None
-        self.hear(reply)
-        return reply
+        return reply if self._limit + len(reply) <= self._codec.context_length else None
 
     def _label_of(self, action: str) -> str:
         return next((label for label, meant in self._labels.items() if meant == action), action)

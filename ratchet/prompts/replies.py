@@ -37,3 +37,8 @@ class ReplyFormat:
         if not (closed and found and found[2].strip()):
             return None
         return found[0] if self.action_tags else found[2].strip()
+
+
+def reasoning_in(reply: str) -> str:
+    """A chat template may have opened the think block itself."""
+    return reply.partition("</think>")[0].rpartition("<think>")[2].strip() if "</think>" in reply else ""

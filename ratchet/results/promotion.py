@@ -1,6 +1,6 @@
 """Whether a stage's agent takes the alias `champion`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -16,17 +16,24 @@ def has_fallen(before: float, now: float, tolerance: float) -> bool:
 
 
 def judge(
-    new_env: str, candidate: Mapping[str, float], rival: Mapping[str, float], rival_name: str, tolerance: float
+    new_envs: Sequence[str],
+    candidate: Mapping[str, float],
+    rival: Mapping[str, float],
+    rival_name: str,
+    tolerance: float,
 ) -> Verdict:
-    """From each one's validation success on the new environment and on every earlier one."""
+    """From each one's validation success on the new environments, which must all improve, and on the earlier ones."""
 
     def change(env: str) -> str:
         return f"{100 * rival[env]:.1f} → {100 * candidate[env]:.1f}"
 
-    improved, earlier = candidate[new_env] > rival[new_env], [env for env in candidate if env != new_env]
+    improved = {env: candidate[env] > rival[env] for env in new_envs}
+    earlier = [env for env in candidate if env not in new_envs]
     fallen = [env for env in earlier if has_fallen(rival[env], candidate[env], tolerance)]
-    findings = [f"{new_env} {'improved' if improved else 'did not improve'} ({change(new_env)})"] + [
+    findings = [f"{env} {'improved' if improved[env] else 'did not improve'} ({change(env)})" for env in new_envs] + [
         f"{env} {'fell past' if env in fallen else 'stayed within'} {100 * tolerance:g} points ({change(env)})"
         for env in earlier
     ]
-    return Verdict(improved and not fallen, f"On validation, against {rival_name}: {'; '.join(findings)}.")
+    return Verdict(
+        all(improved.values()) and not fallen, f"On validation, against {rival_name}: {'; '.join(findings)}."
+    )

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ratchet.results.report_drift import drift_charts
 from ratchet.results.report_skills import skill_sections
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Bank
@@ -52,7 +53,10 @@ def render_report(
         loader=PackageLoader("ratchet.results", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     charts = {stage: (len(history), curves(history)) for stage, history in histories.items()}
-    envs = dict(zip(summary.rows[1:], (summary.envs[column] for column in summary.trained), strict=True))
-    skills = skill_sections(bank, [(envs[stage], history) for stage, history in histories.items()]) if bank else []
+    trained = dict(zip(summary.rows[1:], summary.trained, strict=True))
+    by_env = [(summary.envs[column], history) for stage, history in histories.items() for column in trained[stage]]
+    skills = skill_sections(bank, by_env) if bank else []
     page = templates.get_template("report.html.jinja")
-    return page.render(run=summary, charts=charts, skills=skills, width=WIDTH, height=HEIGHT)
+    return page.render(
+        run=summary, charts=charts, skills=skills, drifts=drift_charts(histories), width=WIDTH, height=HEIGHT
+    )

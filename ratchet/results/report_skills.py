@@ -79,7 +79,12 @@ def skill_sections(bank: Bank, histories: Sequence[tuple[str, Sequence[Mapping[s
         SkillSection(
             env,
             list(map(Life, bank.of(env))),
-            [int(step[ACTIVE]) for name, steps in histories if name == env for step in steps if ACTIVE in step],
+            [
+                int(step.get(f"{ACTIVE}/{env}", step[ACTIVE]))
+                for name, steps in histories
+                for step in steps
+                if name == env and ACTIVE in step
+            ],
         )
         for env in dict.fromkeys(skill.env for skill in bank.skills)
     ]

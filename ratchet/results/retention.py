@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from statistics import fmean
 
 
-def retention_metrics(success: Sequence[Sequence[float]], trained: Sequence[int]) -> dict[str, float | None]:
-    """`success[i][j]` is on environment j after stage i, with the base in row 0. Stage i trained column `trained[i-1]`.
+def retention_metrics(success: Sequence[Sequence[float]], trained: Sequence[Sequence[int]]) -> dict[str, float | None]:
+    """`success[i][j]` is on environment j after stage i, with the base in row 0. Stage i trained `trained[i-1]`.
 
     Columns that no stage trained count for nothing. A metric that needs a second environment is None without one.
     """
     final, end = success[-1], len(trained)
-    last_row = {column: row for row, column in enumerate(trained, start=1)}
-    first_row = {column: trained.index(column) + 1 for column in last_row}
+    rows = [(column, row) for row, columns in enumerate(trained, start=1) for column in columns]
+    last_row, first_row = dict(rows), dict(reversed(rows))
     earlier = [column for column, row in last_row.items() if row < end]
     later = [column for column, row in first_row.items() if row > 1]
     return {

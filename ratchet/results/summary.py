@@ -21,8 +21,8 @@ class Summary(BaseModel):
     split: str
     envs: list[str]
     rows: list[str]
-    trained: list[int]
-    """The column on which each stage trained."""
+    trained: list[list[int]]
+    """The columns on which each stage trained."""
     data: dict[str, str]
     episodes: list[int]
     success: list[list[float]]
@@ -42,7 +42,7 @@ class Summary(BaseModel):
         success = [[cell.success for cell in row] for row in matrix]
         bare = [[(cell.without_skills or cell).success for cell in row] for row in matrix]
         with_skills = [(i, j) for i, row in enumerate(matrix) for j, cell in enumerate(row) if cell.without_skills]
-        trained = [config.columns.index(stage.env) for stage in config.stages]
+        trained = config.trained_columns
         return cls.model_validate(
             {
                 "name": name,
@@ -67,7 +67,7 @@ class Summary(BaseModel):
         return f"after {self.rows[row]}" if row else BASE
 
     def is_own(self, row: int, column: int) -> bool:
-        return row > 0 and self.trained[row - 1] == column
+        return row > 0 and column in self.trained[row - 1]
 
     def showed_skills(self, row: int, column: int) -> bool:
         return (row, column) in self.cells_with_skills

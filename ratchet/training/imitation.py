@@ -1,15 +1,17 @@
 """Turns demonstrations into samples, by replaying them through the ordinary prompt builder."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
-from ratchet.demonstrations import Demonstration
-from ratchet.envs.base import Environment, Task
-from ratchet.episodes import Reply, Turn
+from ratchet.demonstrations import Demonstration, ask
+from ratchet.envs.base import Environment, Expert, Observation, Task
+from ratchet.episodes import Episode, Reply, Turn
 from ratchet.errors import EnvironmentFaultError, as_fault
 from ratchet.prompts.choices import masks_along
-from ratchet.prompts.codec import Codec
-from ratchet.prompts.conversation import Conversation
+from ratchet.prompts.codec import Codec, Tokens
+from ratchet.prompts.conversation import Conversation, Prompt
 from ratchet.prompts.settings import PromptSettings
+from ratchet.training.rollout import Agent
 from ratchet.training.samples import CrossEntropy, Row, Sample, Term, rows_of
 
 
@@ -20,8 +22,9 @@ def demonstration_rows(
     task: Task,
     demonstration: Demonstration,
     skills: Sequence[str] = (),
+    least_score: float | None = None,
 ) -> list[Row]:
-    """No rows if the replay faults or does not win, or if the policy could not say one of the actions."""
+    """No rows if the replay faults, or neither wins nor scores enough, or if the policy could not say an action."""
     turns = []
     try:
         with as_fault():
@@ -33,25 +36,55 @@ def demonstration_rows(
                 tokens = conversation.demonstrate(advice)
                 if tokens is None:
                     return []
-                reply = Reply(
-                    tokens, (0.0,) * len(tokens), masks_along(prompt.choices, tokens) if prompt.choices else None
-                )
-                turns.append(Turn(session.observation.text, prompt.tokens, reply, advice.action, prompt.truncated))
+                turns.append(_expert_turn(session.observation, prompt, tokens, advice.action))
                 with as_fault():
                     session.step(advice.action)
-            return rows_of(turns, temperature=1.0) if session.observation.success else []
+            final = session.observation
+            is_good = final.success or (least_score is not None and final.score >= least_score)
+            return rows_of(turns, temperature=1.0) if is_good else []
     except EnvironmentFaultError:
         return []
+
+
+def correction_rows(
+    agent: Agent, env: Environment, episode: Episode, expert: Expert, skills: Sequence[str] = ()
+) -> list[Row]:
+    """What the expert would have done in each state that the policy visited."""
+    conversation = Conversation(agent.codec, agent.prompt, env, episode.goal, skills)
+    history: list[tuple[Observation, str]] = []
+    turns = []
+    with suppress(EnvironmentFaultError):
+        for turn, observation in zip(episode.turns, episode.observations, strict=False):
+            prompt = conversation.prompt(observation)
+            with as_fault():
+                advice = ask(expert, episode.goal, history, observation, env.settings.expert_seconds)
+            if advice and (tokens := conversation.reply_for(advice)):
+                turns.append(_expert_turn(observation, prompt, tokens, advice.action))
+            if action := conversation.hear(turn.reply.tokens):
+                history.append((observation, action))
+    return rows_of(turns, temperature=1.0)
+
+
+def _expert_turn(observation: Observation, prompt: Prompt, tokens: Tokens, action: str) -> Turn:
+    reply = Reply(tokens, (0.0,) * len(tokens), masks_along(prompt.choices, tokens) if prompt.choices else None)
+    return Turn(observation.text, prompt.tokens, reply, action, prompt.truncated)
+
+
+def own_rows(episode: Episode) -> list[Row]:
+    """For imitating the policy's own episode. Replies that were out of format are no targets."""
+    return rows_of([turn for turn in episode.turns if turn.action is not None], temperature=1.0)
 
 
 def target_count(rows: Sequence[Row]) -> int:
     return sum(len(row.positions) for row in rows)
 
 
-def imitation_samples(rows: Sequence[Row], normaliser: float, coefficient: float = 1.0) -> list[Sample]:
+def imitation_samples(
+    rows: Sequence[Row], normaliser: float, coefficient: float = 1.0, name: str = "imitation"
+) -> list[Sample]:
     """One demonstration's mean negative log-likelihood, divided by `normaliser`."""
     count = target_count(rows)
     return [
-        Sample(row, (Term("imitation", CrossEntropy(), [1 / count] * len(row.positions), normaliser, coefficient),))
+        Sample(row, (Term(name, CrossEntropy(), [1 / count] * len(row.positions), normaliser, coefficient),))
         for row in rows
     ]

@@ -8,53 +8,58 @@ from statistics import fmean
 
 from ratchet.seeds import shuffled
 from ratchet.training.evaluation import evaluate
+from ratchet.training.metrics import Metrics, episode_metrics, speed_metrics
+from ratchet.training.ports import Learner
 from ratchet.training.samples import Sample
-from ratchet.training.stage import Stage, Step
-
-Metrics = dict[str, float]
+from ratchet.training.stage import Kind, Stage, Step
 
 
 def train(
-    stage: Stage, checkpoint: Path, validation_temperature: float, on_step: Callable[[Sequence[Metrics]], None]
+    parts: Sequence[Stage],
+    checkpoint: Path,
+    validation_temperature: float,
+    on_step: Callable[[Sequence[Metrics]], None],
 ) -> list[Metrics]:
-    """Train to the end of the stage, from the checkpoint if there is one. Returns each step's metrics."""
-    settings = stage.settings
-    history = _resume(stage, checkpoint) if checkpoint.exists() else []
+    """Train to the end of the stage, from the checkpoint if there is one. Returns each step's metrics.
+
+    `parts` has one entry for each environment of the stage.
+    """
+    settings, learner = parts[0].settings, parts[0].learner
+    kinds = [kind for stage in parts for kind in stage.kinds]
+    history = _resume(learner, kinds, checkpoint) if checkpoint.exists() else []
     while len(history) < settings.steps:
-        metrics = run_step(stage, len(history))
-        history.append(metrics)
+        history.append(run_step(parts, len(history)))
         if settings.validate_every and len(history) % settings.validate_every == 0:
-            result = evaluate(
-                stage.agent, stage.env, "validation", validation_temperature, stage.seed, stage.skills_for
-            )
-            metrics |= {"validation/success": result.success, "validation/score": result.score}
-            if result.without_skills:
-                metrics["validation/success_without_skills"] = result.without_skills.success
+            history[-1] |= _joined(parts, [_validation(stage, validation_temperature) for stage in parts])
         if len(history) % settings.checkpoint_every == 0:
-            stage.learner.save_checkpoint(checkpoint, {"history": history, "kinds": [k.state() for k in stage.kinds]})
+            learner.save_checkpoint(checkpoint, {"history": history, "kinds": [kind.state() for kind in kinds]})
         on_step(history)
-    for kind in stage.kinds:
-        kind.after_stage(stage)
+    for stage in parts:
+        for kind in stage.kinds:
+            kind.after_stage(stage)
     return history
 
 
-def run_step(stage: Stage, number: int) -> Metrics:
-    step, settings, started = Step(number), stage.settings, time.perf_counter()
-    for kind in stage.kinds:
+def run_step(parts: Sequence[Stage], number: int) -> Metrics:
+    first, steps, started = parts[0], [Step(number) for _ in parts], time.perf_counter()
+    hooks = [(kind, stage, step) for stage, step in zip(parts, steps, strict=True) for kind in stage.kinds]
+    for kind, stage, step in hooks:
         kind.before_step(stage, step)
-    for kind in stage.kinds:
+    for kind, stage, step in hooks:
         kind.gather(stage, step)
     gathered = time.perf_counter()
-    for kind in stage.kinds:
+    for kind, stage, step in hooks:
         kind.score(stage, step)
-    for kind in stage.kinds:
+    for kind, stage, step in hooks:
         kind.add_samples(stage, step)
-    samples = shuffled(step.samples, stage.seed, stage.name, number, "minibatches")
+    samples = [sample.divided_by(len(parts)) for step in steps for sample in step.samples]
+    samples, settings = shuffled(samples, first.seed, first.name, number, "minibatches"), first.settings
     rate = settings.learning_rate * (1 - number / settings.steps if settings.schedule == "linear" else 1)
-    step.metrics |= stage.learner.update(minibatches(samples, settings.minibatch_rows), rate) | {"learning_rate": rate}
-    for kind in stage.kinds:
+    update = first.learner.update(minibatches(samples, settings.minibatch_rows), rate) | {"learning_rate": rate}
+    for kind, stage, step in hooks:
         kind.after_step(stage, step)
-    return _episode_metrics(step) | step.metrics | _speed(step, gathered - started, time.perf_counter() - started)
+    own = _joined(parts, [episode_metrics(step) | step.metrics for step in steps])
+    return own | update | speed_metrics(steps, gathered - started, time.perf_counter() - started)
 
 
 def minibatches(samples: Sequence[Sample], max_rows: int) -> list[Sequence[Sample]]:
@@ -62,36 +67,23 @@ def minibatches(samples: Sequence[Sample], max_rows: int) -> list[Sequence[Sampl
     return [samples[first::count] for first in range(count)]
 
 
-def _resume(stage: Stage, checkpoint: Path) -> list[Metrics]:
-    progress = stage.learner.load_checkpoint(checkpoint)
-    for kind, state in zip(stage.kinds, progress["kinds"], strict=True):
+def _resume(learner: Learner, kinds: Sequence[Kind], checkpoint: Path) -> list[Metrics]:
+    progress = learner.load_checkpoint(checkpoint)
+    for kind, state in zip(kinds, progress["kinds"], strict=True):
         kind.restore(state)
     return list(progress["history"])
 
 
-def _episode_metrics(step: Step) -> Metrics:
-    episodes = [episode for group in step.sampled for episode in group.episodes]
-    turns = [turn for episode in episodes for turn in episode.turns]
-    if not turns:
-        return {}
-    return {
-        "success": fmean(episode.success for episode in episodes),
-        "score": fmean(episode.score for episode in episodes),
-        "reward": fmean(episode.reward for episode in episodes),
-        "turns": len(turns) / len(episodes),
-        "invalid_rate": fmean(turn.action is None for turn in turns),
-        "truncated_prompts": sum(turn.truncated for turn in turns),
-        "lost_episodes": step.lost_episodes,
-    }
+def _validation(stage: Stage, temperature: float) -> Metrics:
+    result = evaluate(stage.agent, stage.env, "validation", temperature, stage.seed, stage.skills_for)
+    bare = {"validation/success_without_skills": result.without_skills.success} if result.without_skills else {}
+    return {"validation/success": result.success, "validation/score": result.score} | bare
 
 
-def _speed(step: Step, rollout_seconds: float, seconds: float) -> Metrics:
-    episodes = [episode for group in step.sampled for episode in group.episodes]
-    sampled_tokens = sum(len(turn.reply.tokens) for episode in episodes for turn in episode.turns)
-    return {
-        "speed/seconds": seconds,
-        "speed/rollout_seconds": rollout_seconds,
-        "speed/episodes_per_second": len(episodes) / seconds,
-        "speed/sampled_tokens_per_second": sampled_tokens / seconds,
-        "speed/trained_tokens_per_second": sum(len(sample.row.tokens) for sample in step.samples) / seconds,
-    }
+def _joined(parts: Sequence[Stage], metrics: Sequence[Metrics]) -> Metrics:
+    """Of a mixed stage: each metric's mean over the environments, and each environment's own as NAME/ENV."""
+    if len(parts) == 1:
+        return metrics[0]
+    means = {name: fmean(one[name] for one in metrics if name in one) for own in metrics for name in own}
+    named = zip(parts, metrics, strict=True)
+    return means | {f"{name}/{stage.env_name}": value for stage, own in named for name, value in own.items()}

@@ -40,6 +40,9 @@ class Learner(Protocol):
     def features(self, rows: Sequence[Row]) -> list[list[list[float]]]:
         """The last hidden state from which each target is predicted."""
 
+    def start_afresh(self) -> None:
+        """As at the start of a stage: the present weights become the KL reference, and the optimiser forgets."""
+
     def save_checkpoint(self, path: Path, progress: dict[str, Any]) -> None: ...
 
     def load_checkpoint(self, path: Path) -> dict[str, Any]:

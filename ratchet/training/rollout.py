@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ratchet.envs.base import Environment, Session, Task
+from ratchet.envs.base import Environment, Observation, Session, Task
 from ratchet.episodes import Episode, Reply, Turn
 from ratchet.errors import EnvironmentFaultError, OutageError, as_fault
 from ratchet.prompts.codec import Codec
@@ -39,6 +39,7 @@ class _LiveEpisode:
     def __init__(self, agent: Agent, env: Environment, play: Play, number: int, attempt: int) -> None:
         self.agent, self.env, self.play, self.number, self.attempt = agent, env, play, number, attempt
         self.turns: list[Turn] = []
+        self._observations: list[Observation] = []
         self.session: Session | None = None
         self.fault: Exception | None = None
 
@@ -70,6 +71,7 @@ class _LiveEpisode:
     def hear(self, reply: Reply) -> None:
         assert self.session
         action = self._conversation.hear(reply.tokens)
+        self._observations.append(self.session.observation)
         self.turns.append(
             Turn(self.session.observation.text, self._prompt.tokens, reply, action, self._prompt.truncated)
         )
@@ -79,7 +81,12 @@ class _LiveEpisode:
         final = self.session.observation
         outcome = (final.success, final.score, self.env.reward(final))
         return Episode(
-            self.play.task, self.session.goal, tuple(self.turns), *outcome, "done" if final.done else "turn limit"
+            self.play.task,
+            self.session.goal,
+            tuple(self.turns),
+            *outcome,
+            "done" if final.done else "turn limit",
+            (*self._observations, final),
         )
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """What a learner trains on: token ids, and loss terms over some of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ratchet.episodes import Turn
 from ratchet.prompts.codec import Tokens
@@ -71,14 +71,17 @@ class Sample:
     row: Row
     terms: tuple[Term, ...]
 
+    def divided_by(self, divisor: float) -> "Sample":
+        return Sample(self.row, tuple(replace(term, normaliser=term.normaliser * divisor) for term in self.terms))
+
 
 def rows_of(turns: Sequence[Turn], temperature: float) -> list[Row]:
     """Turns whose prompts continue one another make one row, so that a transcript trains in a single pass."""
-    rows = (_row(turns, run, temperature) for run in _continuous_runs(turns))
+    rows = (_row(turns, run, temperature) for run in continuous_runs(turns))
     return [row for row in rows if row.positions]
 
 
-def _continuous_runs(turns: Sequence[Turn]) -> Iterator[range]:
+def continuous_runs(turns: Sequence[Turn]) -> Iterator[range]:
     first = 0
     for number, turn in enumerate(turns, start=1):
         so_far = turn.prompt + turn.reply.tokens

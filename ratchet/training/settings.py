@@ -1,6 +1,6 @@
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ratchet.settings import Settings
 
@@ -21,6 +21,10 @@ class TrainSettings(Settings):
     max_grad_norm: PositiveFloat = 1.0
     minibatch_rows: PositiveInt = 256
     """The most rows in one optimiser step."""
+    memory_rows: NonNegativeInt = 256
+    """How many rows of the stage's last successes are kept for a later stage's guard."""
+    drift_rows: NonNegativeInt = 16
+    """How many rows are kept for measuring later stages' drift."""
     validate_every: PositiveInt | None = None
     checkpoint_every: PositiveInt = 10
 

@@ -1,8 +1,9 @@
 """What a kind can see and do during a stage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ratchet.demonstrations import Demonstration
@@ -10,6 +11,7 @@ from ratchet.envs.base import Environment, Task
 from ratchet.episodes import Group
 from ratchet.seeds import derive_seed, shuffled
 from ratchet.training.imitation import demonstration_rows
+from ratchet.training.memory import EnvMemory
 from ratchet.training.ports import Learner
 from ratchet.training.rollout import Agent, Play, roll_out
 from ratchet.training.samples import Row, Sample
@@ -21,6 +23,8 @@ class Step:
     """Passed from hook to hook, each of which adds to it."""
 
     number: int
+    group_size: int | None = None
+    """In place of the stage's, if a kind sets it in `before_step`. With 0, nothing is played."""
     sampled: list[Group] = field(default_factory=list)
     """Every group that was played."""
     kept: list[Group] = field(default_factory=list)
@@ -65,14 +69,22 @@ class Kind:
 
 @dataclass
 class Stage:
+    """A stage on one environment. One that mixes several has one of these for each, with one agent and learner."""
+
     name: str
     seed: int
     settings: TrainSettings
+    env_name: str
     env: Environment
     agent: Agent
     learner: Learner
     demonstrations: Mapping[str, Demonstration]
     kinds: Sequence[Kind]
+    cache: Path
+    """A folder that outlives the run, for answers that are dear to get."""
+    memory: Mapping[str, EnvMemory] = field(default_factory=dict)
+    """Of the environments that earlier stages trained on, and this one does not."""
+    say: Callable[[str], None] = lambda message: None
 
     def skills_for(self, task: Task) -> tuple[str, ...]:
         return tuple(skill for kind in self.kinds for skill in kind.skills_for(task))
@@ -89,7 +101,7 @@ class Stage:
         return [passes[number][place] for number, place in places]
 
     def rollout(self, step: Step, tasks: Sequence[Task], round_number: int = 0) -> list[Group]:
-        size = self.settings.group_size
+        size = self.settings.group_size if step.group_size is None else step.group_size
         plays = [
             Play(
                 task, derive_seed(self.seed, self.name, step.number, round_number, place, member), self.skills_for(task)
@@ -104,7 +116,11 @@ class Stage:
         step.lost_episodes += episodes.count(None)
         return groups
 
-    def demonstration_rows(self, demonstration: Demonstration) -> list[Row]:
-        task = self._training_tasks[demonstration.task]
-        agent = self.agent
-        return demonstration_rows(agent.codec, agent.prompt, self.env, task, demonstration, self.skills_for(task))
+    def demonstration_rows(self, demonstration: Demonstration, least_score: float | None = None) -> list[Row]:
+        task, agent = self._training_tasks[demonstration.task], self.agent
+        skills = self.skills_for(task)
+        return demonstration_rows(agent.codec, agent.prompt, self.env, task, demonstration, skills, least_score)
+
+    def recorded_rows(self, task: Task) -> list[Row]:
+        """Of the task's demonstration, if it has one."""
+        return self.demonstration_rows(self.demonstrations[task.id]) if task.id in self.demonstrations else []

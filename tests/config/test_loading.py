@@ -38,6 +38,11 @@ def test_another_kind_leaves_the_old_kinds_keys_behind(root, change):
     assert load_config(root, "laptop", [change]).stages[0].method.supervision.model_dump() == {"kind": "none"}
 
 
+def test_commands_that_train_nothing_accept_a_method_with_no_kind(root):
+    (root / "params.yaml").write_text("method: {supervision: {delta: 0.25}}\nenvs: {alfworld: {max_turns: 7}}")
+    assert loading.env_settings(root, "alfworld").max_turns == 7
+
+
 def test_a_stage_can_switch_supervision_on(root):
     changes = ["method.supervision.kind=none", "stages.1.method.supervision={kind: tsrl, delta: 0.25}"]
     assert [stage.method.uses_demonstrations for stage in load_config(root, "laptop", changes).stages] == [
@@ -72,7 +77,7 @@ def test_the_settings_of_an_environment_with_dots_in_its_name(root):
         ("train.step=3", r"no setting train\.step\. Did you mean steps\?"),
         ("method.supervision.detla=1", r"no setting method\.supervision\.detla\. Did you mean delta\?"),
         ("method.supervision.delta=2", r"method\.supervision\.delta: it should be less than or equal to 1, not 2"),
-        ("method.supervision.kind=magic", r"supervision\.kind: it should be one of 'none', 'tsrl', not 'magic'"),
+        ("method.supervision.kind=magic", r"supervision\.kind: it should be one of 'none', 'tsrl', .*, not 'magic'"),
         ("stages.1.train.learning_rate=.nan", r"stages\.1\.train\.learning_rate: it should be a finite number"),
         ("train.steps=true", r"train: steps cannot be true"),
         ("stages.7.env=webshop", "not a place in that list"),

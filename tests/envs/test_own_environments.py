@@ -133,7 +133,7 @@ def test_a_gymnasium_environment_is_trained_on(open_env, tmp_path, policy):
     env = open_env("gym:Echo-v0", tmp_path, options={"prize": 5})
     assert conformance_problems(env) == []
     stage = stage_of(policy, env, group_size=4)
-    history = [run_step(stage, number) for number in range(25)]
+    history = [run_step([stage], number) for number in range(25)]
     assert history[-1]["reward"] == 5 * history[-1]["success"]
     assert evaluate(stage.agent, env, "test", 0.4, 0).success > 0.9
 

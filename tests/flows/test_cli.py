@@ -47,7 +47,7 @@ def test_the_smoke_run_writes_what_the_contract_says(root, smoke):
     assert (metrics["envs"], metrics["episodes"]) == (ENVS, [8, 8, 4])
     assert metrics["data"] == {"alfworld": "sample", "webshop": "sample", "scienceworld": "official"}
     assert [len(row) for row in metrics["success"]] == [3] * 4
-    assert retention_metrics(metrics["success"], [0, 1, 2]).items() <= metrics.items()
+    assert retention_metrics(metrics["success"], [[0], [1], [2]]).items() <= metrics.items()
     heads = [AutoModelForCausalLM.from_pretrained(folder / name / "model").lm_head.weight for name in ("base", *ENVS)]
     assert len({head.sum().item() for head in heads}) == 4
     assert AutoTokenizer.from_pretrained(folder / "webshop" / "model").chat_template

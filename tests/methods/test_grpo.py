@@ -61,6 +61,9 @@ def test_a_step_in_which_nothing_carries_a_gradient_changes_nothing(policy):
     env = doors()
     env.reward = lambda final: 0.0
     before = weights_of(policy)
-    metrics = run_step(stage_of(policy, env, {"backbone": {"kl": 0, "entropy": 0}, "supervision": {"kind": "none"}}), 0)
+    metrics = run_step(
+        [stage_of(policy, env, {"backbone": {"kind": "grpo", "kl": 0, "entropy": 0}, "supervision": {"kind": "none"}})],
+        0,
+    )
     assert metrics["reward"] == 0
     assert weights_of(policy).equal(before)

@@ -62,7 +62,7 @@ def test_a_missing_demonstration_is_counted_and_no_other_takes_its_place(policy)
 def test_with_lambda_zero_the_update_is_exactly_grpos():
     def trained(supervision):
         policy = tiny_policy()
-        metrics = run_step(stage_of(policy, method={"supervision": supervision}, minibatch_rows=8), 5)
+        metrics = run_step([stage_of(policy, method={"supervision": supervision}, minibatch_rows=8)], 5)
         return weights_of(policy), metrics
 
     grpo, _ = trained({"kind": "none"})
@@ -79,7 +79,7 @@ class NoExpert(ColourDoors):
 
 def test_with_no_expert_it_imitates_the_policys_own_earlier_successes(policy):
     stage = stage_of(policy, doors(NoExpert, train_tasks=8), group_size=2)
-    history = [run_step(stage, number) for number in range(6)]
+    history = [run_step([stage], number) for number in range(6)]
     assert history[0]["expert_tokens"] == 0 < history[0]["missing_demonstrations"]
     assert sum(metrics["expert_tokens"] for metrics in history) > 0
 

@@ -87,7 +87,7 @@ def test_in_bfloat16_a_tiny_learning_rate_still_moves_float32_weights(policy, tm
     assert learner.score([row_of(30)]) == learner.score([row_of(30)]), "dropout is on"
     assert loaded.logits_at(torch.tensor([0]), {"input_ids": torch.tensor([[5]])})[0].dtype == torch.float32
 
-    run_step(stage_of(loaded, learning_rate=1e-6), 0)
+    run_step([stage_of(loaded, learning_rate=1e-6)], 0)
 
     assert before.dtype == torch.float32
     assert (weights_of(loaded) != before).float().mean() > 0.5
@@ -100,7 +100,7 @@ def test_a_saved_adapter_gives_the_trained_logits_in_plain_transformers_and_can_
     settings, tokens = ModelSettings(device="cpu", lora={"rank": 2}), torch.tensor([[5, 6, 7]])
     trained = Policy.load(tmp_path / "base", settings)
     assert all("lora_" in name for name in trained.trainable())
-    run_step(stage_of(trained, learning_rate=1e-2), 0)
+    run_step([stage_of(trained, learning_rate=1e-2)], 0)
     trained.save(tmp_path / "adapter")
 
     logits = trained.model(tokens).logits

@@ -39,7 +39,7 @@ def test_tsrl_updates_make_the_demonstration_likelier(smol):
     assert reply == "<think>The note may say which door it is.</think><action>read note</action><|im_end|>"
     before = sum(map(sum, stage.learner.score(rows)))
 
-    history = [run_step(stage, number) for number in range(2)]
+    history = [run_step([stage], number) for number in range(2)]
 
     assert [(metrics["trigger_rate"], metrics["lambda"]) for metrics in history] == [(1, 1), (1, 0.99)]
     assert history[0]["expert_tokens"] == sum(len(row.positions) for row in rows)

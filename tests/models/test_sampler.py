@@ -114,7 +114,7 @@ def test_a_sampled_end_token_is_trained_although_it_is_also_the_padding(policy):
 
 def test_after_a_large_update_it_agrees_with_a_freshly_loaded_model(policy, tmp_path):
     stage = stage_of(policy, learning_rate=0.05)
-    run_step(stage, 0)
+    run_step([stage], 0)
     policy.save(tmp_path)
     fresh = agent_of(Policy.load(tmp_path, ModelSettings(device="cpu")))
     plays = [Play(task, 1) for task in stage.env.tasks("train")[:24]]

@@ -14,16 +14,16 @@ MATRIX = [[0.1, 0.2, 0.0], [0.6, 0.3, 0.1], [0.7, 0.8, 0.2], [0.4, 0.7, 0.5]]
 def test_the_four_metrics():
     # BWT: (−0.2 − 0.1) / 2. FWT: (0.1 + 0.2) / 2. Forgetting: (0.3 + 0.1) / 2, since the first column peaked in row 2.
     expected = {"acc": 1.6 / 3, "bwt": -0.15, "fwt": 0.15, "forgetting": 0.2}
-    assert retention_metrics(MATRIX, [0, 1, 2]) == pytest.approx(expected)
+    assert retention_metrics(MATRIX, [[0], [1], [2]]) == pytest.approx(expected)
 
 
 def test_one_stage_has_no_transfer_and_probes_count_for_nothing():
-    assert retention_metrics(MATRIX[:2], [0]) == {"acc": 0.6, "bwt": None, "fwt": None, "forgetting": None}
+    assert retention_metrics(MATRIX[:2], [[0]]) == {"acc": 0.6, "bwt": None, "fwt": None, "forgetting": None}
 
 
 def test_an_environment_that_is_visited_twice():
     expected = {"acc": 0.55, "bwt": -0.1, "fwt": 0.1, "forgetting": 0.1}
-    assert retention_metrics(MATRIX, [0, 1, 0]) == pytest.approx(expected)
+    assert retention_metrics(MATRIX, [[0], [1], [0]]) == pytest.approx(expected)
 
 
 def evaluation(*wins):

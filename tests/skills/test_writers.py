@@ -10,23 +10,19 @@ from ratchet.errors import RatchetError
 from ratchet.methods.slim import SlimSettings
 from ratchet.skills.contrast_writer import ContrastWriter
 from ratchet.skills.writing import Commission, NoSkillError
-from tests.helpers import serving
+from tests.helpers import completion, serving
 from tests.skills.planting import attempts, give_experience, kind_over, run_audits
 
 DRAFT = {"title": "Use the stove", "principle": "Heat it on the stove.", "when_to_apply": "Warming something."}
 
 
-def completion(content=DRAFT):
-    return {"choices": [{"message": {"content": content if isinstance(content, str) else json.dumps(content)}}]}
-
-
 def slow(request):
     time.sleep(1)
-    return completion()
+    return completion(DRAFT)
 
 
 def trickling(request):
-    body = json.dumps(completion()).encode()
+    body = json.dumps(completion(DRAFT)).encode()
     request.send_response(200)
     request.end_headers()
     for byte in body:
@@ -55,7 +51,7 @@ def expand_with(*replies, types=None, audits=1, **writer):
 
 def test_the_llm_reads_whole_episodes_and_its_skill_says_where_it_came_from(monkeypatch):
     monkeypatch.setenv("COACH_KEY", "secret")
-    [skill], [request], _ = expand_with(completion(), api_key_variable="COACH_KEY")
+    [skill], [request], _ = expand_with(completion(DRAFT), api_key_variable="COACH_KEY")
     sent = json.loads(request.body)
     assert (request.path, request.headers["authorization"]) == ("/v1/chat/completions", "Bearer secret")
     assert sent["response_format"]["json_schema"]["schema"]["required"] == list(DRAFT)
@@ -90,12 +86,12 @@ def test_a_fault_is_tried_again_and_at_worst_costs_that_expansion(named):
     written, requests, said = expand_with(FAULTS[named], **limits)
     assert (written, len(requests)) == ([], 2)
     assert named in said[0]
-    assert len(expand_with(FAULTS[named], FAULTS[named], completion(), audits=3, **limits)[0]) == 1
+    assert len(expand_with(FAULTS[named], FAULTS[named], completion(DRAFT), audits=3, **limits)[0]) == 1
 
 
 def test_a_rate_limit_is_waited_out_for_as_long_as_the_server_asks(monkeypatch):
     monkeypatch.setattr("ratchet.llm.client.time.sleep", (pauses := []).append)
-    written, _, _ = expand_with((429, {"Retry-After": "7"}, b""), (500, {}, b""), completion(), pause_seconds=1)
+    written, _, _ = expand_with((429, {"Retry-After": "7"}, b""), (500, {}, b""), completion(DRAFT), pause_seconds=1)
     assert (len(written), pauses) == (1, [7, 2])
 
 
@@ -106,7 +102,7 @@ def test_a_refused_key_is_neither_tried_again_nor_shown():
 
 def test_a_missing_key_is_named_before_anything_is_asked():
     with pytest.raises(RatchetError, match="NO_SUCH_KEY"):
-        expand_with(completion(), api_key_variable="NO_SUCH_KEY")
+        expand_with(completion(DRAFT), api_key_variable="NO_SUCH_KEY")
 
 
 @pytest.mark.parametrize(

@@ -103,5 +103,5 @@ def test_the_pareto_front_holds_what_nothing_beats_on_both(workspace, tmp_path):
 
 
 def test_the_weighted_sum():
-    scored = scores(SweepSettings(retention_weight=2), [[0, 0], [0.8, 0], [0.6, 1]], [0, 1])
+    scored = scores(SweepSettings(retention_weight=2), [[0, 0], [0.8, 0], [0.6, 1]], [[0], [1]])
     assert scored == pytest.approx({"acc": 0.8, "forgetting": 0.2, "objective": 0.4})

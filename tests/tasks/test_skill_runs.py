@@ -4,10 +4,12 @@ import json
 
 import pytest
 
+from ratchet.config.loading import as_layer
 from ratchet.files import content_digest
 from ratchet.skills.formats import read_bank
+from ratchet.tasks.registry import RegisteredAgent
 from ratchet.tasks.tracking import Tracker
-from tests.helpers import DOORS, Noted, make_workspace, ratchet, run_plainly, serving, tracked_runs
+from tests.helpers import DOORS, Noted, completion, make_workspace, ratchet, run_plainly, serving, tracked_runs
 
 OTHER = "other:Other"
 HOSTILE = "<script>alert(1)</script> [red]"
@@ -98,6 +100,12 @@ def test_the_commands_list_explain_compare_and_export(home, chain, tmp_path):
     assert "Did you mean chain" in skills("list", "chian", expect=2)
 
 
+def test_a_registered_agent_can_be_evaluated_after_its_seed_bank_is_gone(home, chain):
+    settings = as_layer(chain.config, home.root)
+    settings["stages"][0]["method"]["skills"]["bank"] = "gone.json"
+    assert RegisteredAgent(chain.chain.snapshot(2), settings).config(home.root).columns == [DOORS, OTHER]
+
+
 def test_an_import_becomes_the_seed_bank_and_is_not_overwritten_unasked(home):
     assert "Imported 1 skill" in ratchet("skills", "import", OTHER, "bank.json", cwd=home.root).stdout
     assert [skill.env for skill in read_bank(home.seed_bank(OTHER)).skills] == [OTHER]
@@ -114,8 +122,7 @@ class Interrupting(Noted):
 
 def test_two_expansions_with_a_resume_between_them_keep_both_skills(home):
     def draft(title, principle):
-        content = json.dumps({"title": title, "principle": principle, "when_to_apply": "Leave by the right door."})
-        return {"choices": [{"message": {"content": content}}]}
+        return completion({"title": title, "principle": principle, "when_to_apply": "Leave by the right door."})
 
     # The two titles make the same id.
     replies = [draft("Doors!", "Read the note."), (400, {}, b""), draft("Doors?", "Never open red or green at once.")]

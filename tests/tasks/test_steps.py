@@ -13,7 +13,8 @@ from ratchet.errors import RatchetError
 from ratchet.store import Store
 from ratchet.tasks.coverage import coverage_notes
 from ratchet.tasks.preflight import preflight
-from ratchet.tasks.steps import DEMONSTRATIONS, Pipeline, Snapshot
+from ratchet.tasks.snapshot import Snapshot
+from ratchet.tasks.steps import DEMONSTRATIONS, Pipeline
 from tests.helpers import DOORS
 
 
@@ -26,7 +27,7 @@ def keys(workspace, *changes):
         return {
             "demonstrations": demonstrations.name,
             "base": base.name,
-            "stage": pipeline.stage(config.stages[0], Snapshot.of(base), demonstrations).key,
+            "stage": pipeline.stage(config.stages[0], Snapshot.of(base), {DOORS: demonstrations}).key,
             "evaluation": pipeline.evaluation(Snapshot.of(base), DOORS, "").key,
         }
 

@@ -22,7 +22,7 @@ def test_a_stage_that_is_interrupted_ends_as_an_unbroken_one(tmp_path, killed_af
 
         policy, steps_run = tiny_policy(), []
         stage = stage_of(policy, steps=6, checkpoint_every=2, validate_every=3, schedule="linear", minibatch_rows=10)
-        history = train(stage, tmp_path / checkpoint, 0.4, on_step)
+        history = train([stage], tmp_path / checkpoint, 0.4, on_step)
         return weights_of(policy), without_times(history), steps_run
 
     weights, history, _ = run("unbroken.pt")
@@ -68,7 +68,7 @@ def test_a_new_kind_sees_every_hook_in_order_and_its_skills_reach_both_kinds_of_
 
     stage = stage_of(policy, steps=1)
     stage.kinds.append(Spy())
-    train(stage, tmp_path / "checkpoint.pt", 0.4, lambda history: None)
+    train([stage], tmp_path / "checkpoint.pt", 0.4, lambda history: None)
     assert calls == [
         ("gather", True, False),
         ("score", True, False),
@@ -86,5 +86,5 @@ def test_the_worked_example_is_learned_from_scratch(policy, supervision, context
     stage = stage_of(policy, None, {"supervision": {"kind": supervision}}, prompt, group_size=4, minibatch_rows=16)
     assert evaluate(stage.agent, stage.env, "test", 0.4, 0).success < 0.6
     for number in range(40):
-        run_step(stage, number)
+        run_step([stage], number)
     assert evaluate(stage.agent, stage.env, "test", 0.4, 0).success > 0.9

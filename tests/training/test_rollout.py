@@ -66,7 +66,7 @@ def test_a_crash_never_fires_the_trigger_or_counts_as_a_failure(policy):
     env = doors(Watched, train_tasks=8, evaluation_tasks=8)
     stage = stage_of(policy, env, {"supervision": {"kind": "tsrl", "delta": 1}})
     env.crashes.update({env.tasks("train")[0].id: 99, env.tasks("test")[0].id: 99})
-    metrics = run_step(stage, 0)
+    metrics = run_step([stage], 0)
     assert (metrics["lost_episodes"], metrics["missing_demonstrations"]) == (3, 0)
     result = evaluate(stage.agent, env, "test", 0.4, 0)
     assert (len(result.outcomes), result.lost) == (7, 1)

@@ -6,8 +6,7 @@ model:
     episodes: {alfworld: 400, webshop: 400, scienceworld: 60}
 prompt: {context: transcript, actions: choice, wording: brief, max_prompt_tokens: 3072, max_reply_tokens: 48}
 method:
-  backbone: {kind: grpo, kl: 0.0, entropy: 0.0}
-  supervision: {kind: tsrl}
+  backbone: {kl: 0.0, entropy: 0.0}
 train: {steps: 50, tasks: 16, group_size: 4, learning_rate: 5.0e-4, schedule: linear, minibatch_rows: 32}
 envs:
   alfworld: {max_turns: 30, train_tasks: 2000}
@@ -27,6 +26,7 @@ stage_defaults:
   searchqa:
     method:
       backbone: {std_floor: 0.1}
+      credit: {weight: 0.4}
   deepsearch:
     method:
       backbone: {std_floor: 0.1}

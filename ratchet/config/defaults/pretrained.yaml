@@ -1,6 +1,4 @@
 # What lies under params.yaml for any other model. Batch sizes, rates and limits follow verl-agent's recipe.
-method:
-  supervision: {kind: tsrl}
 train: {validate_every: 10}
 prompt: {max_prompt_tokens: 7000}
 envs:
@@ -17,6 +15,8 @@ stage_defaults:
   searchqa:
     method:
       backbone: {kl: 0.001, std_floor: 0.1}
+      credit: {weight: 0.4}
+      skills: {keep: 0.05, busiest: 11, min_exposure: 20, audit: {tasks: 512, pairs: 512}}
     train: {tasks: 256, group_size: 5, minibatch_rows: 512}
   deepsearch:
     method:

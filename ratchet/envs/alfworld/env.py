@@ -10,8 +10,9 @@ from ratchet.envs.alfworld.engine import AlfworldSession
 from ratchet.envs.alfworld.expert import APPLIANCES, AlfworldExpert, Whereabouts, read_errand
 from ratchet.envs.alfworld.game import GAME_FILE, Game, UnknownRulesError, load_game
 from ratchet.envs.alfworld.official import OfficialEngine, OfficialSession, require_official_engine
+from ratchet.envs.alfworld.progress import progress_of
 from ratchet.envs.alfworld.wording import BriefWording
-from ratchet.envs.base import Environment, EnvSettings, Expert, Session, Split, Task
+from ratchet.envs.base import Environment, EnvSettings, Expert, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.pool import Pool
 
@@ -111,6 +112,10 @@ class Alfworld(Environment):
     def hints(self, task: Task) -> tuple[str, ...]:
         errand = next((read_errand(game.sentence) for game in self._readable_games([task])), None)
         return (f"try {' '.join(self._whereabouts.usual_places(errand.thing)[:3])}",) if errand else ()
+
+    def progress(self, task: Task, goal: str, observations: Sequence[Observation]) -> Sequence[float]:
+        errand = read_errand(goal)
+        return list(progress_of(errand, observations)) if errand else super().progress(task, goal, observations)
 
     def skill_types(self, task: Task) -> tuple[str, ...]:
         return SKILL_TYPES.get(task.type, ())

@@ -61,7 +61,7 @@ class Whereabouts:
 
 
 @dataclass
-class _Memory:
+class Recollection:
     receptacles: list[str]
     seen: dict[str, list[str]] = field(default_factory=dict)
     treated: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -94,7 +94,7 @@ class AlfworldExpert(Expert):
             return None
         texts = [earlier.text for earlier, _ in history] + [observation.text]
         in_order = sorted(THING.findall(texts[0]), key=lambda name: (type_of(name), int(name.split()[1])))
-        memory = _Memory(in_order)
+        memory = Recollection(in_order)
         for text in texts[1:]:
             memory.note(text)
         return _Decision(errand, memory, observation.actions, self._whereabouts).next_step()
@@ -103,7 +103,7 @@ class AlfworldExpert(Expert):
 @dataclass
 class _Decision:
     errand: Errand
-    memory: _Memory
+    memory: Recollection
     actions: tuple[str, ...]
     whereabouts: Whereabouts
 

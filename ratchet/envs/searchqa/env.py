@@ -1,5 +1,6 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import accumulate
 
 from pydantic import HttpUrl, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -37,6 +38,12 @@ class QuestionEnvironment(Environment):
 
     def start(self, task: Task) -> Session:
         return QuestionSession(self.questions[task.id], self.tools)
+
+    def progress(self, task: Task, goal: str, observations: Sequence[Observation]) -> Sequence[float]:
+        """1 from the moment that a passage has shown the answer."""
+        question = self.questions[task.id]
+        shown = (question.answer_in(observation.view.passages) is not None for observation in observations)
+        return list(accumulate(map(float, shown), max))
 
     def skill_types(self, task: Task) -> tuple[str, ...]:
         return SKILL_TYPES.get(task.type, _ONE_HOP + _MORE_HOPS)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ratchet.envs.base import Advice, Expert, History, Observation
 from ratchet.envs.searchqa.corpus import Passage
-from ratchet.envs.searchqa.questions import Question, normalise
+from ratchet.envs.searchqa.questions import Question
 from ratchet.envs.searchqa.session import Findings, tagged
 from ratchet.envs.searchqa.wording import names_in
 
@@ -30,9 +30,8 @@ class QuestionExpert(Expert):
         return Advice(tagged("search", lead), f"I need to know more about {lead}.") if lead else None
 
     def _answer_in(self, passages: Sequence[Passage]) -> str | None:
-        read = f" {normalise(' '.join(passage.contents for passage in passages))} "
-        answers = self._question.golden_answers
-        return next((answer for answer in answers if f" {normalise(answer)} " in read or answer in ("yes", "no")), None)
+        plain = (answer for answer in self._question.golden_answers if answer in ("yes", "no"))
+        return next(plain, None) or self._question.answer_in(passages)
 
     def _lead(self, findings: Findings, taken: list[str]) -> str | None:
         leads = [name for name in names_in(findings) if tagged("search", name) not in taken][:MOST_LEADS]

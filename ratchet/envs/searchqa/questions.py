@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from ratchet.envs.base import SPLITS, Split
+from ratchet.envs.searchqa.corpus import Passage
 from ratchet.errors import RatchetError
 from ratchet.files import first_problem, read_records
 from ratchet.seeds import derive_seed
@@ -27,6 +28,10 @@ class Question(BaseModel):
 
     def is_answered_by(self, answer: str) -> bool:
         return normalise(answer) in map(normalise, self.golden_answers)
+
+    def answer_in(self, passages: Iterable[Passage]) -> str | None:
+        read = f" {normalise(' '.join(passage.contents for passage in passages))} "
+        return next((answer for answer in self.golden_answers if f" {normalise(answer)} " in read), None)
 
 
 QuestionSets = dict[Split, dict[str, Question]]

@@ -1,14 +1,15 @@
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from sys import intern
 from typing import Literal
 
 from pydantic import PositiveInt
 
-from ratchet.envs.base import SPLITS, Environment, EnvSettings, Expert, Session, Split, Task
+from ratchet.envs.base import SPLITS, Environment, EnvSettings, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.webshop.expert import WebshopExpert
 from ratchet.envs.webshop.pages import PageStyle
+from ratchet.envs.webshop.progress import progress_of
 from ratchet.envs.webshop.session import WebshopSession
 from ratchet.envs.webshop.shop import GoalSet, Shop, build_shop
 from ratchet.envs.webshop.wording import BriefWording, FullWording
@@ -47,6 +48,7 @@ class Webshop(Environment):
     def __init__(self, settings: WebshopSettings, data: DataFolder) -> None:
         super().__init__(settings, data)
         self.shop = open_shop(data)
+        self._fits = lru_cache(maxsize=4096)(lambda task, asin: self.expert(task).fits(asin))
 
     def all_tasks(self, split: Split) -> Sequence[Task]:
         return self._tasks[split]
@@ -67,8 +69,12 @@ class Webshop(Environment):
     def start(self, task: Task) -> Session:
         return WebshopSession(self.shop, self.shop.goal(self.settings.goals, int(task.id)), self.settings.pages)
 
-    def expert(self, task: Task) -> Expert:
+    def expert(self, task: Task) -> WebshopExpert:
         return WebshopExpert(self.shop, self.shop.goal(self.settings.goals, int(task.id)))
+
+    def progress(self, task: Task, goal: str, observations: Sequence[Observation]) -> Sequence[float]:
+        wanted = self.shop.goal(self.settings.goals, int(task.id))
+        return list(progress_of(self.shop, wanted, partial(self._fits, task), observations))
 
     def skill_types(self, task: Task) -> tuple[str, ...]:
         return SKILL_TYPES.get(task.type, ("other",))

@@ -46,15 +46,19 @@ class WebshopExpert(Expert):
 
     @cached_property
     def _plan(self) -> _Plan | None:
-        wanted = self._shop.product(self._goal.asin)
         for start in range(0, MAX_RESULTS, RESULTS_PER_PAGE):
             for query in queries(self._goal.instruction_text).values():
                 for asin in self._shop.search(query)[start : start + RESULTS_PER_PAGE]:
-                    product = self._shop.product(asin)
-                    options = self._options(product)
-                    if purchase_reward(self._goal, wanted, product, options.values()) == 1:
-                        return _Plan(query, start // RESULTS_PER_PAGE + 1, asin, options)
+                    if self.fits(asin):
+                        return _Plan(
+                            query, start // RESULTS_PER_PAGE + 1, asin, self._options(self._shop.product(asin))
+                        )
         return None
+
+    def fits(self, asin: str) -> bool:
+        """Whether the product earns the full reward, given the right options."""
+        wanted, product = self._shop.product(self._goal.asin), self._shop.product(asin)
+        return purchase_reward(self._goal, wanted, product, self._options(product).values()) == 1
 
     def _options(self, product: Product) -> dict[str, str]:
         owners = {value: name for name, values in product.options.items() for value in values}

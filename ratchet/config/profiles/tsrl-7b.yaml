@@ -1,0 +1,12 @@
+# The TSRL paper's chain. Its batch of 64 is taken to count tasks.
+model: {name: Qwen/Qwen2.5-7B-Instruct}
+method:
+  backbone: {std_floor: 0.0}
+  supervision: {kind: tsrl, delta: 0.0, anneal_steps: 100}
+  retention: {kind: none}
+train: {steps: 150, tasks: 64, group_size: 8}
+envs:
+  webshop: {train_tasks: 9600}
+  scienceworld: {train_tasks: null, simulators: 8}
+stages: [{env: alfworld}, {env: webshop}, {env: scienceworld}]
+registry: {name: ratchet-tsrl-7b}

@@ -1,0 +1,1 @@
+"""Judges of single actions, for the credit axis."""

@@ -1,0 +1,66 @@
+"""Episodes whose actions have been given roles, and how well a judge agrees with them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from ratchet.envs.base import Environment
+from ratchet.episodes import Episode, Reply, Turn
+from ratchet.errors import RatchetError
+from ratchet.files import read_records
+from ratchet.judges.roles import ROLES, Role
+
+SHIPPED = Path(__file__).with_name("model_labelled.jsonl")
+Outcome = Literal["won", "lost"]
+Comparison = tuple[Outcome, Role, Role | None]
+"""The episode's outcome, the label, and what the judge said."""
+
+
+class LabelledEpisode(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    version: Literal[1] = 1
+    env: str
+    data: Literal["auto", "sample", "official"] = "auto"
+    task: str
+    turns: list[tuple[str, Role]] = Field(min_length=1)
+    """Each action with its role."""
+
+    def played(self, env: Environment) -> Episode:
+        task = env.find_task(self.task)
+        with env.start(task) as session:
+            seen, turns = [session.observation], []
+            for number, (action, _) in enumerate(self.turns, start=1):
+                if seen[-1].done:
+                    raise RatchetError(f"The labelled episode of task {self.task!r} is over before action {number}.")
+                turns.append(Turn(seen[-1].text, (), Reply((), ()), action))
+                seen.append(session.step(action))
+        last = seen[-1]
+        outcome = (last.success, last.score, env.reward(last))
+        return Episode(task, session.goal, tuple(turns), *outcome, "done" if last.done else "turn limit", tuple(seen))
+
+
+def read_labelled(path: Path) -> list[LabelledEpisode]:
+    if not (episodes := list(read_records(path, TypeAdapter(LabelledEpisode)))):
+        raise RatchetError(f"{path} holds no labelled episodes.")
+    return episodes
+
+
+class Score(BaseModel):
+    labelled: int
+    f1: float | None
+    """None where neither the labels nor the judge use the role."""
+
+
+def scores(comparisons: Sequence[Comparison]) -> dict[str, dict[Role, Score]]:
+    """By outcome and role. A failed judgement is a miss."""
+    parts = {name: [one for one in comparisons if name in (one[0], "all")] for name in ("won", "lost", "all")}
+    return {name: {role: _score(part, role) for role in ROLES} for name, part in parts.items()}
+
+
+def _score(comparisons: Sequence[Comparison], role: Role) -> Score:
+    labelled, judged = (sum(one[place] == role for one in comparisons) for place in (1, 2))
+    agreed = sum(label == said == role for _, label, said in comparisons)
+    return Score(labelled=labelled, f1=2 * agreed / (labelled + judged) if labelled + judged else None)

@@ -1,0 +1,41 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from ratchet.judges.embedded import EmbeddedJudge
+from ratchet.judges.llm import LlmJudge
+from ratchet.judges.roles import Judge
+from ratchet.llm.client import LlmClient
+from ratchet.llm.settings import LlmSettings
+from ratchet.settings import Settings
+
+
+class EmbeddedJudgeSettings(Settings):
+    kind: Literal["embedded"] = "embedded"
+    discoveries: NonNegativeInt = 2
+    """How many of an episode's count as exploration. Two are worth one decisive action, so more could beat a win."""
+
+    def build(self, cache: Path, say: Callable[[str], None]) -> Judge:
+        return EmbeddedJudge(self.discoveries)
+
+
+class LlmJudgeSettings(LlmSettings):
+    resource_keys = (*LlmSettings.resource_keys, "requests_at_once")
+
+    kind: Literal["llm"] = "llm"
+    window: NonNegativeInt = 5
+    """The actions and observations that are shown on each side of the one that is judged."""
+    requests_at_once: PositiveInt = 32
+    max_tokens: PositiveInt = 4096
+
+    def build(self, cache: Path, say: Callable[[str], None]) -> Judge:
+        return LlmJudge(LlmClient(self), self.window, self.requests_at_once, cache, say)
+
+
+JudgeSettings = Annotated[
+    EmbeddedJudgeSettings | LlmJudgeSettings,
+    Field(discriminator="kind"),
+    BeforeValidator(lambda written: {"kind": "embedded"} | written if isinstance(written, dict) else written),
+]

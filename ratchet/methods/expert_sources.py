@@ -1,0 +1,93 @@
+"""Where TSRL gets the episodes that it imitates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from ratchet.demonstrations import Demonstration, record
+from ratchet.episodes import Episode, Group
+from ratchet.errors import EnvironmentFaultError, OutageError, as_fault
+from ratchet.llm.client import LlmClient
+from ratchet.methods.teacher import LlmTeacher
+from ratchet.prompts.codec import Codec
+from ratchet.prompts.replies import reasoning_in
+from ratchet.training.imitation import correction_rows
+from ratchet.training.samples import Row
+from ratchet.training.stage import Stage
+
+Result = TypeVar("Result")
+MAX_UNANSWERED = 16
+
+
+def counts_as_success(episode: Episode, success_score: float | None) -> bool:
+    return episode.success or (success_score is not None and episode.score >= success_score)
+
+
+class Source(ABC):
+    @abstractmethod
+    def lessons(self, stage: Stage, groups: Sequence[Group]) -> list[list[Row]]:
+        """For each group, the rows to imitate, or none."""
+
+
+class Buffer(Source):
+    def lessons(self, stage: Stage, groups: Sequence[Group]) -> list[list[Row]]:
+        return [stage.recorded_rows(group.task) for group in groups]
+
+
+class OwnSuccesses(Source):
+    """The policy's best earlier episode of the same task: the highest score, and then the shortest."""
+
+    def __init__(self, success_score: float | None) -> None:
+        self._success_score = success_score
+        self.best: dict[str, tuple[float, Demonstration]] = {}
+
+    def remember(self, group: Group, codec: Codec) -> None:
+        for episode in group.episodes:
+            turns, known = [turn for turn in episode.turns if turn.action], self.best.get(group.task.id)
+            is_better = not known or (episode.score, -len(turns)) > (known[0], -len(known[1].actions))
+            if turns and is_better and counts_as_success(episode, self._success_score):
+                actions = tuple(str(turn.action) for turn in turns)
+                reasons = tuple(reasoning_in(codec.decode(turn.reply.tokens)) for turn in turns)
+                own = Demonstration(task=group.task.id, actions=actions, reasons=reasons if any(reasons) else ())
+                self.best[group.task.id] = (episode.score, own)
+
+    def lessons(self, stage: Stage, groups: Sequence[Group]) -> list[list[Row]]:
+        known = (self.best.get(group.task.id) for group in groups)
+        return [stage.demonstration_rows(best[1], self._success_score) if best else [] for best in known]
+
+
+class OnlineExpert(Source):
+    """The environment's solver, or an LLM teacher, asked only when a task triggers. Only its wins are imitated."""
+
+    def __init__(self, teacher: LlmClient | None, label_visited: bool, success_score: float | None) -> None:
+        self._client, self._label_visited, self._success_score = teacher, label_visited, success_score
+        self._unanswered = 0
+
+    def lessons(self, stage: Stage, groups: Sequence[Group]) -> list[list[Row]]:
+        env, tasks = stage.env, [group.task for group in groups]
+        held_to_choices = stage.agent.prompt.actions == "choice" and not env.free_actions
+        teacher = self._client and LlmTeacher(self._client, env, held_to_choices)
+        played = teacher.play(tasks) if teacher else [_unless_faulty(partial(record, env, task)) for task in tasks]
+        lessons = [stage.demonstration_rows(one, self._success_score) if one else [] for one in played]
+        for rows, group in zip(lessons, groups, strict=True) if self._label_visited else ():
+            failed = [one for one in group.episodes if not counts_as_success(one, self._success_score)]
+            if failed and (expert := teacher or _unless_faulty(partial(env.expert, group.task))):
+                rows += correction_rows(stage.agent, env, failed[0], expert, stage.skills_for(group.task))
+        if teacher:
+            self._report(stage, teacher)
+        return lessons
+
+    def _report(self, stage: Stage, teacher: LlmTeacher) -> None:
+        self._unanswered = 0 if teacher.has_answered else self._unanswered + len(teacher.failures)
+        if self._unanswered > MAX_UNANSWERED:
+            raise OutageError(f"The teacher gave no answer {self._unanswered} times in a row: {teacher.failures[-1]}.")
+        if teacher.failures:
+            stage.say(f"The teacher gave no answer to {len(teacher.failures)} questions: {teacher.failures[-1]}.")
+
+
+def _unless_faulty(work: Callable[[], Result]) -> Result | None:
+    with suppress(EnvironmentFaultError), as_fault():
+        return work()
+    return None

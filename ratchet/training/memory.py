@@ -1,0 +1,31 @@
+"""memory.json: what is kept of each environment's last stage, to see forgetting and to act on it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from ratchet.files import check_version, read_json
+from ratchet.training.samples import Row
+
+FORMAT_VERSION = 1
+MEMORY_FILE = "memory.json"
+
+
+class EnvMemory(BaseModel):
+    """Rows of training episodes, newest first. Once the stage is over, they carry its final log-probabilities."""
+
+    successes: Sequence[Row] = ()
+    probes: Sequence[Row] = ()
+    """Taken whatever their outcome, so that they are a fair sample of the policy."""
+
+
+class Memory(BaseModel):
+    version: int = FORMAT_VERSION
+    envs: dict[str, EnvMemory] = Field(default_factory=dict)
+
+
+def read_memory(path: Path) -> Memory:
+    document = read_json(path)
+    check_version(document, FORMAT_VERSION, path)
+    return Memory.model_validate(document)

@@ -1,0 +1,38 @@
+"""What every step logs, whatever the method."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from ratchet.training.stage import Step
+
+Metrics = dict[str, float]
+
+
+def episode_metrics(step: Step) -> Metrics:
+    episodes = [episode for group in step.sampled for episode in group.episodes]
+    turns = [turn for episode in episodes for turn in episode.turns]
+    if not turns:
+        return {}
+    won = [len(episode.turns) for episode in episodes if episode.success]
+    return {
+        "success": fmean(episode.success for episode in episodes),
+        "score": fmean(episode.score for episode in episodes),
+        "reward": fmean(episode.reward for episode in episodes),
+        "turns": len(turns) / len(episodes),
+        "invalid_rate": fmean(turn.action is None for turn in turns),
+        "truncated_prompts": sum(turn.truncated for turn in turns),
+        "lost_episodes": step.lost_episodes,
+    } | ({"turns_to_finish": fmean(won)} if won else {})
+
+
+def speed_metrics(steps: Sequence[Step], rollout_seconds: float, seconds: float) -> Metrics:
+    episodes = [episode for step in steps for group in step.sampled for episode in group.episodes]
+    sampled_tokens = sum(len(turn.reply.tokens) for episode in episodes for turn in episode.turns)
+    trained_tokens = sum(len(sample.row.tokens) for step in steps for sample in step.samples)
+    return {
+        "speed/seconds": seconds,
+        "speed/rollout_seconds": rollout_seconds,
+        "speed/episodes_per_second": len(episodes) / seconds,
+        "speed/sampled_tokens_per_second": sampled_tokens / seconds,
+        "speed/trained_tokens_per_second": trained_tokens / seconds,
+    }

@@ -1,0 +1,79 @@
+"""Puts a stage together from its settings, trains it, and writes its result."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ratchet.config.schema import StageSettings
+from ratchet.demonstrations import read_demonstrations
+from ratchet.files import write_json, write_jsonl, write_text
+from ratchet.models.learner import TorchLearner
+from ratchet.models.policy import Policy
+from ratchet.models.sampler import TorchSampler
+from ratchet.seeds import derive_seed
+from ratchet.skills.bank import BANK_FILE
+from ratchet.tasks.snapshot import HISTORY, LIFECYCLE, MODEL, Snapshot
+from ratchet.tasks.stage_skills import admit, revisited_envs
+from ratchet.training.drift import Drift
+from ratchet.training.loop import train
+from ratchet.training.memory import MEMORY_FILE
+from ratchet.training.metrics import Metrics
+from ratchet.training.remembering import Remembering
+from ratchet.training.rollout import Agent
+from ratchet.training.stage import Stage
+
+if TYPE_CHECKING:
+    from ratchet.tasks.steps import Pipeline
+
+
+def train_stage(
+    pipeline: "Pipeline",
+    settings: StageSettings,
+    start: Snapshot,
+    demonstrations: Mapping[str, Path],
+    checkpoint: Path,
+    on_step: Callable[[Sequence[Metrics]], None],
+    folder: Path,
+) -> None:
+    config, bank, memory, lead = pipeline.config, start.read_bank(), start.read_memory(), settings.envs[0]
+    admit(bank, pipeline.workspace, settings, config.seed)
+    # What concerns earlier environments alone is done once, with the first environment of a mixed stage.
+    revisited = revisited_envs(settings, bank, config.envs)
+    libraries = {env: pipeline.library(bank, env, revisited if env == lead else ()) for env in settings.envs}
+    remembering = {env: Remembering() for env in settings.envs}
+    policy = Policy.load(start.model, config.model, derive_seed(config.seed, settings.name))
+    agent = Agent(policy.codec, TorchSampler(policy), config.prompt)
+    learner = TorchLearner(policy, settings.train.weight_decay, settings.train.max_grad_norm)
+    buffers = {env: {one.task: one for one in read_demonstrations(file)} for env, file in demonstrations.items()}
+    parts = [
+        Stage(
+            name=settings.name,
+            seed=config.seed,
+            settings=settings.train,
+            env_name=env,
+            env=pipeline.env(env),
+            agent=agent,
+            learner=learner,
+            demonstrations=buffers.get(env, {}),
+            kinds=[*settings.method.build(libraries[env]), remembering[env], *([Drift()] if env == lead else [])],
+            cache=pipeline.workspace.private,
+            memory={name: kept for name, kept in memory.envs.items() if name not in settings.envs},
+            say=pipeline.progress.say,
+        )
+        for env in settings.envs
+    ]
+    with pipeline.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
+
+        def report(history: Sequence[Metrics]) -> None:
+            activity.update(len(history), f"success {history[-1]['success']:.0%}" if "success" in history[-1] else "")
+            on_step(history)
+
+        write_jsonl(folder / HISTORY, train(parts, checkpoint, config.evaluation.temperature, report))
+    policy.save(folder / MODEL)
+    decisions = (decision for library in libraries.values() for decision in library.decisions)
+    write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))
+    write_json(folder / BANK_FILE, bank)
+    memory.envs |= {env: kind.kept for env, kind in remembering.items()}
+    # With no indentation, which would give each token a line.
+    write_text(folder / MEMORY_FILE, memory.model_dump_json())
+    checkpoint.unlink(missing_ok=True)

@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import pytest
+
+from examples.colour_doors import ColourDoors
+from ratchet.methods.dapo import DapoSettings, has_contrast
+from ratchet.methods.gigpo import GigpoSettings, step_advantages
+from ratchet.training.loop import run_step
+from ratchet.training.stage import Step
+from tests.helpers import doors, stage_of, tiny_policy, weights_of
+from tests.methods.episodes import episode, group_of
+
+UNSUPERVISED = {"supervision": {"kind": "none"}}
+
+
+def trained(method, steps=2):
+    policy = tiny_policy()
+    stage = stage_of(policy, method=UNSUPERVISED | method)
+    for number in range(steps):
+        run_step([stage], number)
+    return weights_of(policy)
+
+
+def test_dapo_fills_its_batch_with_groups_whose_rewards_differ(policy):
+    stage, step = stage_of(policy), Step(0)
+    dapo = DapoSettings().build()
+    for hook in (dapo.gather, dapo.score, dapo.add_samples):
+        hook(stage, step)
+    assert len(step.sampled) == 8 * step.metrics["dapo/rounds"] > 8
+    assert step.kept == list(filter(has_contrast, step.sampled))[:8]
+    assert len(step.kept) == step.metrics["dapo/kept_groups"] == 8
+    assert {(sample.terms[0].loss.low, sample.terms[0].loss.high) for sample in step.samples} == {(0.8, 1.28)}
+
+
+class Locked(ColourDoors):
+    def reward(self, final):
+        return 0
+
+
+class Hopeless(Locked):
+    """Only the expert's replays, which read the note first, can win."""
+
+    def start(self, task):
+        session = super().start(task)
+        step = session.step
+        session.step = lambda action: step(action if self.is_replaying else "knock")
+        return session
+
+    is_replaying = True
+
+
+def test_where_every_group_fails_dapo_gives_up_and_the_triggers_still_fire(policy):
+    stage = stage_of(policy, env := doors(Hopeless), {"backbone": {"kind": "dapo", "rounds": 3}})
+    rollout = stage.rollout
+
+    def hopeless_rollout(*arguments):
+        env.is_replaying = False
+        groups = rollout(*arguments)
+        env.is_replaying = True
+        return groups
+
+    stage.rollout = hopeless_rollout
+    metrics = run_step([stage], 0)
+    assert (metrics["dapo/rounds"], metrics["dapo/kept_groups"], metrics["trigger_rate"]) == (3, 0, 1)
+    assert (metrics["loss/imitation"] > 0, "loss/policy" in metrics) == (True, False)
+
+
+def test_where_every_reward_is_equal_and_nothing_supervises_the_weights_stay(policy):
+    before = weights_of(policy)
+    run_step([stage_of(policy, doors(Locked), UNSUPERVISED | {"backbone": {"kind": "dapo", "rounds": 2}})], 0)
+    assert weights_of(policy).equal(before)
+
+
+def test_gigpos_step_advantages_against_numbers_worked_by_hand():
+    episodes = [episode(10, ("hall", "a"), ("room", "b")), episode(0, ("hall", "c")), episode(10, ("hall", "d"))]
+    # The hall's returns are 9.5, 0 and 10: mean 6.5, deviation 5.635. The room is a singleton.
+    expected = [[0.5324, 0], [-1.1536], [0.6211]]
+    assert step_advantages(episodes, 0.95, 0.1, 0) == [pytest.approx(one, abs=1e-4) for one in expected]
+
+
+def test_gigpo_adds_the_two_levels(policy):
+    step = Step(0, kept=[group_of(episode(10, ("hall", "a"), ("room", "b")), episode(0, ("hall", "c")))])
+    GigpoSettings(step_weight=0.5).build().score(stage_of(policy), step)
+    expected = [[1.5 * 0.7071, 0.7071], [-1.5 * 0.7071]]
+    assert step.kept[0].advantages == [pytest.approx(one, abs=1e-4) for one in expected]
+
+
+def test_an_invalid_turn_is_penalised_within_its_step_group():
+    won = episode(10, ("hall", None), ("hall", "a"))
+    [[invalid, valid]] = step_advantages([replace(won, reward=0)], 0.95, 0.1, std_floor=1)
+    assert (invalid, valid) == pytest.approx((-0.05, 0.05), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"backbone": {"kind": "gigpo", "step_weight": 0}},
+        {"supervision": {"kind": "joint", "weight": 0}},
+        {"supervision": {"kind": "tsrl", "weight": 0, "source": "solver"}},
+        {"supervision": {"kind": "sft_then_rl", "sft_steps": 0}},
+        *({"credit": {"kind": kind, "weight": 0, "whiten": False}} for kind in ("triage", "scalar", "value")),
+        {"retention": {"kind": "guard"}},
+    ],
+)
+def test_with_its_weight_at_zero_a_method_is_exactly_grpo(method):
+    assert trained(method).equal(trained({}))
