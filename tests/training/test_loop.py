@@ -44,7 +44,7 @@ def test_each_pass_takes_every_training_task_once(policy):
 
 
 def test_a_new_kind_sees_every_hook_in_order_and_its_skills_reach_both_kinds_of_row(policy, tmp_path):
-    calls = []
+    calls, starting_weights = [], weights_of(policy)
 
     class Spy(Kind):
         def skills_for(self, task):
@@ -61,7 +61,7 @@ def test_a_new_kind_sees_every_hook_in_order_and_its_skills_reach_both_kinds_of_
             calls.append(("add_samples", {term.name for sample in step.samples for term in sample.terms}))
 
         def after_step(self, stage, step):
-            calls.append(("after_step", "loss/total" in step.metrics))
+            calls.append(("after_step", not weights_of(policy).equal(starting_weights)))
 
         def after_stage(self, stage):
             calls.append("after_stage")
