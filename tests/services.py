@@ -41,6 +41,8 @@ def started_script(workspace_root, **variables):
     defaults = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PREFECT_WORKER_QUERY_SECONDS": "2",
+        # A start time that passes between two rounds of the scheduler is skipped, and they are a minute apart.
+        "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "2",
     }
     with subprocess.Popen(
         [INFRA / "start-local.sh"],
