@@ -59,7 +59,7 @@ class Slim(GrowingSkills):
         _one_retirement_among_alike(cases, audit)
         needs = list(self._needs(cases, success_by_type, moment)) if may_expand else []
         if settings.ablation == "fixed_size":
-            self._exchange(cases, needs, moment, may_expand)
+            self._exchange(cases, needs, audit, moment, may_expand)
         elif settings.ablation != "no_expand":
             self.expander.expand_some(needs, moment)
         for case in cases:
@@ -107,10 +107,15 @@ class Slim(GrowingSkills):
             if success < limits.below_success and len(failures) >= limits.min_failures:
                 yield Need.measured(f"the task type {name}", success, failures)
 
-    def _exchange(self, cases: Sequence[_Case], needs: Sequence[Need], moment: Moment, may_expand: bool) -> None:
+    def _exchange(
+        self, cases: Sequence[_Case], needs: Sequence[Need], audit: Audit, moment: Moment, may_expand: bool
+    ) -> None:
         """A skill leaves only for a new one, and a new one pushes out the least useful of those audited."""
-        single = [case for case in cases if len(case.finding.unit) == 1 and case.op != "retain"]
-        single.sort(key=lambda case: (case.op != "retire", case.evidence.contribution))
+        doubted = [case for case in cases if len(case.finding.unit) == 1 and case.op != "retain"]
+        single: list[_Case] = []
+        for case in sorted(doubted, key=lambda case: (case.op != "retire", case.evidence.contribution)):
+            if not any(_are_alike(case.finding, other.finding, audit) for other in single):
+                single.append(case)
         due = [case.finding.unit[0] for case in single if case.op == "retire"]
         failures_with = self.expander.experience.failures_with
         refills = [Need(failures_with(skill), f"To replace {skill.id}.", skill) for skill in due if may_expand]

@@ -57,6 +57,8 @@ class ContrastWriter:
         bad = [habit for habit in habits if habit.difference < 0][:_WARNED]
         if not (good or bad):
             raise NoSkillError("won and lost episodes differ in no action that the bank does not name already")
+        if commission.brief and not good:
+            raise NoSkillError("there is only a warning to give, and the pocket model would take it for advice")
         sentences = [f"Be sure to {', and to '.join(map(str, good))}."] * bool(good)
         sentences += [f"Lost episodes tend to {' or '.join(map(str, bad))}: avoid that."] * bool(bad)
         examples = list(dict.fromkeys(shorten(attempt.goal, 200) for attempt in commission.failures))[:2]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 from pydantic import Field, PositiveInt
@@ -54,9 +54,12 @@ class Expander:
         most = min(self._settings.per_audit, self._settings.per_audit if limit is None else limit)
         written: list[Skill] = []
         for need in needs:
-            if len(written) < most and need.failures and (skill := self._expand(need, moment)):
+            # Skills that are shown together share their failures, which one new skill answers for all.
+            left = self.experience.still_kept(need.failures)
+            is_open = left and len(left) >= min(len(need.failures), self._settings.min_failures)
+            if len(written) < most and is_open and (skill := self._expand(replace(need, failures=left), moment)):
                 written.append(skill)
-                self.experience.forget(need.failures)
+                self.experience.forget(left)
         return written
 
     def _expand(self, need: Need, moment: Moment) -> Skill | None:
@@ -68,6 +71,7 @@ class Expander:
             self.experience.wins.get(task_type, []),
             need.weak_skill,
             library.bank.of(library.env),
+            library.brief,
         )
         try:
             skill = self._write(commission, moment)

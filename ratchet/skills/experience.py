@@ -67,6 +67,10 @@ class Experience(BaseModel):
     def unaided_failures(self, task_type: str) -> list[Attempt]:
         return [failure for failure in self.failures.get(task_type, ()) if not failure.skills]
 
+    def still_kept(self, failures: Iterable[Attempt]) -> list[Attempt]:
+        kept = {id(one) for of_a_type in self.failures.values() for one in of_a_type}
+        return [one for one in failures if id(one) in kept]
+
     def forget(self, answered: Iterable[Attempt]) -> None:
         gone = set(map(id, answered))
         self.failures = {name: [one for one in kept if id(one) not in gone] for name, kept in self.failures.items()}

@@ -39,8 +39,10 @@ def read_bank(path: Path, env: str = UNKNOWN_ENV) -> Bank:
 
 
 def _skill(defaults: dict[str, Any], entry: dict[str, Any], path: Path, number: int) -> Skill:
+    # A bank that was exported without an environment says so, and may be imported for any.
+    given = {key: value for key, value in entry.items() if value is not None and (key, value) != ("env", UNKNOWN_ENV)}
     try:
-        return Skill.model_validate(defaults | {key: value for key, value in entry.items() if value is not None})
+        return Skill.model_validate(defaults | given)
     except ValidationError as error:
         name = f" ({entry['id']})" if entry.get("id") else ""
         raise RatchetError(f"{path}, skill {number}{name}: {first_problem(error)}.") from error

@@ -27,6 +27,8 @@ class Commission:
     wins: Sequence[Attempt]
     weak_skill: Skill | None
     existing: Sequence[Skill]
+    brief: bool = False
+    """Whether the skill is for the pocket model."""
 
 
 class NoSkillError(Exception):

@@ -10,7 +10,7 @@ from ratchet.methods.slim import SlimSettings
 from ratchet.methods.withdraw import WithdrawSettings
 from ratchet.skills.audit import Audit, AuditSettings
 from ratchet.skills.library import Moment
-from tests.skills.planting import active, give_experience, kind_over, operations, run_audits
+from tests.skills.planting import active, attempts, give_experience, kind_over, operations, run_audits
 
 MOMENT = Moment(0, "stage", 10)
 
@@ -128,6 +128,22 @@ def test_a_fixed_size_holds_with_a_replacement_and_without():
     give_experience(slim, "one", skills=["a"])
     run_audits(slim, lambda shown: "a" not in shown, first=5)
     assert (len(active(slim)), operations(slim, "a")[-1]) == (1, "retire")
+
+
+def test_a_fixed_size_does_not_push_out_both_of_a_redundant_pair():
+    slim = kind_over(SlimSettings(ablation="fixed_size"), {"a": "one", "b": "one"}, PlantedWorld({"one": 32, "two": 8}))
+    give_experience(slim, "one", skills=["a", "b"])
+    for attempt in (*attempts("two", True, "open door"), *attempts("two", False, "wait")):
+        slim.expander.experience.add(attempt)
+    run_audits(slim, lambda shown: 0)
+    assert (len(active(slim)), len({"a", "b"} & set(active(slim)))) == (2, 1)
+
+
+def test_failures_that_two_skills_share_are_answered_once():
+    slim = kind_over(SlimSettings(), {"a": "one", "b": "one"}, one_type())
+    give_experience(slim, "one", skills=["a", "b"])
+    run_audits(slim, lambda shown: 0)
+    assert (len(active(slim)), slim.expander.refused) == (3, 0)
 
 
 @pytest.mark.parametrize(("forgotten", "revival", "back"), [(True, 2, True), (False, 2, False), (True, 0, False)])

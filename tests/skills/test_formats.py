@@ -84,3 +84,9 @@ def test_a_seed_bank_is_called_model_written_and_can_be_corrupted(env):
     assert sum(old.principle != new.principle for old, new in pairs) == round(0.6 * len(true))
     assert all((old.principle != new.principle) == bool(new.provenance.corrupted_from) for old, new in pairs)
     assert all((old.id, old.when_to_apply) == (new.id, new.when_to_apply) for old, new in pairs)
+
+
+def test_a_bank_that_was_exported_for_no_environment_imports_for_any(tmp_path):
+    (tmp_path / "bank.json").write_text(json.dumps({"general_skills": [ENTRY]}))
+    write_folders(read_bank(tmp_path / "bank.json").skills, tmp_path / "folders")
+    assert [skill.env for skill in read_bank(tmp_path / "folders", "webshop").skills] == ["webshop"]

@@ -6,6 +6,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from ratchet.envs.alfworld.expert import read_errand
+from ratchet.envs.base import Task
 from ratchet.models.embedder import TextEmbedder
 from ratchet.skills.bank import Bank, RetrievalSettings
 from ratchet.skills.embeddings import cached
@@ -75,3 +76,8 @@ def test_an_embedder_in_qwen3s_layout_is_pooled_at_its_last_token(policy, tmp_pa
     inputs = AutoTokenizer.from_pretrained(tmp_path)("open red", return_tensors="pt")
     last = AutoModel.from_pretrained(tmp_path)(**inputs).last_hidden_state[0, -1].detach()
     assert TextEmbedder(str(tmp_path), torch.device("cpu"))("open red") == pytest.approx((last / last.norm()).numpy())
+
+
+@pytest.mark.parametrize(("tested", "trained"), [("popqa", "nq"), ("musique", "hotpotqa")])
+def test_a_skill_for_one_question_set_serves_those_with_as_many_hops(open_env, tested, trained):
+    assert set(open_env("searchqa").skill_types(Task(f"{tested}/0", tested))) & {"nq", "hotpotqa"} == {trained}

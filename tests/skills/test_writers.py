@@ -135,3 +135,10 @@ def test_one_tasks_answer_does_not_reach_a_skill():
 def test_no_difference_gives_no_skill(wins, reason):
     with pytest.raises(NoSkillError, match=reason):
         contrast(wins, attempts("one", False, "wait"))
+
+
+def test_a_warning_alone_is_written_for_a_pretrained_model_only():
+    lost, won = attempts("one", False, "go to stove", "open fridge"), attempts("one", True, "go to stove")
+    assert ContrastWriter().write(Commission("one", lost, won, None, []))[0].title == 'Avoid "open fridge" in one'
+    with pytest.raises(NoSkillError, match="only a warning"):
+        ContrastWriter().write(Commission("one", lost, won, None, [], brief=True))

@@ -13,12 +13,12 @@ from ratchet.envs.searchqa.server import Protocol, RetrievalServer
 from ratchet.envs.searchqa.session import Findings, QuestionSession, Tool
 from ratchet.envs.searchqa.wording import BriefWording, FullWording
 
-_ONE_HOP = ("direct_retrieval", "entity_attribute_lookup")
-_MORE_HOPS = ("multi_hop_reasoning", "compare", "comparison")
-SKILL_TYPES = {
-    **dict.fromkeys(("one_hop", "nq", "triviaqa", "popqa"), _ONE_HOP),
-    **dict.fromkeys(("two_hops", "hotpotqa", "2wikimultihopqa", "musique", "bamboogle"), _MORE_HOPS),
-}
+# A skill that is written for one set also serves the others with as many hops, most of which are for testing only.
+_ONE_HOP_SETS = ("one_hop", "nq", "triviaqa", "popqa")
+_MORE_HOPS_SETS = ("two_hops", "hotpotqa", "2wikimultihopqa", "musique", "bamboogle")
+_ONE_HOP = ("direct_retrieval", "entity_attribute_lookup", *_ONE_HOP_SETS)
+_MORE_HOPS = ("multi_hop_reasoning", "compare", "comparison", *_MORE_HOPS_SETS)
+SKILL_TYPES = dict.fromkeys(_ONE_HOP_SETS, _ONE_HOP) | dict.fromkeys(_MORE_HOPS_SETS, _MORE_HOPS)
 
 
 class QuestionEnvironment(Environment):
