@@ -18,17 +18,22 @@ from ratchet.workspace import Workspace
 
 def judge(file: Path | None, profile: str, assignments: Sequence[str], as_json: bool) -> None:
     workspace = Workspace.find()
-    credits = [stage.method.credit for stage in load_config(workspace.root, profile, assignments).stages]
-    settings = next((one.judge for one in credits if isinstance(one, JudgedSettings)), EmbeddedJudgeSettings())
+    config = load_config(workspace.root, profile, assignments)
+    credit = next((one for stage in config.stages if isinstance(one := stage.method.credit, JudgedSettings)), None)
+    settings, scalar = (credit.judge, credit.kind == "scalar") if credit else (EmbeddedJudgeSettings(), False)
     labelled = read_labelled(file or SHIPPED)
-    compared = compare(workspace, settings.build(workspace.private, partial(print, file=sys.stderr)), labelled)
-    by_outcome, failed = scores(compared), sum(said is None for _, _, said in compared)
+    asked = settings.build(workspace.private, partial(print, file=sys.stderr))
+    compared = compare(workspace, asked, labelled, scalar, config.envs if file else {})
+    # A number tells only whether an action was a setback.
+    roles = [role for role in ROLES if role == "regression" or not scalar]
+    by_outcome = {outcome: {role: part[role] for role in roles} for outcome, part in scores(compared).items()}
+    failed = sum(said is None for _, _, said in compared)
     if as_json:
         print(to_json({"judge": settings.kind, "turns": len(compared), "failed": failed, **by_outcome}).decode())
         return
     source = file or "Ratchet's model-labelled set"
     print(f"The {settings.kind} judge on {source}: {len(labelled)} episodes, {len(compared)} turns, {failed} unjudged.")
     print(f"{'F1 (turns)':<12}", *(f"{outcome:>12}" for outcome in by_outcome))
-    for role in ROLES:
+    for role in roles:
         cells = (part[role] for part in by_outcome.values())
         print(f"{role:<12}", *(f"{'n/a' if c.f1 is None else f'{c.f1:.2f}'} ({c.labelled})".rjust(12) for c in cells))

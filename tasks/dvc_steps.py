@@ -18,6 +18,7 @@ from ratchet.tasks import dvc_plan
 from ratchet.tasks.chain import Chain
 from ratchet.tasks.checks import require_passed
 from ratchet.tasks.dvc_plan import agent_output, demonstrations_output
+from ratchet.tasks.judging import judge_warnings
 from ratchet.tasks.preflight import preflight
 from ratchet.tasks.runner import Runner, Step
 from ratchet.tasks.snapshot import read_history
@@ -75,6 +76,8 @@ def _compute(chain: Chain, step: Step, output: Path) -> None:
         return
     # Before every model, since a stage's own settings can bring in a bank that DVC's check stage does not follow.
     require_passed(chain.checks())
+    for warning in judge_warnings(chain.pipeline) if step.kind == "train" else ():
+        chain.pipeline.progress.say(warning)
     steps: dict[Step, Callable[[], Path]] = {Step("check"): chain.checks, Step("build", BASE): chain.base}
     steps |= {Step("train", stage.name): partial(chain.stage, n) for n, stage in enumerate(chain.config.stages)}
     copy_folder(steps[step](), output)

@@ -1,12 +1,12 @@
 """Tries a judge on labelled episodes, on request and before training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 from ratchet.config.loading import env_settings
 from ratchet.config.schema import envs_of
-from ratchet.envs.base import Environment
+from ratchet.envs.base import Environment, EnvSettings
 from ratchet.envs.registry import BENCHMARKS
 from ratchet.judges.labelled import SHIPPED, Comparison, LabelledEpisode, read_labelled, scores
 from ratchet.judges.roles import Judge, Role
@@ -24,13 +24,18 @@ _WITHOUT_JAVA = ("alfworld", "webshop", "searchqa")
 
 
 def compare(
-    workspace: Workspace, judge: Judge, labelled: Sequence[LabelledEpisode], scalar: bool = False
+    workspace: Workspace,
+    judge: Judge,
+    labelled: Sequence[LabelledEpisode],
+    scalar: bool,
+    envs: Mapping[str, EnvSettings],
 ) -> list[Comparison]:
+    """An environment that `envs` lacks has the settings of params.yaml."""
     comparisons: list[Comparison] = []
     for name, data in dict.fromkeys((one.env, one.data) for one in labelled):
         ours = [one for one in labelled if (one.env, one.data) == (name, data)]
         # The shipped labels are of the environments as they come, whatever the workspace has set.
-        written = env_settings(workspace.root, name)
+        written = envs.get(name) or env_settings(workspace.root, name)
         settings = type(written)(data=data) if data == "sample" else written.model_copy(update={"data": data})
         with closing(workspace.open_environment(name, settings)) as env:
             episodes = [one.played(env) for one in ours]
@@ -41,7 +46,9 @@ def compare(
 
 
 def _as_role(number: float | None) -> Role | None:
-    return "regression" if number is not None and number <= SETBACK else None
+    if number is None:
+        return None
+    return "regression" if number <= SETBACK else "no_progress"
 
 
 def judge_warnings(pipeline: "Pipeline") -> Iterator[str]:
@@ -60,7 +67,7 @@ def judge_warnings(pipeline: "Pipeline") -> Iterator[str]:
     for settings, kind in asked:
         judge = settings.build(pipeline.workspace.private, pipeline.progress.say)
         labelled = [one for one in read_labelled(SHIPPED) if one.env in _WITHOUT_JAVA]
-        f1 = scores(compare(pipeline.workspace, judge, labelled, kind == "scalar"))["won"]["regression"].f1 or 0
+        f1 = scores(compare(pipeline.workspace, judge, labelled, kind == "scalar", {}))["won"]["regression"].f1 or 0
         if f1 < LEAST_F1:
             yield (
                 f"Warning: the judge misses regressions within won episodes (F1 {f1:.2f} on Ratchet's model-labelled "

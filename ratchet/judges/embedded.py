@@ -13,24 +13,32 @@ class EmbeddedJudge:
         self._discoveries = discoveries
 
     def roles(self, env: Environment, episodes: Sequence[Episode]) -> list[Role]:
-        return [role for one in episodes for role in _roles(one, _progress(env, one), self._discoveries)]
+        return [role for one in episodes for role in _roles(env, one, self._discoveries)]
 
     def numbers(self, env: Environment, episodes: Sequence[Episode]) -> list[float]:
-        return [number for one in episodes for number in _changes(one, _progress(env, one))]
+        return [number for one in episodes for number in _changes(env, one)]
 
 
 def _progress(env: Environment, episode: Episode) -> Sequence[float]:
     return env.progress(episode.task, episode.goal, episode.observations)
 
 
-def _roles(episode: Episode, progress: Sequence[float], discoveries: int) -> list[Role]:
+def _endings(env: Environment, episode: Episode) -> list[bool]:
+    """Whether each turn ends the episode. Running out of turns counts, or stalling would beat a wrong answer."""
+    taken = len(episode.turns)
+    is_over = episode.observations[-1].done or taken >= env.settings.max_turns
+    return [is_over and number == taken - 1 for number in range(taken)]
+
+
+def _roles(env: Environment, episode: Episode, discoveries: int) -> list[Role]:
+    progress = _progress(env, episode)
     roles: list[Role] = []
     best, seen = progress[0], {observation.text for observation in episode.observations[:1]}
     tried: set[tuple[str | None, str]] = set()
-    for turn, (before, after), (was, now) in zip(
-        episode.turns, pairwise(episode.observations), pairwise(progress), strict=True
+    for turn, (before, after), (was, now), ends in zip(
+        episode.turns, pairwise(episode.observations), pairwise(progress), _endings(env, episode), strict=True
     ):
-        if after.done:
+        if ends:
             roles.append("decisive" if after.success else "regression")
         elif now > best:
             roles.append("decisive")
@@ -53,8 +61,11 @@ def _is_invalid(action: str | None, before: Observation, after: Observation) -> 
     return action is None or (action not in before.actions and is_refusal(before, after))
 
 
-def _changes(episode: Episode, progress: Sequence[float]) -> Iterator[float]:
+def _changes(env: Environment, episode: Episode) -> Iterator[float]:
     """Scaled and not clipped, so that a loop sums to nothing."""
+    progress = _progress(env, episode)
     span = max(max(progress) - min(progress), 1)
-    for after, (was, now) in zip(episode.observations[1:], pairwise(progress), strict=True):
-        yield (1.0 if after.success else -1.0) if after.done else (now - was) / span
+    for after, (was, now), ends in zip(
+        episode.observations[1:], pairwise(progress), _endings(env, episode), strict=True
+    ):
+        yield (1.0 if after.success else -1.0) if ends else (now - was) / span

@@ -67,8 +67,7 @@ class OnlineExpert(Source):
 
     def lessons(self, stage: Stage, groups: Sequence[Group]) -> list[list[Row]]:
         env, tasks = stage.env, [group.task for group in groups]
-        held_to_choices = stage.agent.prompt.actions == "choice" and not env.free_actions
-        teacher = self._client and LlmTeacher(self._client, env, held_to_choices)
+        teacher = self._client and LlmTeacher(self._client, env, stage.agent.prompt)
         played = teacher.play(tasks) if teacher else [_unless_faulty(partial(record, env, task)) for task in tasks]
         lessons = [stage.demonstration_rows(one, self._success_score) if one else [] for one in played]
         for rows, group in zip(lessons, groups, strict=True) if self._label_visited else ():

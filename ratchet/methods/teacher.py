@@ -1,4 +1,4 @@
-"""A language model as the expert. It sees what the policy sees, and nothing more."""
+"""A language model as the expert. It sees the observations in their full wording, and no hidden state."""
 
 import json
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from ratchet.demonstrations import Demonstration
 from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Session, Task
 from ratchet.errors import EnvironmentFaultError, as_fault
 from ratchet.llm.client import LlmClient, LlmError
+from ratchet.prompts.settings import PromptSettings
 
 AT_ONCE = 32
 _INSTRUCTIONS = (
@@ -26,19 +27,23 @@ class _Move(BaseModel):
 
 
 class LlmTeacher(Expert):
-    def __init__(self, client: LlmClient, env: Environment, held_to_choices: bool) -> None:
-        self._client, self._env, self._held_to_choices = client, env, held_to_choices
+    def __init__(self, client: LlmClient, env: Environment, prompt: PromptSettings) -> None:
+        self._client, self._env = client, env
+        self._held_to_choices = prompt.actions == "choice" and not env.free_actions
+        # A lesson with an action that the policy cannot say is lost whole.
+        self._policy_wording = env.brief_wording if prompt.wording == "brief" else env.full_wording
         self.failures: list[LlmError] = []
         self.has_answered = False
 
     def advise(self, goal: str, history: History, observation: Observation) -> Advice | None:
         wording = self._env.full_wording
-        choices = [*wording.choices(goal, observation).values()]
+        choices = [*self._policy_wording.choices(goal, observation).values()]
+        menu = wording.menu(goal, observation) or "; ".join(observation.actions)
         record = {
             "task": wording.goal(goal),
             "so_far": [{"saw": wording.text(earlier), "did": action} for earlier, action in history],
             "now": wording.text(observation),
-            "available_actions": choices if self._held_to_choices else wording.menu(goal, observation),
+            "available_actions": choices if self._held_to_choices else menu,
         }
         try:
             move = self._client.ask(_INSTRUCTIONS + self._env.rules, json.dumps(record, ensure_ascii=False), _Move)

@@ -4,11 +4,13 @@ import random
 import pytest
 
 from ratchet.demonstrations import record
+from ratchet.errors import OutageError
 from ratchet.judges.embedded import EmbeddedJudge
 from ratchet.judges.labelled import SHIPPED, LabelledEpisode, read_labelled, scores
 from ratchet.judges.llm import questions
+from ratchet.judges.settings import LlmJudgeSettings
 from ratchet.methods.triage import TriageSettings
-from tests.helpers import doors
+from tests.helpers import completion, doors, serving
 from tests.methods.episodes import episode
 
 JUDGE = EmbeddedJudge(discoveries=2)
@@ -102,3 +104,29 @@ def test_a_shops_receipt_never_reaches_the_llm(open_env):
     bought = played(env, task := env.tasks("train")[0], record(env, task).actions)
     assert "Your score" in bought.observations[-1].text
     assert not any("Your score" in question for question in questions(env, bought, window=5))
+
+
+def test_running_out_of_turns_is_no_better_than_a_wrong_answer(open_env):
+    env = open_env("searchqa")
+    task, searches = env.tasks("train")[0], [f"<search>{word}</search>" for word in ("who", "where", "when")]
+    for last in ("<search>born</search>", "<answer>nobody</answer>"):
+        lost = played(env, task, [*searches, last])
+        assert (JUDGE.roles(env, [lost])[-1], JUDGE.numbers(env, [lost])[-1]) == ("regression", -1)
+
+
+def llm_judge(url, cache):
+    return LlmJudgeSettings(url=url, model="judge", attempts=1, requests_at_once=1).build(cache, print)
+
+
+def test_a_dead_judge_is_not_asked_every_question(tmp_path):
+    long = episode(0, *((f"view {n}", f"act {n}") for n in range(200)))
+    with serving(lambda request: (401, {}, b"")) as (url, requests), pytest.raises(OutageError, match="64 questions"):
+        llm_judge(url, tmp_path).roles(doors(), [long])
+    assert len(requests) == 64
+
+
+def test_the_judges_reasons_are_not_stored(tmp_path):
+    with serving(lambda request: completion({"reason": "quotes the task", "role": "decisive"})) as (url, _):
+        assert llm_judge(url, tmp_path).roles(doors(), [episode(0, ("hall", "wait"))]) == ["decisive"]
+    stored = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    assert (b"decisive" in stored, b"quotes the task" in stored) == (True, False)

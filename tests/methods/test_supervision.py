@@ -8,9 +8,13 @@ import pytest
 from ratchet.demonstrations import Demonstration
 from ratchet.episodes import Reply
 from ratchet.errors import OutageError
+from ratchet.llm.client import LlmClient
+from ratchet.llm.settings import LlmSettings
 from ratchet.methods.expert_sources import OwnSuccesses
 from ratchet.methods.luffy import centred
+from ratchet.methods.teacher import LlmTeacher
 from ratchet.methods.tsrl import TsrlSettings, supervision_weight
+from ratchet.prompts.settings import PromptSettings
 from ratchet.training.imitation import correction_rows, own_rows, target_count
 from ratchet.training.loop import run_step
 from ratchet.training.samples import ClippedRatio
@@ -159,6 +163,25 @@ def test_visited_states_get_the_experts_action_after_the_policys_own_history(pol
     assert rows == stage.demonstration_rows(right)
     labelling = {"supervision": {"kind": "tsrl", "source": "solver", "label_visited": True}}
     assert len(supervised(stage_of(policy, method=labelling))) > len(supervised(stage))
+
+
+def offered_to_the_teacher(env, **prompt):
+    with serving(lambda request: completion({"reason": "Why not.", "action": "look"})) as (url, requests):
+        teacher = LlmTeacher(LlmClient(LlmSettings(url=url, model="teacher")), env, PromptSettings(**prompt))
+        with env.start(env.tasks("train")[0]) as session:
+            teacher.advise(session.goal, [], session.observation)
+            sayable = [*env.brief_wording.choices(session.goal, session.observation).values()]
+    return json.loads(json.loads(requests[0].body)["messages"][1]["content"])["available_actions"], sayable
+
+
+def test_the_teacher_is_told_how_to_write_an_action(open_env):
+    offered, _ = offered_to_the_teacher(open_env("searchqa"), actions="free", wording="full")
+    assert ("<search>" in offered, "<answer>" in offered) == (True, True)
+
+
+def test_the_teacher_is_offered_only_what_the_policy_can_say(open_env):
+    offered, sayable = offered_to_the_teacher(open_env("webshop"), actions="choice", wording="brief")
+    assert offered == sayable
 
 
 def test_a_teacher_that_stays_silent_stops_the_stage(policy):

@@ -218,5 +218,7 @@ def test_the_judge_command_scores_a_users_own_labels(home):
     scored = json.loads(ratchet("judge", "labels.jsonl", "--json", cwd=home.root).stdout)
     assert [scored["lost"][role]["f1"] for role in ("exploration", "no_progress", "decisive")] == [1, 0, None]
     assert "1.00 (1)" in ratchet("judge", "labels.jsonl", cwd=home.root).stdout
+    scalar = ratchet("judge", "labels.jsonl", "--json", "--set", "method.credit.kind=scalar", cwd=home.root).stdout
+    assert (json.loads(scalar)["failed"], list(json.loads(scalar)["all"])) == (0, ["regression"])
     (home.root / "labels.jsonl").write_text(json.dumps(labels[0] | {"turns": [["read note", "good"]]}))
     assert "line 1" in ratchet("judge", "labels.jsonl", cwd=home.root, expect=2).stderr
