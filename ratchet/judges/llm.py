@@ -77,7 +77,8 @@ class LlmJudge:
     def _ask_all(
         self, env: Environment, episodes: Sequence[Episode], instructions: str, form: type[Answer]
     ) -> list[Answer | None]:
-        instructions, failures = f"{instructions}\n\nThe environment's rules: {env.rules}", []
+        instructions = f"{instructions}\n\nThe environment's rules: {env.rules}"
+        failures: list[LlmError] = []
         in_a_row: list[LlmError] = []
 
         def answer(question: str) -> Answer | None:
