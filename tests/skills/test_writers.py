@@ -2,6 +2,7 @@
 
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -90,7 +91,9 @@ def test_a_fault_is_tried_again_and_at_worst_costs_that_expansion(named):
 
 
 def test_a_rate_limit_is_waited_out_for_as_long_as_the_server_asks(monkeypatch):
-    monkeypatch.setattr("ratchet.llm.client.time.sleep", (pauses := []).append)
+    # The client's clock alone, since a server of an earlier test may still be sleeping.
+    clock = SimpleNamespace(sleep=(pauses := []).append, monotonic=time.monotonic)
+    monkeypatch.setattr("ratchet.llm.client.time", clock)
     written, _, _ = expand_with((429, {"Retry-After": "7"}, b""), (500, {}, b""), completion(DRAFT), pause_seconds=1)
     assert (len(written), pauses) == (1, [7, 2])
 
