@@ -36,7 +36,7 @@ def coverage_notes(pipeline: Pipeline, name: str, file: Path) -> Iterator[str]:
 
 def _count_unsayable(pipeline: Pipeline, name: str, demonstrations: Sequence[Demonstration]) -> int:
     env, prompt = pipeline.env(name), pipeline.config.prompt
-    if prompt.actions == "free" or env.free_actions:
+    if not prompt.holds_to_choices(env):
         return 0
     tasks = {task.id: task for task in env.all_tasks("train")}
     return sum(not demonstration_rows(TextRecorder(), prompt, env, tasks[one.task], one) for one in demonstrations)

@@ -29,9 +29,9 @@ class _Move(BaseModel):
 class LlmTeacher(Expert):
     def __init__(self, client: LlmClient, env: Environment, prompt: PromptSettings) -> None:
         self._client, self._env = client, env
-        self._held_to_choices = prompt.actions == "choice" and not env.free_actions
+        self._held_to_choices = prompt.holds_to_choices(env)
         # A lesson with an action that the policy cannot say is lost whole.
-        self._policy_wording = env.brief_wording if prompt.wording == "brief" else env.full_wording
+        self._policy_wording = prompt.wording_in(env)
         self.failures: list[LlmError] = []
         self.has_answered = False
 

@@ -29,8 +29,8 @@ class Conversation:
     ) -> None:
         self._codec, self._settings, self._goal = codec, settings, goal
         self._brief = settings.wording == "brief"
-        self._wording = env.brief_wording if self._brief else env.full_wording
-        self._constrained = settings.actions == "choice" and not env.free_actions
+        self._wording = settings.wording_in(env)
+        self._constrained = settings.holds_to_choices(env)
         self._format = ReplyFormat(
             "whole" if env.takes_whole_reply else "reasoned" if settings.actions == "free" else "bare", env.action_tags
         )

@@ -2,6 +2,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from ratchet.envs.base import Environment, Wording
 from ratchet.settings import Settings
 
 
@@ -15,3 +16,9 @@ class PromptSettings(Settings):
     history: NonNegativeInt = 2
     max_prompt_tokens: int = Field(default=4096, ge=32)
     max_reply_tokens: PositiveInt = 512
+
+    def wording_in(self, env: Environment) -> Wording:
+        return env.brief_wording if self.wording == "brief" else env.full_wording
+
+    def holds_to_choices(self, env: Environment) -> bool:
+        return self.actions == "choice" and not env.free_actions
