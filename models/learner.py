@@ -143,6 +143,12 @@ class TorchLearner:
         distribution = log_distribution(logits, [mask for row in rows for mask in row.masks], temperatures)
         return distribution, distribution.gather(-1, tokens.flatten()[places, None])[:, 0], hidden
 
+    def save_state(self, folder: Path) -> None:
+        self.save_checkpoint(folder / "learner.pt", {})
+
+    def load_state(self, folder: Path) -> None:
+        self.load_checkpoint(folder / "learner.pt")
+
     def save_checkpoint(self, path: Path, progress: dict[str, Any]) -> None:
         state = {"weights": self._weights, "optimiser": self._optimiser.state_dict(), "progress": progress}
         if self._reference_has_moved:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
+from ratchet.config.engines import EngineSettings
 from ratchet.config.layers import Layer, assign, overlay, read_layer
 from ratchet.config.model import POCKET, POCKET_MARKER, ModelSettings
 from ratchet.config.operations import Operations
@@ -41,6 +42,7 @@ class _Written(Operations):
 
     seed: int = 0
     model: ModelSettings = ModelSettings()
+    engines: EngineSettings = EngineSettings()
     prompt: PromptSettings = PromptSettings()
     method: MethodAxes = MethodAxes()
     train: TrainSettings = TrainSettings()

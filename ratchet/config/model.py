@@ -35,7 +35,7 @@ class PocketSettings(Settings):
 
 
 class ModelSettings(Settings):
-    resource_keys = ("threads", "sampler_width", "microbatch_tokens")
+    resource_keys = ("threads", "sampler_width", "microbatch_tokens", "gradient_checkpointing")
 
     name: str = Field(default=POCKET, min_length=1)
     """`pocket`, or a Hugging Face name or folder."""
@@ -50,4 +50,6 @@ class ModelSettings(Settings):
     """The most episodes sampled at once."""
     microbatch_tokens: PositiveInt = 4096
     """The most tokens in one forward pass, unless a single row has more."""
+    gradient_checkpointing: bool | None = None
+    """Compute each layer again in the backward pass, in place of keeping its activations. By default, on CUDA."""
     pocket: PocketSettings = PocketSettings()

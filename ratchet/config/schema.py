@@ -3,6 +3,7 @@ from typing import Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
+from ratchet.config.engines import EngineSettings
 from ratchet.config.model import POCKET, ModelSettings
 from ratchet.config.operations import Operations
 from ratchet.envs.base import EnvSettings
@@ -69,6 +70,7 @@ def folder_name(name: str) -> str:
 class Config(Operations):
     seed: int = 0
     model: ModelSettings = ModelSettings()
+    engines: EngineSettings = EngineSettings()
     prompt: PromptSettings = PromptSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     envs: dict[str, SerializeAsAny[EnvSettings]]

@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 from ratchet.seeds import shuffled
 from ratchet.training.evaluation import evaluate
 from ratchet.training.metrics import Metrics, episode_metrics, speed_metrics
+from ratchet.training.overlap import overlapped
 from ratchet.training.ports import Learner
 from ratchet.training.samples import Sample
 from ratchet.training.stage import Kind, Stage, Step
@@ -55,7 +57,8 @@ def run_step(parts: Sequence[Stage], number: int) -> Metrics:
     samples = [sample.divided_by(len(parts)) for step in steps for sample in step.samples]
     samples, settings = shuffled(samples, first.seed, first.name, number, "minibatches"), first.settings
     rate = settings.learning_rate * (1 - number / settings.steps if settings.schedule == "linear" else 1)
-    update = first.learner.update(minibatches(samples, settings.minibatch_rows), rate) | {"learning_rate": rate}
+    learn = partial(first.learner.update, minibatches(samples, settings.minibatch_rows), rate)
+    update = overlapped(parts, steps, learn) | {"learning_rate": rate}
     for kind, stage, step in hooks:
         kind.after_step(stage, step)
     own = _joined(parts, [episode_metrics(step) | step.metrics for step in steps])

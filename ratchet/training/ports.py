@@ -30,6 +30,15 @@ class Sampler(Protocol):
         """Drop every cache, since the weights may have changed."""
 
 
+class Replica(Sampler, Protocol):
+    """A sampler with its own copy of the weights."""
+
+    def load_weights(self, folder: Path) -> None:
+        """Take on a Hugging Face model or adapter, of the shape that it was opened with, and drop every cache."""
+
+    def close(self) -> None: ...
+
+
 class Learner(Protocol):
     def update(self, minibatches: Sequence[Sequence[Sample]], learning_rate: float) -> dict[str, float]:
         """One optimiser step for each mini-batch. Returns each term's value over them all, and diagnostics."""
@@ -42,6 +51,11 @@ class Learner(Protocol):
 
     def start_afresh(self) -> None:
         """As at the start of a stage: the present weights become the KL reference, and the optimiser forgets."""
+
+    def save_state(self, folder: Path) -> None:
+        """Write the weights, the optimiser and the reference into an empty folder."""
+
+    def load_state(self, folder: Path) -> None: ...
 
     def save_checkpoint(self, path: Path, progress: dict[str, Any]) -> None: ...
 

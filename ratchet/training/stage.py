@@ -1,6 +1,7 @@
 """What a kind can see and do during a stage."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from ratchet.demonstrations import Demonstration
 from ratchet.envs.base import Environment, Task
-from ratchet.episodes import Group
+from ratchet.episodes import Episode, Group
 from ratchet.seeds import derive_seed, shuffled
 from ratchet.training.imitation import demonstration_rows
 from ratchet.training.memory import EnvMemory
@@ -85,6 +86,9 @@ class Stage:
     memory: Mapping[str, EnvMemory] = field(default_factory=dict)
     """Of the environments that earlier stages trained on, and this one does not."""
     say: Callable[[str], None] = lambda message: None
+    frozen_sampler: Callable[[], AbstractContextManager[None]] | None = None
+    """Given where rollouts overlap with the update. Within it the sampler keeps the weights that it has."""
+    _played_ahead: dict[Play, Episode] = field(default_factory=dict)
 
     def skills_for(self, task: Task) -> tuple[str, ...]:
         return tuple(skill for kind in self.kinds for skill in kind.skills_for(task))
@@ -100,16 +104,30 @@ class Stage:
         passes = {number: shuffled(pool, self.seed, self.name, round_number, number) for number in dict(places)}
         return [passes[number][place] for number, place in places]
 
-    def rollout(self, step: Step, tasks: Sequence[Task], round_number: int = 0) -> list[Group]:
-        size = self.settings.group_size if step.group_size is None else step.group_size
-        plays = [
+    def _group_size(self, step: Step) -> int:
+        return self.settings.group_size if step.group_size is None else step.group_size
+
+    def _plays(self, step: Step, tasks: Sequence[Task], round_number: int = 0) -> list[Play]:
+        return [
             Play(
                 task, derive_seed(self.seed, self.name, step.number, round_number, place, member), self.skills_for(task)
             )
             for place, task in enumerate(tasks)
-            for member in range(size)
+            for member in range(self._group_size(step))
         ]
-        episodes = roll_out(self.agent, self.env, plays, self.settings.temperature)
+
+    def _play(self, plays: Sequence[Play]) -> dict[Play, Episode]:
+        played = zip(plays, roll_out(self.agent, self.env, plays, self.settings.temperature), strict=True)
+        return {play: episode for play, episode in played if episode}
+
+    def play_ahead(self, step: Step) -> None:
+        """An episode whose skills have changed by the time of `step` is played again."""
+        self._played_ahead = self._play(self._plays(step, self.tasks(step)))
+
+    def rollout(self, step: Step, tasks: Sequence[Task], round_number: int = 0) -> list[Group]:
+        size, plays = self._group_size(step), self._plays(step, tasks, round_number)
+        played = self._played_ahead | self._play([play for play in plays if play not in self._played_ahead])
+        episodes = [played.get(play) for play in plays]
         groups = [Group(task, list(filter(None, episodes[size * n : size * (n + 1)]))) for n, task in enumerate(tasks)]
         groups = [group for group in groups if group.episodes]
         step.sampled += groups
