@@ -50,7 +50,7 @@ def compare_alfworld(data: Path | None, test_games: int | None, train_games: int
         verbs: Counter[str] = Counter()
         wins, differences = 0, []
         with (
-            closing(Alfworld(AlfworldSettings(engine="official", workers=workers), env.data)) as official,
+            closing(Alfworld(AlfworldSettings(engine="official", simulators=workers), env.data)) as official,
             ThreadPoolExecutor(workers) as threads,
             TerminalProgress(plain_console()).activity("Comparing", len(tasks)) as activity,
         ):

@@ -11,6 +11,7 @@ from ratchet import demonstrations
 from ratchet.config.model import POCKET
 from ratchet.config.schema import Config, StageSettings
 from ratchet.envs.base import Environment, Split
+from ratchet.envs.workers.environment import open_with_workers
 from ratchet.errors import RatchetError
 from ratchet.files import content_digest, write_json, write_jsonl
 from ratchet.methods.static_skills import BankSettings
@@ -66,7 +67,8 @@ class Pipeline:
         self._opened.close()
 
     def _open_environment(self, name: str) -> Environment:
-        return self._opened.enter_context(closing(self.workspace.open_environment(name, self.config.envs[name])))
+        opener = partial(self.workspace.open_environment, name, self.config.envs[name])
+        return self._opened.enter_context(closing(open_with_workers(opener)))
 
     def _open_embedder(self, name: str) -> Embedder:
         embed = TextEmbedder(self._embedder_source(name), pick_device(self.config.model.device))

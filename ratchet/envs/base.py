@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from ratchet.envs.data import DataFolder
 from ratchet.envs.own_code import source_digest
@@ -18,14 +18,17 @@ from ratchet.settings import Settings
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 WIN_REWARD = 10.0
+_DAY_SECONDS = 86_400
 
 
 class EnvSettings(Settings):
+    resource_keys = ("workers", "call_seconds")
+
     data: Literal["auto", "sample", "official"] = "auto"
     """`auto` is the official data once it has been imported, and the sample until then."""
     demonstrations: Path | None = None
     """A JSONL file of your own demonstrations, used in place of the expert's."""
-    expert_seconds: PositiveFloat = 120
+    expert_seconds: float = Field(default=120, gt=0, le=_DAY_SECONDS)
     """How long your own expert may take over one action before that task goes without a demonstration."""
     max_turns: PositiveInt = 30
     """An episode that is not over by then has failed."""
@@ -41,6 +44,14 @@ class EnvSettings(Settings):
     """In place of `prompt.history`."""
     max_reply_tokens: PositiveInt | None = None
     """In place of `prompt.max_reply_tokens`."""
+    workers: NonNegativeInt = 0
+    """Processes that hold the episodes and the experts. With 0, they run in Ratchet's own."""
+    call_seconds: float = Field(default=120, gt=0, le=_DAY_SECONDS)
+    """How long a worker or a simulator may take over one call before it is replaced."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        cls.resource_keys = tuple(dict.fromkeys([*EnvSettings.resource_keys, *cls.resource_keys]))
 
 
 @dataclass(frozen=True, slots=True)

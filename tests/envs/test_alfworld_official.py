@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def engines(open_env, official):
     return lambda folder=None: [
-        open_env("alfworld", folder or official("alfworld"), engine=engine, workers=1, train_tasks=200)
+        open_env("alfworld", folder or official("alfworld"), engine=engine, simulators=1, train_tasks=200)
         for engine in ("fast", "official")
     ]
 

@@ -38,11 +38,11 @@ def games_root(folder: Path) -> Path:
 
 
 class AlfworldSettings(EnvSettings):
-    resource_keys = ("workers",)
+    resource_keys = ("simulators",)
 
     max_turns: PositiveInt = 50
     engine: Literal["fast", "official"] = "fast"
-    workers: PositiveInt = 2
+    simulators: PositiveInt = 2
     """How many processes the official engine gets, each with one episode at a time."""
 
 
@@ -58,8 +58,8 @@ class Alfworld(Environment):
         super().__init__(settings, data)
         self._games = games_root(data.path)
         self._load = lru_cache(maxsize=256)(load_game)
-        self._official = Pool(settings.workers, OfficialEngine) if settings.engine == "official" else None
-        self.lanes = settings.workers if self._official else None
+        self._official = Pool(settings.simulators, OfficialEngine) if settings.engine == "official" else None
+        self.lanes = settings.simulators if self._official else None
 
     @classmethod
     def check_installed(cls, settings: AlfworldSettings) -> None:

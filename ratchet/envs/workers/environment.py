@@ -1,0 +1,161 @@
+"""The run's side: an environment whose sessions and experts live in workers."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from queue import SimpleQueue
+
+from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Session, Split, Task
+from ratchet.envs.workers.host import Host, Served, Worker
+from ratchet.envs.workers.post import Post
+from ratchet.envs.workers.process import ProcessWorker
+from ratchet.errors import EnvironmentFaultError
+
+EPISODES_PER_WORKER = 64
+"""Unless the environment's `lanes` say how many one process can hold."""
+
+
+def open_with_workers(
+    open_environment: Callable[[], Environment], start_worker: Callable[[Host], Worker] = ProcessWorker
+) -> Environment:
+    """In workers if its settings ask for any. `open_environment` is pickled, and called again in each."""
+    env = open_environment()
+    return WorkerEnvironment(env, partial(start_worker, Host(open_environment))) if env.settings.workers else env
+
+
+class WorkerEnvironment(Environment):
+    """Tasks, wordings and rewards come from a copy in this process, which never starts an episode."""
+
+    def __init__(self, local: Environment, start_worker: Callable[[], Worker]) -> None:
+        super().__init__(settings := local.settings, local.data)
+        self._local, self._numbers = local, count()
+        self.rules, self.full_wording, self.brief_wording = local.rules, local.full_wording, local.brief_wording
+        self.free_actions, self.takes_whole_reply = local.free_actions, local.takes_whole_reply
+        self.action_tags = local.action_tags
+        self._posts = [Post(start_worker, settings.call_seconds) for _ in range(settings.workers)]
+        self._seats: SimpleQueue[Post] = SimpleQueue()
+        for post in self._posts * (local.lanes or EPISODES_PER_WORKER):
+            self._seats.put(post)
+        self.lanes = self._seats.qsize()
+
+    def start(self, task: Task) -> Session:
+        return _RemoteSession(self._seats, next(self._numbers), task)
+
+    def expert(self, task: Task) -> Expert | None:
+        # It takes a seat, since making an expert may need one of the worker's simulators.
+        post, number = self._seats.get(), next(self._numbers)
+        try:
+            with post.lock:
+                post.fill()
+                exists = post.call(Served.has_expert, number, task)
+        finally:
+            self._seats.put(post)
+        return _RemoteExpert(post, number, task, self.settings.expert_seconds) if exists else None
+
+    def forget(self) -> None:
+        self._local.forget()
+        for post in self._posts:
+            with post.lock, suppress(EnvironmentFaultError):
+                post.call(Served.forget)
+
+    def close(self) -> None:
+        for post in self._posts:
+            post.close()
+        self._local.close()
+
+    def check_reachable(self) -> None:
+        self._local.check_reachable()
+
+    def all_tasks(self, split: Split) -> Sequence[Task]:
+        return self._local.all_tasks(split)
+
+    def tasks(self, split: Split) -> list[Task]:
+        return self._local.tasks(split)
+
+    def find_task(self, task_id: str) -> Task:
+        return self._local.find_task(task_id)
+
+    def hints(self, task: Task) -> tuple[str, ...]:
+        return self._local.hints(task)
+
+    def skill_types(self, task: Task) -> tuple[str, ...]:
+        return self._local.skill_types(task)
+
+    def progress(self, task: Task, goal: str, observations: Sequence[Observation]) -> Sequence[float]:
+        return self._local.progress(task, goal, observations)
+
+    def reward(self, final: Observation) -> float:
+        return self._local.reward(final)
+
+    def subset(self, task: Task) -> str | None:
+        return self._local.subset(task)
+
+    def reportable(self, action: str) -> str:
+        return self._local.reportable(action)
+
+    def code_version(self) -> str:
+        return self._local.code_version()
+
+
+class _RemoteSession(Session):
+    """If another episode takes its worker down, it replays its actions in the next one, and so loses nothing."""
+
+    def __init__(self, seats: SimpleQueue[Post], number: int, task: Task) -> None:
+        self._seats, self._number, self._task = seats, number, task
+        self._actions: list[str] = []
+        self._worker: Worker | None = None
+        self._post, self._closed = seats.get(), False
+        try:
+            with self._post.lock:
+                self.goal, self.observation = self._begin()
+        except BaseException:
+            self.close()
+            raise
+
+    def _begin(self) -> tuple[str, Observation]:
+        worker = self._post.fill()
+        goal, observation = self._post.call(Served.start, self._number, self._task)
+        self._worker = worker
+        for action in self._actions:
+            observation = self._post.call(Served.step, self._number, action)
+        return goal, observation
+
+    def _catch_up(self) -> None:
+        if self._post.fill() is not self._worker and self._begin()[1].text != self.observation.text:
+            raise EnvironmentFaultError("Its worker was lost, and the same actions led elsewhere in the next.")
+
+    def step(self, action: str) -> Observation:
+        with self._post.lock:
+            self._catch_up()
+            self.observation = self._post.call(Served.step, self._number, action)
+        self._actions.append(action)
+        return self.observation
+
+    def every_action(self) -> Sequence[str]:
+        with self._post.lock:
+            self._catch_up()
+            return list(self._post.call(Served.every_action, self._number))
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            with self._post.lock, suppress(EnvironmentFaultError):
+                if self._worker is self._post.worker:
+                    self._post.call(Served.end, self._number)
+        finally:
+            self._seats.put(self._post)
+
+
+class _RemoteExpert(Expert):
+    def __init__(self, post: Post, number: int, task: Task, seconds: float) -> None:
+        self._post, self._number, self._task, self._seconds = post, number, task, seconds
+
+    def advise(self, goal: str, history: History, observation: Observation) -> Advice | None:
+        with self._post.lock:
+            self._post.fill()
+            asked = (self._number, self._task, goal, history, observation)
+            advice: Advice | None = self._post.call(Served.advise, *asked, seconds=self._seconds)
+        return advice

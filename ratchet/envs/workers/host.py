@@ -1,0 +1,97 @@
+"""The worker's side. It speaks bytes, so whatever carries them needs to know nothing of environments."""
+
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import Protocol
+
+from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Session, Task
+from ratchet.errors import EnvironmentFaultError, OutageError, RatchetError, as_fault
+
+_KEPT_EXPERTS = 1024
+_ERRORS = (OutageError, RatchetError, EnvironmentFaultError)
+
+
+class Host:
+    """Picklable until its first answer, which opens the environment."""
+
+    def __init__(self, open_environment: Callable[[], Environment]) -> None:
+        # Pickled apart, since it may name a user's module, which only this path finds.
+        self._opener, self._path = pickle.dumps(open_environment), list(sys.path)
+
+    @cached_property
+    def _served(self) -> "Served":
+        sys.path += [folder for folder in self._path if folder not in sys.path]
+        return Served(pickle.loads(self._opener)())
+
+    def answer(self, request: bytes) -> bytes:
+        """One call at a time. The environment's errors are part of the answer, and are never raised."""
+        try:
+            with as_fault():
+                served = self._served
+                method, arguments = pickle.loads(request)
+                return _pickled(method(served, *arguments))
+        except _ERRORS as error:
+            # A subclass may have arguments that do not survive pickling.
+            return pickle.dumps(next(kind for kind in _ERRORS if isinstance(error, kind))(str(error)))
+
+
+def _pickled(result: object) -> bytes:
+    try:
+        return pickle.dumps(result)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise RatchetError(f"With `workers`, an observation and its view must be picklable: {error}.") from error
+
+
+class Worker(Protocol):
+    """A process that holds a `Host`, wherever it runs."""
+
+    @property
+    def alive(self) -> bool:
+        """False once it is closed or known to be dead. Asked before every call, so it must be quick."""
+
+    def call(self, request: bytes, seconds: float) -> bytes:
+        """The host's answer. Raises EnvironmentFaultError if the process dies or takes longer."""
+
+    def close(self) -> None:
+        """Kill the process. This may come twice, and from another thread during a call."""
+
+
+class Served:
+    """What a worker can be asked. Its caller numbers the sessions and the experts."""
+
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._sessions: dict[int, Session] = {}
+        self._expert = lru_cache(_KEPT_EXPERTS)(lambda number, task: env.expert(task))
+
+    def ready(self) -> None:
+        """Answered once the environment is open."""
+
+    def start(self, number: int, task: Task) -> tuple[str, Observation]:
+        session = self._sessions[number] = self._env.start(task)
+        return session.goal, session.observation
+
+    def step(self, number: int, action: str) -> Observation:
+        self._sessions[number].step(action)
+        return self._sessions[number].observation
+
+    def every_action(self, number: int) -> Sequence[str]:
+        return list(self._sessions[number].every_action())
+
+    def end(self, number: int) -> None:
+        self._sessions.pop(number).close()
+
+    def has_expert(self, number: int, task: Task) -> bool:
+        return self._expert(number, task) is not None
+
+    def advise(self, number: int, task: Task, goal: str, history: History, observation: Observation) -> Advice | None:
+        expert: Expert | None = self._expert(number, task)
+        return expert.advise(goal, history, observation) if expert else None
+
+    def forget(self) -> None:
+        self._env.forget()
+
+    def close(self) -> None:
+        self._env.close()
