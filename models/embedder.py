@@ -8,8 +8,8 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils.hub import cached_file
 
-from ratchet.errors import RatchetError
 from ratchet.files import read_json
+from ratchet.models.trust import loading
 from ratchet.skills.embeddings import Vector
 
 MAX_TOKENS = 512
@@ -19,17 +19,15 @@ _POOLING_FILE = "1_Pooling/config.json"
 class TextEmbedder:
     """Takes one text at a time, since padding would make a vector depend on its batch. It loads when first called."""
 
-    def __init__(self, source: str, device: torch.device) -> None:
-        self._source, self._device = source, device
+    def __init__(self, source: str, device: torch.device, trust_remote_code: bool = False) -> None:
+        self._source, self._device, self._trust = source, device, trust_remote_code
 
     @cached_property
     def _parts(self) -> tuple[Any, Any, dict[str, Any]]:
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(self._source)
-            model = AutoModel.from_pretrained(self._source, dtype=torch.float32)
+        with loading(f"the embedder {self._source}"):
+            tokenizer = AutoTokenizer.from_pretrained(self._source, trust_remote_code=self._trust)
+            model = AutoModel.from_pretrained(self._source, dtype=torch.float32, trust_remote_code=self._trust)
             pooling = cached_file(self._source, _POOLING_FILE, _raise_exceptions_for_missing_entries=False)
-        except (OSError, ValueError) as error:
-            raise RatchetError(f"Cannot load the embedder {self._source}: {str(error).splitlines()[0]}") from error
         return tokenizer, model.to(self._device).eval(), read_json(Path(pooling)) if pooling else {}
 
     @torch.no_grad()

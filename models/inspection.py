@@ -10,6 +10,7 @@ from ratchet.config.model import POCKET, ModelSettings
 from ratchet.errors import RatchetError, suggestion
 from ratchet.files import content_digest
 from ratchet.models.policy import ADAPTER_CONFIG
+from ratchet.models.trust import loading
 
 
 def model_identity(source: str, setting: str = "model.name") -> str:
@@ -33,9 +34,15 @@ def check_lora_targets(settings: ModelSettings) -> None:
     """On the model's shape alone, so that a mistyped name costs no loading of weights."""
     if settings.lora is None or isinstance(settings.lora.targets, str) or Path(settings.name, ADAPTER_CONFIG).exists():
         return
-    config = Qwen3Config(num_hidden_layers=1) if settings.name == POCKET else AutoConfig.from_pretrained(settings.name)
-    with torch.device("meta"):
-        names = [f".{name}" for name, _ in AutoModelForCausalLM.from_config(config).named_modules()]
+    trust = settings.trust_remote_code
+    with loading(f"the model {settings.name}"), torch.device("meta"):
+        config = (
+            Qwen3Config(num_hidden_layers=1)
+            if settings.name == POCKET
+            else AutoConfig.from_pretrained(settings.name, trust_remote_code=trust)
+        )
+        shape = AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
+    names = [f".{name}" for name, _ in shape.named_modules()]
     for target in settings.lora.targets:
         if not any(name.endswith(f".{target}") for name in names):
             hint = suggestion(target, {name.rpartition(".")[2] for name in names})

@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from ratchet.config.model import POCKET_MARKER, ModelSettings
 from ratchet.errors import RatchetError
 from ratchet.models.codec import ChatCodec
+from ratchet.models.trust import loading
 
 ADAPTER_CONFIG = "adapter_config.json"
 _CARRIED_BASE = "."
@@ -55,20 +56,19 @@ class Policy:
         is_adapter = Path(source, ADAPTER_CONFIG).is_file()
         # Weights that are trained must be float32, or small updates would be rounded away.
         dtype = torch.bfloat16 if (settings.lora or not training) and uses_bfloat16(settings) else torch.float32
-        try:
+        trust = settings.trust_remote_code
+        with loading(f"the model {source}"):
             model: Any
-            tokenizer = AutoTokenizer.from_pretrained(source)
+            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=trust)
             model = (
-                _load_adapted(source, dtype)
+                _load_adapted(source, dtype, trust)
                 if is_adapter
-                else AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
+                else AutoModelForCausalLM.from_pretrained(source, dtype=dtype, trust_remote_code=trust)
             )
             if settings.lora and training and not is_adapter:
                 model = _add_adapter(model, settings, seed)
             elif is_adapter and training and not settings.lora:
                 model = model.merge_and_unload().requires_grad_()
-        except (OSError, ValueError) as error:
-            raise RatchetError(f"Cannot load the model {source}: {str(error).splitlines()[0]}") from error
         return cls(model, tokenizer, settings)
 
     def save(self, folder: Path) -> None:
@@ -122,17 +122,18 @@ class Policy:
             yield kept
 
 
-def _load_adapted(folder: str | Path, dtype: torch.dtype) -> Any:
+def _load_adapted(folder: str | Path, dtype: torch.dtype, trust: bool) -> Any:
     from peft import PeftConfig, PeftModel
 
     named = str(PeftConfig.from_pretrained(str(folder)).base_model_name_or_path)
     if named == _CARRIED_BASE:
         # from_pretrained would attach the adapter itself, in a form that peft cannot train.
-        base = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), dtype=dtype)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        base = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=trust)
         base.generation_config = GenerationConfig.from_pretrained(folder)
         load_model(base, Path(folder, "model.safetensors"))
     else:
-        base = AutoModelForCausalLM.from_pretrained(named, dtype=dtype)
+        base = AutoModelForCausalLM.from_pretrained(named, dtype=dtype, trust_remote_code=trust)
     return PeftModel.from_pretrained(base, folder, is_trainable=True)
 
 

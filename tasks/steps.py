@@ -71,7 +71,8 @@ class Pipeline:
         return self._opened.enter_context(closing(open_with_workers(opener)))
 
     def _open_embedder(self, name: str) -> Embedder:
-        embed = TextEmbedder(self._embedder_source(name), pick_device(self.config.model.device))
+        model = self.config.model
+        embed = TextEmbedder(self._embedder_source(name), pick_device(model.device), model.trust_remote_code)
         return cached(embed, self.workspace.private / "embeddings" / fingerprint(self._embedder_identity(name))[:24])
 
     def _embedder_source(self, name: str) -> str:

@@ -39,6 +39,8 @@ class ModelSettings(Settings):
 
     name: str = Field(default=POCKET, min_length=1)
     """`pocket`, or a Hugging Face name or folder."""
+    trust_remote_code: bool = False
+    """Let the model, its tokenizer and the embedder run the Python files that come with them."""
     lora: LoraSettings | None = None
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto` is CUDA where there is one."""
