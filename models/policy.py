@@ -17,8 +17,8 @@ from ratchet.models.codec import ChatCodec
 from ratchet.models.trust import loading
 
 ADAPTER_CONFIG = "adapter_config.json"
-_CARRIED_BASE = "."
-_BASE_FILES = ("config.json", "generation_config.json", "model.safetensors")
+CARRIED_BASE = "."
+BASE_FILES = ("config.json", "generation_config.json", "model.safetensors")
 
 
 def pick_device(name: str) -> torch.device:
@@ -75,7 +75,7 @@ class Policy:
         if adapter := getattr(self.model, "active_peft_config", None):
             self._make_portable(adapter, folder)
         # To decide this itself, peft would ask the Hub about a carried base.
-        is_carried = adapter and adapter.base_model_name_or_path == _CARRIED_BASE
+        is_carried = adapter and adapter.base_model_name_or_path == CARRIED_BASE
         self.model.save_pretrained(folder, **({"save_embedding_layers": False} if is_carried else {}))
         if adapter:
             # A blank model card, with this machine's path to the base in it.
@@ -89,9 +89,9 @@ class Policy:
         if hasattr(self.config, POCKET_MARKER):
             # It lies in a cache, where no one else would find it. transformers takes a base from beside the adapter.
             folder.mkdir(parents=True, exist_ok=True)
-            for name in _BASE_FILES:
+            for name in BASE_FILES:
                 shutil.copyfile(Path(self.model.get_base_model().name_or_path, name), folder / name)
-            adapter.base_model_name_or_path = _CARRIED_BASE
+            adapter.base_model_name_or_path = CARRIED_BASE
 
     def trainable(self) -> dict[str, Tensor]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
@@ -126,7 +126,7 @@ def _load_adapted(folder: str | Path, dtype: torch.dtype, trust: bool) -> Any:
     from peft import PeftConfig, PeftModel
 
     named = str(PeftConfig.from_pretrained(str(folder)).base_model_name_or_path)
-    if named == _CARRIED_BASE:
+    if named == CARRIED_BASE:
         # from_pretrained would attach the adapter itself, in a form that peft cannot train.
         config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
         base = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=trust)

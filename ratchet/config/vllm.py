@@ -1,17 +1,53 @@
-from typing import Literal
+"""The vLLM sampler's settings."""
 
-from pydantic import Field, PositiveInt
+from typing import Literal, Self
+
+from pydantic import Field, HttpUrl, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from ratchet.settings import Settings
 
+_DECIDED_ELSEWHERE = {
+    "model": "model.name",
+    "dtype": "model.precision",
+    "device_ids": "model.device",
+    "enable_lora": "model.lora",
+    "max_lora_rank": "model.lora.rank",
+    "tensor_parallel_size": "gpus",
+    "gpu_memory_utilization": "gpu_memory_share",
+    "logprobs_mode": "what the learner needs",
+}
+
 
 class VllmSettings(Settings):
-    resource_keys = ("urls", "gpu_memory_share", "gpus")
+    resource_keys = ("urls", "gpu_memory_share", "gpus", "options", "timeout_seconds", "attempts")
 
     kind: Literal["vllm"] = "vllm"
-    urls: tuple[str, ...] = ()
-    """Servers to sample from. With none, Ratchet starts the engine itself."""
+    urls: tuple[HttpUrl, ...] = ()
+    """Servers to sample from, such as http://node-2:8000. With none, Ratchet starts the engine itself."""
     gpu_memory_share: float = Field(default=0.4, gt=0, le=1)
     """Of an engine that Ratchet starts."""
     gpus: PositiveInt = 1
     """Of each engine that Ratchet starts, which splits its layers over them."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """More arguments for an engine that Ratchet starts, such as {enforce_eager: true}."""
+    timeout_seconds: PositiveFloat = 600
+    """For one request to a server."""
+    attempts: PositiveInt = 5
+    """At a request to a server. The pause between two starts at 1 s and doubles."""
+
+    @field_validator("urls")
+    @classmethod
+    def _are_distinct_and_hold_no_secret(cls, urls: tuple[HttpUrl, ...]) -> tuple[HttpUrl, ...]:
+        if any(url.username or url.password for url in urls):
+            raise ValueError("they would be stored with the results, so pass a key through VLLM_API_KEY")
+        if len(set(urls)) < len(urls):
+            raise ValueError("a server is listed twice")
+        return urls
+
+    @model_validator(mode="after")
+    def _options_take_effect(self) -> Self:
+        if self.urls and self.options:
+            raise ValueError("options are for an engine that Ratchet starts: with urls, give them to `vllm serve`")
+        if taken := sorted(self.options.keys() & _DECIDED_ELSEWHERE):
+            raise ValueError(f"options cannot hold {taken[0]}, which follows from {_DECIDED_ELSEWHERE[taken[0]]}")
+        return self
