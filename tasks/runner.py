@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from ratchet.disk import remove_folder
 from ratchet.errors import OutageError
 from ratchet.progress import Progress
 from ratchet.tasks.shared_store import DamagedError, SharedStore
 from ratchet.tasks.steps import Job
+from ratchet.training.checkpoints import Checkpoints
 from ratchet.workspace import Workspace
 
 Result = TypeVar("Result")
@@ -31,7 +33,7 @@ class Runner:
     def __init__(self, workspace: Workspace, progress: Progress | None = None) -> None:
         self.workspace, self.progress = workspace, progress or Progress()
         self._shared = SharedStore.named()
-        self._shared_checkpoint: tuple[Path, int] | None = None
+        self._shared_checkpoint: Path | None = None
 
     def do(self, step: Step, action: Callable[[], Result]) -> Result:
         """A step that has an effect, and no result to keep."""
@@ -46,17 +48,21 @@ class Runner:
 
     def result(self, step: Step, job: Job) -> Path:
         result = self.workspace.store.get(job.key, lambda folder: self._fill(job, folder))
+        # Only now, so that a kill while the result is written costs no training.
+        if job.checkpoint:
+            remove_folder(job.checkpoint)
         self._share(job, result)
         return result
 
     def share_checkpoint(self, job: Job) -> None:
         """To be called now and then while `job` is built. Training goes on if the upload fails."""
-        if not (self._shared and (file := job.checkpoint) and file.exists()):
+        if not (self._shared and job.checkpoint and (steps := Checkpoints(job.checkpoint).steps())):
             return
-        if (newest := (file, file.stat().st_mtime_ns)) != self._shared_checkpoint:
+        if (newest := Checkpoints(job.checkpoint).path(steps[-1])) != self._shared_checkpoint:
             self._shared_checkpoint = newest
+            files = {one.relative_to(job.checkpoint).as_posix(): one for one in newest.rglob("*") if one.is_file()}
             try:
-                self._shared.upload(f"resume/{job.key}", {file.name: file}, replace=True)
+                self._shared.upload(f"resume/{job.key}", files, replace=True)
             except OutageError as error:
                 self.progress.say(f"The checkpoint is on this disk only. {error}")
 
@@ -67,9 +73,9 @@ class Runner:
                     return
             shutil.rmtree(folder)
             folder.mkdir()
-            if job.checkpoint and not job.checkpoint.exists():
+            if job.checkpoint and not Checkpoints(job.checkpoint).steps():
                 with self._doing_without(f"resume/{job.key}"):
-                    if self._shared.download(f"resume/{job.key}", job.checkpoint.parent):
+                    if self._shared.download(f"resume/{job.key}", job.checkpoint):
                         self.progress.say("Going on from another worker's checkpoint.")
         job.build(folder)
 

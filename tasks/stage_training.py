@@ -76,4 +76,3 @@ def train_stage(
     memory.envs |= {env: kind.kept for env, kind in remembering.items()}
     # With no indentation, which would give each token a line.
     write_text(folder / MEMORY_FILE, memory.model_dump_json())
-    checkpoint.unlink(missing_ok=True)

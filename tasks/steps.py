@@ -47,7 +47,7 @@ class Job:
     key: str
     build: Callable[[Path], None]
     checkpoint: Path | None = None
-    """Where an unfinished `build` keeps what it needs to go on."""
+    """The folder in which an unfinished `build` keeps its checkpoints."""
 
 
 class Pipeline:
@@ -157,7 +157,7 @@ class Pipeline:
             [[self.env_identity(env), self._bank_embedder(bank, env)] for env in audited],
         ]
         key = result_key("stage", inputs, (*_AGENT_CODE, *_STAGE_CODE))
-        checkpoint = self.workspace.private / "resume" / f"{key}.pt"
+        checkpoint = self.workspace.private / "resume" / key
         return Job(key, partial(train_stage, self, settings, start, files, checkpoint, on_step), checkpoint)
 
     def library(self, bank: Bank, env: str, earlier: Collection[str] = ()) -> Library:

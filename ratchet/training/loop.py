@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import fmean
 
 from ratchet.seeds import shuffled
+from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.evaluation import evaluate
 from ratchet.training.metrics import Metrics, episode_metrics, speed_metrics
 from ratchet.training.overlap import overlapped
-from ratchet.training.ports import Learner
 from ratchet.training.samples import Sample
 from ratchet.training.stage import Kind, Stage, Step
 
@@ -22,19 +22,19 @@ def train(
     validation_temperature: float,
     on_step: Callable[[Sequence[Metrics]], None],
 ) -> list[Metrics]:
-    """Train to the end of the stage, from the checkpoint if there is one. Returns each step's metrics.
+    """Train to the end of the stage, from the newest in the folder of checkpoints. Returns each step's metrics.
 
-    `parts` has one entry for each environment of the stage.
+    `parts` has one entry for each environment of the stage. After a failure, call it again with new parts.
     """
-    settings, learner = parts[0].settings, parts[0].learner
+    settings, learner, checkpoints = parts[0].settings, parts[0].learner, Checkpoints(checkpoint)
     kinds = [kind for stage in parts for kind in stage.kinds]
-    history = _resume(learner, kinds, checkpoint) if checkpoint.exists() else []
+    history = _resume(parts[0], kinds, checkpoints)
     while len(history) < settings.steps:
         history.append(run_step(parts, len(history)))
         if settings.validate_every and len(history) % settings.validate_every == 0:
             history[-1] |= _joined(parts, [_validation(stage, validation_temperature) for stage in parts])
         if len(history) % settings.checkpoint_every == 0:
-            learner.save_checkpoint(checkpoint, {"history": history, "kinds": [kind.state() for kind in kinds]})
+            checkpoints.save(len(history), learner, {"history": history, "kinds": [kind.state() for kind in kinds]})
         on_step(history)
     for stage in parts:
         for kind in stage.kinds:
@@ -70,8 +70,10 @@ def minibatches(samples: Sequence[Sample], max_rows: int) -> list[Sequence[Sampl
     return [samples[first::count] for first in range(count)]
 
 
-def _resume(learner: Learner, kinds: Sequence[Kind], checkpoint: Path) -> list[Metrics]:
-    progress = learner.load_checkpoint(checkpoint)
+def _resume(stage: Stage, kinds: Sequence[Kind], checkpoints: Checkpoints) -> list[Metrics]:
+    if not (progress := checkpoints.load(stage.learner, stage.say)):
+        return []
+    stage.say(f"{stage.name} goes on from its checkpoint after step {len(progress['history'])}.")
     for kind, state in zip(kinds, progress["kinds"], strict=True):
         kind.restore(state)
     return list(progress["history"])

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from ratchet.episodes import Reply
 from ratchet.prompts.codec import Tokens
@@ -56,8 +56,3 @@ class Learner(Protocol):
         """Write the weights, the optimiser and the reference into an empty folder."""
 
     def load_state(self, folder: Path) -> None: ...
-
-    def save_checkpoint(self, path: Path, progress: dict[str, Any]) -> None: ...
-
-    def load_checkpoint(self, path: Path) -> dict[str, Any]:
-        """Restore the weights and the optimiser, and return the progress that was saved with them."""

@@ -40,7 +40,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(workspace, tmp_p
     ratchet(*arguments, cwd=unbroken)
 
     with subprocess.Popen([RATCHET, *arguments], cwd=workspace.root, stdout=subprocess.DEVNULL) as running:
-        while not list(workspace.private.glob("resume/*.pt")):
+        while not list(workspace.private.glob("resume/*/step-*")):
             assert running.poll() is None
             time.sleep(0.02)
         for process in (*psutil.Process(running.pid).children(recursive=True), running):

@@ -18,7 +18,7 @@ from tests.helpers import doors, stage_of
 def remembered(policy, tmp_path, method=None, **train_settings):
     stage, remembering = stage_of(policy, method=method, **train_settings), Remembering()
     stage.kinds = [*stage.kinds, remembering]
-    train([stage], tmp_path / "checkpoint.pt", 0.4, lambda history: None)
+    train([stage], tmp_path / "checkpoint", 0.4, lambda history: None)
     return remembering.kept
 
 

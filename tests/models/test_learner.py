@@ -118,14 +118,6 @@ def test_a_gradient_that_is_not_finite_stops_before_it_reaches_the_weights(polic
     assert weights_of(policy).equal(before)
 
 
-def test_a_truncated_checkpoint_is_named(policy, tmp_path):
-    learner, path = TorchLearner(policy), tmp_path / "checkpoint.pt"
-    learner.save_checkpoint(path, {})
-    path.write_bytes(path.read_bytes()[:5000])
-    with pytest.raises(RatchetError, match=r"checkpoint\.pt is damaged"):
-        learner.load_checkpoint(path)
-
-
 def test_in_bfloat16_the_ratio_starts_at_one_whatever_the_sampler_reported():
     sample = Sample(row_of(20), (Term("policy", ClippedRatio(0.8, 1.2, 3), [1, 1], 2, advantages=[1, 1]),))
     assert TorchLearner(tiny_policy(precision="bfloat16")).update([[sample]], 0)["loss/policy"] == -1

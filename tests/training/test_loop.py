@@ -25,10 +25,10 @@ def test_a_stage_that_is_interrupted_ends_as_an_unbroken_one(tmp_path, killed_af
         history = train([stage], tmp_path / checkpoint, 0.4, on_step)
         return weights_of(policy), without_times(history), steps_run
 
-    weights, history, _ = run("unbroken.pt")
+    weights, history, _ = run("unbroken")
     with pytest.raises(KeyboardInterrupt):
-        run("broken.pt", killed_after)
-    resumed_weights, resumed_history, steps_run = run("broken.pt")
+        run("broken", killed_after)
+    resumed_weights, resumed_history, steps_run = run("broken")
 
     assert steps_run == list(range(killed_after // 2 * 2 + 1, 7))
     assert resumed_weights.equal(weights)
@@ -68,7 +68,7 @@ def test_a_new_kind_sees_every_hook_in_order_and_its_skills_reach_both_kinds_of_
 
     stage = stage_of(policy, steps=1)
     stage.kinds.append(Spy())
-    train([stage], tmp_path / "checkpoint.pt", 0.4, lambda history: None)
+    train([stage], tmp_path / "checkpoint", 0.4, lambda history: None)
     assert calls == [
         ("gather", True, False),
         ("score", True, False),

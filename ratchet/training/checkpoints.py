@@ -1,0 +1,87 @@
+"""A stage's checkpoints. Each is a folder that appears whole or not at all, and is checked before it is used.
+
+step-000010/manifest.json    the format's version, and the digest of every other file
+step-000010/progress.json    each step's metrics and each kind's state
+step-000010/learner/         whatever the learner wrote
+"""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from ratchet.disk import explaining_full_disk, flush, remove_folder
+from ratchet.files import check_version, content_digest
+from ratchet.training.ports import Learner
+
+FORMAT_VERSION = 1
+KEPT = 2
+"""So that one is left if the newest turns out to be damaged."""
+_MANIFEST, _PROGRESS, _LEARNER = "manifest.json", "progress.json", "learner"
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Path
+
+    def path(self, step: int) -> Path:
+        return self.folder / f"step-{step:06}"
+
+    def steps(self) -> list[int]:
+        """How many steps had been taken at each, in rising order."""
+        numbers = (path.name.removeprefix("step-") for path in self.folder.glob("step-*"))
+        return sorted(int(number) for number in numbers if number.isdecimal())
+
+    def save(self, step: int, learner: Learner, progress: dict[str, Any]) -> None:
+        unfinished = self.folder / ".partial"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(unfinished, ignore_errors=True)
+        try:
+            with explaining_full_disk(self.folder):
+                (unfinished / _LEARNER).mkdir(parents=True)
+                learner.save_state(unfinished / _LEARNER)
+                (unfinished / _PROGRESS).write_bytes(to_json(progress))
+                manifest = {"version": FORMAT_VERSION, "files": _digests(unfinished)}
+                (unfinished / _MANIFEST).write_bytes(to_json(manifest, indent=1))
+                flush(*unfinished.rglob("*"), unfinished)
+                unfinished.rename(self.path(step))
+                flush(self.folder, self.folder.parent)
+        finally:
+            shutil.rmtree(unfinished, ignore_errors=True)
+        for old in self.steps()[:-KEPT]:
+            remove_folder(self.path(old))
+
+    def load(self, learner: Learner, say: Callable[[str], None]) -> dict[str, Any] | None:
+        """Give the learner the newest sound state, and return the progress that was saved with it."""
+        for step in reversed(self.steps()):
+            path = self.path(step)
+            if not (damage := _damage(path)):
+                learner.load_state(path / _LEARNER)
+                return dict(json.loads((path / _PROGRESS).read_bytes()))
+            # Out of the way, or pruning would count it as one of those that are kept.
+            remove_folder(self.folder / "damaged")
+            path.rename(self.folder / "damaged")
+            instead = "The one before it is used" if self.steps() else "There is no other, so the stage starts again"
+            say(f"The checkpoint {path} is damaged: {damage}. {instead}.")
+        return None
+
+
+def _digests(checkpoint: Path) -> dict[str, str]:
+    files = (path for path in sorted(checkpoint.rglob("*")) if path.is_file())
+    return {path.relative_to(checkpoint).as_posix(): content_digest(path) for path in files}
+
+
+def _damage(checkpoint: Path) -> str | None:
+    try:
+        manifest = json.loads((checkpoint / _MANIFEST).read_bytes())
+        check_version({"version": int(manifest["version"])}, FORMAT_VERSION, checkpoint)
+        listed = dict(manifest["files"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return f"{_MANIFEST} cannot be read"
+    found = _digests(checkpoint)
+    wrong = (name for name, digest in listed.items() if found.get(name) != digest)
+    return next((f"{name} {'has changed' if name in found else 'is missing'}" for name in wrong), None)
