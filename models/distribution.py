@@ -23,3 +23,7 @@ def log_distribution(logits: Tensor, masks: Sequence[Tokens | None], temperature
                 forbidden[place, allowed] = False
         logits = logits.masked_fill(torch.from_numpy(forbidden).to(logits.device), _FORBIDDEN)
     return logits.log_softmax(-1)
+
+
+def entropy(distribution: Tensor) -> Tensor:
+    return -(distribution.exp() * distribution).sum(-1)

@@ -1,186 +1,188 @@
-"""Minimises whatever terms the samples carry. It knows no algorithm."""
+"""Minimises whatever terms the samples carry. It knows no algorithm, and works alone or as one rank of several."""
 
-import pickle
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from ratchet.errors import RatchetError
-from ratchet.files import check_version, replacing_file
-from ratchet.models.distribution import log_distribution
-from ratchet.models.losses import Predictions
+from ratchet.errors import OutOfMemoryError, RatchetError
+from ratchet.models.losses import Predictions, importance_weights
+from ratchet.models.memory_errors import is_out_of_memory, out_of_memory_as
+from ratchet.models.objective import carries, objective_of, with_gradients_only
+from ratchet.models.optimiser import LocalOptimiser, Optimiser
 from ratchet.models.policy import Policy
-from ratchet.training.samples import ClippedRatio, Loss, Row, Sample
+from ratchet.models.predictor import Prediction
+from ratchet.training.samples import ClippedRatio, Entropy, ReferenceKL, Row, Sample
 
-CHECKPOINT_VERSION = 1
-# A micro-batch holds no row that is shorter than this share of its longest, so little of it is padding.
-_LEAST_FILL = 0.6
+MOST_SKIPPED_IN_A_ROW = 3
+Result = TypeVar("Result")
+# What a rank computes in a round that has nothing for it, since each pass of ZeRO needs every rank.
+_IDLE_ROW = Row((0, 0), 1.0, (1,), (None,), (0.0,), (0,))
 
 
-@dataclass
-class _Targets:
-    """The targets of one term, across the rows of a micro-batch."""
+@dataclass(frozen=True)
+class _Scored:
+    """A sample, with what earlier passes said of its targets."""
 
-    places: list[int] = field(default_factory=list)
-    weights: list[float] = field(default_factory=list)
-    advantages: list[float] = field(default_factory=list)
+    sample: Sample
+    old: Sequence[float] | None
+    """None where the weights have yet to change, so that the training pass itself gives them."""
+    reference: Sequence[float]
 
 
 class TorchLearner:
-    def __init__(self, policy: Policy, weight_decay: float = 0.01, max_grad_norm: float = 1.0) -> None:
-        self._policy, self._max_grad_norm = policy, max_grad_norm
-        self._weights = policy.trainable()
-        self._reference = {name: weight.detach().clone() for name, weight in self._weights.items()}
-        self._reference_has_moved = False
-        self._optimiser = torch.optim.AdamW(self._weights.values(), weight_decay=weight_decay, fused=True)
-
-    def start_afresh(self) -> None:
-        for name, weight in self._weights.items():
-            self._reference[name].copy_(weight.detach())
-        self._reference_has_moved = True
-        self._optimiser.state.clear()
+    def __init__(
+        self,
+        policy: Policy,
+        weight_decay: float = 0.01,
+        max_grad_norm: float = 1.0,
+        importance_cap: float = 2.0,
+        shares_weights_with_sampler: bool = True,
+        optimiser: Callable[[Policy, float, float], Optimiser] = LocalOptimiser,
+    ) -> None:
+        self._optimiser, self._model = optimiser(policy, weight_decay, max_grad_norm), policy.model
+        self._predictor, self._importance_cap = self._optimiser.predictor, importance_cap
+        # In bfloat16 even the same weights give probabilities that are several percent apart.
+        self._sampler_is_exact = shares_weights_with_sampler and not policy.bfloat16
+        self._microbatch_tokens = policy.settings.microbatch_tokens
+        self._rows_in_pass = self._skipped_in_a_row = self.weights_version = 0
 
     def update(self, minibatches: Sequence[Sequence[Sample]], learning_rate: float) -> dict[str, float]:
-        totals: dict[str, float] = defaultdict(float)
-        self._optimiser.param_groups[0]["lr"] = learning_rate
-        if self._policy.bfloat16:
-            minibatches = [self._rescored(samples) for samples in minibatches]
-        for samples in minibatches:
+        totals = {f"loss/{term.name}": 0.0 for sample in chain(*minibatches) for term in sample.terms}
+        totals = defaultdict(float, totals | ({"loss/total": 0.0, "gradient_norm": 0.0} if totals else {}))
+        self.weights_version += 1
+        for scored in self._scored([live for samples in minibatches if (live := with_gradients_only(samples))]):
             # A mini-batch is a K-th of the update, and stands for all of it.
-            for name, value in self.accumulate_gradients(samples, scale=len(minibatches)).items():
+            values = self._within_memory(partial(self._accumulate, scored, scale=len(minibatches)))
+            norm = self._step(learning_rate)
+            step = {**values, "gradient_norm": norm / len(minibatches)} if math.isfinite(norm) else {"skipped_steps": 1}
+            for name, value in step.items():
                 totals[name] += value
-            norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm)
-            if not norm.isfinite():
-                raise RatchetError("The gradient is not finite. Lower train.learning_rate.")
-            self._optimiser.step()
-            self._optimiser.zero_grad()
-            totals["gradient_norm"] += norm.item() / len(minibatches)
+        if targets := totals.pop("sampled_targets", 0):
+            totals["sampler_gap"] /= targets
         return dict(totals)
 
-    def _rescored(self, samples: Sequence[Sample]) -> Sequence[Sample]:
-        """In bfloat16 the sampler's probabilities are off by several percent, which would eat the clip range."""
-        if not any(isinstance(term.loss, ClippedRatio) for sample in samples for term in sample.terms):
-            return samples
-        scores = self.score([sample.row for sample in samples])
-        return [
-            replace(sample, row=replace(sample.row, sampled_log_probs=tuple(own)))
-            for sample, own in zip(samples, scores, strict=True)
-        ]
+    def accumulate_gradients(self, samples: Sequence[Sample]) -> Mapping[str, float]:
+        return self._accumulate(self._scored([with_gradients_only(samples)])[0], scale=1)
 
-    def accumulate_gradients(self, samples: Sequence[Sample], scale: float = 1.0) -> Mapping[str, float]:
-        totals: dict[str, float] = defaultdict(float)
-        for members in self._microbatches([sample.row for sample in samples]):
-            batch = [samples[number] for number in members]
-            predictions = self._predict([sample.row for sample in batch])
-            objective = torch.zeros((), device=self._policy.device)
-            for (name, coefficient, loss), targets in _by_term(batch).items():
-                places = torch.tensor(targets.places, device=self._policy.device)
-                losses = predictions.losses(loss, places, targets.advantages)
-                value = losses @ losses.new_tensor(targets.weights)
-                objective = objective + coefficient * value
-                totals[f"loss/{name}"] += value.item()
-            (scale * objective).backward()
-            totals["loss/total"] += objective.item()
-        return totals
-
-    @torch.no_grad()
     def score(self, rows: Sequence[Row]) -> list[list[float]]:
-        return self._per_row(rows, part=1)
+        return self._within_memory(partial(self._per_row, rows, "log_probs"))
 
-    @torch.no_grad()
     def features(self, rows: Sequence[Row]) -> list[list[list[float]]]:
-        return self._per_row(rows, part=2)
+        return self._within_memory(partial(self._per_row, rows, "hidden"))
 
-    def _per_row(self, rows: Sequence[Row], part: int) -> list[list[Any]]:
-        results: list[list[Any]] = [[] for _ in rows]
-        for members in self._microbatches(rows):
-            values = iter(self._forward([rows[number] for number in members])[part].tolist())
-            for number in members:
-                results[number] = list(islice(values, len(rows[number].positions)))
-        return results
+    def start_afresh(self) -> None:
+        self._optimiser.start_afresh()
 
-    def _microbatches(self, rows: Sequence[Row]) -> Iterator[list[int]]:
-        members: list[int] = []
-        for number in sorted(range(len(rows)), key=lambda number: -len(rows[number].tokens)):
-            longest = len(rows[members[0]].tokens) if members else 0
-            full = longest * (len(members) + 1) > self._policy.settings.microbatch_tokens
-            if full or (len(rows[number].tokens) < _LEAST_FILL * longest and longest * len(members) > 512):
-                yield members
-                members = []
-            members.append(number)
-        if members:
-            yield members
-
-    def _predict(self, rows: Sequence[Row]) -> Predictions:
-        def reference() -> Tensor:
-            with torch.no_grad():
-                return self._forward(rows, self._reference)[1]
-
-        distribution, log_probs, _ = self._forward(rows)
-        sampled = log_probs.new_tensor([log_prob for row in rows for log_prob in row.sampled_log_probs])
-        return Predictions(distribution, log_probs, sampled, reference)
-
-    def _forward(
-        self, rows: Sequence[Row], weights: Mapping[str, Tensor] | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """For each target: the log-distribution, its own log-probability, and the hidden state."""
-        device, length = self._policy.device, max(len(row.tokens) for row in rows)
-        # Padding on the right needs no mask, since no token attends to a later one.
-        padded = np.zeros((len(rows), length), dtype=np.int64)
-        for number, row in enumerate(rows):
-            padded[number, : len(row.tokens)] = row.tokens
-        tokens = torch.as_tensor(padded, device=device)
-        places = tokens.new_tensor([n * length + position for n, row in enumerate(rows) for position in row.positions])
-        logits, hidden = self._policy.logits_at(places - 1, {"input_ids": tokens, "use_cache": False}, weights)
-        temperatures = logits.new_tensor([[row.temperature] for row in rows for _ in row.positions])
-        distribution = log_distribution(logits, [mask for row in rows for mask in row.masks], temperatures)
-        return distribution, distribution.gather(-1, tokens.flatten()[places, None])[:, 0], hidden
+    def save_model(self, folder: Path) -> None:
+        self._optimiser.save_model(folder)
 
     def save_state(self, folder: Path) -> None:
-        self.save_checkpoint(folder / "learner.pt", {})
+        self._optimiser.save_state(folder)
 
     def load_state(self, folder: Path) -> None:
-        self.load_checkpoint(folder / "learner.pt")
+        self.weights_version += 1
+        self._optimiser.load_state(folder)
 
-    def save_checkpoint(self, path: Path, progress: dict[str, Any]) -> None:
-        state = {"weights": self._weights, "optimiser": self._optimiser.state_dict(), "progress": progress}
-        if self._reference_has_moved:
-            state["reference"] = self._reference
-        with replacing_file(path) as unfinished:
-            torch.save({"version": CHECKPOINT_VERSION, **state}, unfinished)
+    def _scored(self, minibatches: Sequence[Sequence[Sample]]) -> list[list[_Scored]]:
+        stale = [] if self._sampler_is_exact else minibatches[1:]
+        old = self._scores_by_id([sample for sample in chain(*stale) if carries(sample, ClippedRatio)])
+        reference: Mapping[int, Sequence[float]] = {}
+        if held := [sample for sample in chain(*minibatches) if carries(sample, ReferenceKL)]:
+            with self._optimiser.as_reference():
+                reference = self._scores_by_id(held)
+
+        def scored(sample: Sample, number: int) -> _Scored:
+            sampled = sample.row.sampled_log_probs
+            known = number > 0 or self._sampler_is_exact
+            return _Scored(sample, old.get(id(sample), sampled) if known else None, reference.get(id(sample), sampled))
+
+        return [[scored(sample, number) for sample in samples] for number, samples in enumerate(minibatches)]
+
+    def _scores_by_id(self, samples: Sequence[Sample]) -> dict[int, list[float]]:
+        return dict(zip(map(id, samples), self.score([sample.row for sample in samples]), strict=True))
+
+    def _accumulate(self, scored: Sequence[_Scored], scale: float) -> Mapping[str, float]:
+        totals: dict[str, float] = defaultdict(float)
+        with_entropy = any(carries(one.sample, Entropy) for one in scored)
+        self._model.zero_grad()
+        with self._predictor.running():
+            for members, prediction in self._passes([one.sample.row for one in scored], with_entropy):
+                values = self._values([scored[number] for number in members], prediction) if members else {}
+                self._optimiser.backward(scale * values["loss/total"] if members else 0 * prediction.log_probs.sum())
+                for name, value in values.items():
+                    totals[name] += value.item()
+        shares = self._optimiser.from_all_ranks(dict(totals))
+        return {name: sum(share.get(name, 0.0) for share in shares) for name in dict.fromkeys(chain(*shares))}
+
+    def _values(self, batch: Sequence[_Scored], prediction: Prediction) -> dict[str, torch.Tensor]:
+        samples, now = [one.sample for one in batch], prediction.log_probs
+        sampled = now.new_tensor([value for sample in samples for value in sample.row.sampled_log_probs])
+        old = now.detach() if batch[0].old is None else now.new_tensor([v for one in batch for v in one.old or ()])
+        reference = now.new_tensor([value for one in batch for value in one.reference])
+        importance = importance_weights(old, sampled, self._importance_cap)
+        values = objective_of(samples, Predictions(now, prediction.entropy, old, importance, reference))
+        own = now.new_tensor([carries(sample, ClippedRatio) for sample in samples for _ in sample.row.positions])
+        if not self._sampler_is_exact and own.any():
+            values |= {"sampler_gap": (old - sampled).abs() @ own, "sampled_targets": own.sum()}
+        return values
+
+    def _step(self, learning_rate: float) -> float:
+        with out_of_memory_as("The optimiser's state does not fit in memory. Use LoRA, or more ranks."):
+            norm = self._optimiser.step(learning_rate)
+        self._skipped_in_a_row = 0 if math.isfinite(norm) else self._skipped_in_a_row + 1
+        if self._skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
+            raise RatchetError(
+                f"The gradient was not finite {MOST_SKIPPED_IN_A_ROW} times in a row, and none of them reached the "
+                "weights. Check the rewards, or lower train.learning_rate."
+            )
+        return norm
 
     @torch.no_grad()
-    def load_checkpoint(self, path: Path) -> dict[str, Any]:
-        try:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
-            raise RatchetError(f"The checkpoint {path} is damaged. Delete it to start that stage again.") from error
-        check_version(state, CHECKPOINT_VERSION, path)
-        for name, weight in self._weights.items():
-            weight.copy_(state["weights"][name])
-        for name, weight in state.get("reference", {}).items():
-            self._reference[name].copy_(weight)
-        self._reference_has_moved = "reference" in state
-        self._optimiser.load_state_dict(state["optimiser"])
-        return dict(state["progress"])
+    def _per_row(self, rows: Sequence[Row], part: str) -> list[list[Any]]:
+        numbers = [number for number, row in enumerate(rows) if row.positions]
+        own: dict[int, list[Any]] = {}
+        with self._predictor.running():
+            for members, prediction in self._passes([rows[number] for number in numbers]):
+                values = iter(getattr(prediction, part).tolist())
+                own |= {numbers[n]: list(islice(values, len(rows[numbers[n]].positions))) for n in members}
+        results = dict(chain.from_iterable(share.items() for share in self._optimiser.from_all_ranks(own)))
+        return [results.get(number, []) for number in range(len(rows))]
 
+    def _passes(self, rows: Sequence[Row], with_entropy: bool = False) -> Iterator[tuple[list[int], Prediction]]:
+        """This rank's micro-batches. All ranks make as many passes, and call the head as often in each."""
+        rank, ranks = self._optimiser.rank, self._optimiser.ranks
+        # Rows that would fit in one pass are still spread over the ranks.
+        lengths = [len(row.tokens) for row in rows]
+        share = sum(lengths) // ranks + max(lengths, default=0)
+        batches = list(self._predictor.layout.cut(rows, min(self._microbatch_tokens, share)))
+        for first in range(0, len(batches), ranks):
+            together = [[rows[number] for number in members] for members in batches[first : first + ranks]]
+            members, own = (batches[first + rank], together[rank]) if rank < len(together) else ([], [_IDLE_ROW])
+            self._rows_in_pass = max(map(len, together))
+            yield members, self._optimiser.forward(own, max(map(self._predictor.chunks, together)), with_entropy)
 
-def _by_term(samples: Sequence[Sample]) -> dict[tuple[str, float, Loss], _Targets]:
-    """Joins like terms, so that each costs a few tensor operations for the micro-batch and not for each row."""
-    joined: dict[tuple[str, float, Loss], _Targets] = defaultdict(_Targets)
-    first = 0
-    for sample in samples:
-        places = range(first, first := first + len(sample.row.positions))
-        for term in sample.terms:
-            targets = joined[term.name, term.coefficient, term.loss]
-            targets.places += places
-            targets.weights += [weight / term.normaliser for weight in term.weights]
-            targets.advantages += term.advantages
-    return joined
+    def _within_memory(self, compute: Callable[[], Result]) -> Result:
+        """Halves the micro-batches until they fit, and keeps them so."""
+        while True:
+            self._rows_in_pass = 1
+            try:
+                return compute()
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+            # The error is let go first: its traceback holds the failed pass's tensors.
+            if self._rows_in_pass == 1:
+                raise RatchetError(
+                    "A single row does not fit in memory. Set model.gradient_checkpointing, use LoRA or more ranks, "
+                    "or lower prompt.max_prompt_tokens."
+                )
+            if self._optimiser.ranks > 1:
+                raise OutOfMemoryError(f"A rank ran out of memory at {self._microbatch_tokens} tokens in a pass.")
+            self._microbatch_tokens //= 2

@@ -1,8 +1,7 @@
 """The closed list of per-token losses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import assert_never
 
 import torch
@@ -29,29 +28,28 @@ def shaped_probability(log_probs: Tensor, advantages: Tensor, gamma: float) -> T
     return -advantages * log_probs.exp() / (log_probs.exp() + gamma)
 
 
+def importance_weights(old: Tensor, sampled: Tensor, cap: float) -> Tensor:
+    """Corrects for a sampler whose probabilities are not quite the learner's. The cap bounds the variance."""
+    return (old - sampled).exp().clamp(max=cap)
+
+
 @dataclass
 class Predictions:
-    """What the model says of a micro-batch's targets. The dearer parts are computed only if a term asks."""
+    """One entry for each target of a micro-batch."""
 
-    log_distribution: Tensor
     log_probs: Tensor
-    sampled_log_probs: Tensor
-    compute_reference: Callable[[], Tensor]
-
-    @cached_property
-    def reference(self) -> Tensor:
-        return self.compute_reference()
-
-    @cached_property
-    def entropy(self) -> Tensor:
-        return -(self.log_distribution.exp() * self.log_distribution).sum(-1)
+    entropy: Tensor
+    old: Tensor
+    """The log-probabilities before the update's first step."""
+    importance: Tensor
+    reference: Tensor
 
     def losses(self, loss: Loss, places: Tensor, advantages: Sequence[float]) -> Tensor:
         log_probs = self.log_probs[places]
         match loss:
             case ClippedRatio(low, high, cap):
-                sampled = self.sampled_log_probs[places]
-                return clipped_ratio(log_probs, sampled, log_probs.new_tensor(advantages), low, high, cap)
+                clipped = clipped_ratio(log_probs, self.old[places], log_probs.new_tensor(advantages), low, high, cap)
+                return self.importance[places] * clipped
             case CrossEntropy():
                 return -log_probs
             case ShapedProbability(gamma):

@@ -9,6 +9,7 @@ from ratchet.errors import RatchetError
 from ratchet.models.decoders import best_decoder
 from ratchet.models.distribution import log_distribution
 from ratchet.models.drafts import Draft
+from ratchet.models.memory_errors import out_of_memory_as
 from ratchet.models.policy import Policy
 from ratchet.training.ports import Request
 
@@ -27,10 +28,7 @@ class TorchSampler:
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
         drafts = [Draft(request, self._stops) for request in requests]
         while unfinished := [draft for draft in drafts if not draft.finished]:
-            logits = self._decoder.next_logits(
-                [draft.request.slot for draft in unfinished],
-                [(*draft.request.prompt, *draft.tokens) for draft in unfinished],
-            )
+            logits = self._next_logits(unfinished)
             log_probs = log_distribution(logits, [draft.allowed for draft in unfinished], temperature or 1.0)
             if log_probs.isnan().any():
                 raise RatchetError("The model's output is NaN: its weights are damaged. Lower train.learning_rate.")
@@ -47,3 +45,8 @@ class TorchSampler:
             for draft, (token, log_prob) in zip(unfinished, chosen, strict=True):
                 draft.take(token, log_prob)
         return [draft.reply() for draft in drafts]
+
+    def _next_logits(self, drafts: Sequence[Draft]) -> torch.Tensor:
+        sequences = [draft.request.prompt + tuple(draft.tokens) for draft in drafts]
+        with out_of_memory_as("The sampler ran out of memory. Lower model.sampler_width or model.microbatch_tokens."):
+            return self._decoder.next_logits([draft.request.slot for draft in drafts], sequences)

@@ -11,6 +11,10 @@ class OutageError(RatchetError):
     """Something that the run relies on is down. Trying again later may be enough."""
 
 
+class OutOfMemoryError(RatchetError):
+    """Smaller micro-batches may fit, but the processes have to be started afresh."""
+
+
 class EnvironmentFaultError(Exception):
     """The environment broke down. The episode says nothing about the agent and is never scored."""
 

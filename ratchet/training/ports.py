@@ -40,6 +40,9 @@ class Replica(Sampler, Protocol):
 
 
 class Learner(Protocol):
+    weights_version: int
+    """Changes whenever the weights do."""
+
     def update(self, minibatches: Sequence[Sequence[Sample]], learning_rate: float) -> dict[str, float]:
         """One optimiser step for each mini-batch. Returns each term's value over them all, and diagnostics."""
 
@@ -51,6 +54,9 @@ class Learner(Protocol):
 
     def start_afresh(self) -> None:
         """As at the start of a stage: the present weights become the KL reference, and the optimiser forgets."""
+
+    def save_model(self, folder: Path) -> None:
+        """As a Hugging Face model or adapter."""
 
     def save_state(self, folder: Path) -> None:
         """Write the weights, the optimiser and the reference into an empty folder."""

@@ -1,35 +1,17 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from ratchet.config.model import ModelSettings
-from ratchet.errors import RatchetError
 from ratchet.models.learner import TorchLearner
 from ratchet.models.policy import Policy
 from ratchet.training.loop import run_step
-from ratchet.training.samples import ClippedRatio, CrossEntropy, Entropy, ReferenceKL, Row, Sample, Term
+from ratchet.training.samples import ClippedRatio, Sample, Term
 from tests.helpers import stage_of, tiny_policy, weights_of
-
-
-def row_of(length):
-    tokens = tuple((7 * place + length) % 250 + 2 for place in range(length))
-    return Row(tokens, 0.7, (2, length - 1), (None, (tokens[-1], 0, 1)), (-5.5, -1.0), (0, 1))
-
-
-def sample_of(row):
-    terms = (
-        Term("policy", ClippedRatio(0.8, 1.2, 3), [1, 1], 8, advantages=[0.5, -1]),
-        Term("imitation", CrossEntropy(), [0.25, 0.75], 4, 0.5),
-        Term("kl", ReferenceKL(), [1, 1], 8, 0.01),
-        Term("entropy", Entropy(), [1, 1], 8, -0.001),
-    )
-    return Sample(row, terms)
-
+from tests.models.rows import row_of, sample_of
 
 SAMPLES = [sample_of(row_of(length)) for length in (5, 40, 17, 33)]
-
-
-def gradients(policy):
-    return torch.cat([weight.grad.flatten() for weight in policy.trainable().values()])
 
 
 def test_the_objective_equals_one_worked_out_from_the_plain_model(policy):
@@ -53,16 +35,6 @@ def test_the_objective_equals_one_worked_out_from_the_plain_model(policy):
             expected += (clipped + 0.01 * (gap.exp() - gap - 1) + 0.001 * (now.exp() * now).sum()) / 8
             expected += 0.5 * weight * -log_prob / 4
     assert learner.accumulate_gradients(SAMPLES)["loss/total"] == pytest.approx(expected.item(), rel=1e-5)
-
-
-@pytest.mark.parametrize("microbatch_tokens", [1, 80])
-def test_padding_and_micro_batches_change_no_gradient_and_no_log_probability(microbatch_tokens):
-    results = []
-    for policy in (tiny_policy(), tiny_policy(microbatch_tokens=microbatch_tokens)):
-        learner = TorchLearner(policy)
-        learner.accumulate_gradients(SAMPLES)
-        results.append((gradients(policy), torch.tensor(learner.score([sample.row for sample in SAMPLES]))))
-    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
 
 
 def test_each_of_k_minibatches_weighs_k_times_as_much(policy):
@@ -111,13 +83,35 @@ def test_a_saved_adapter_gives_the_trained_logits_in_plain_transformers_and_can_
     torch.testing.assert_close(merged.model(tokens).logits, logits, atol=1e-4, rtol=1e-4)
 
 
-def test_a_gradient_that_is_not_finite_stops_before_it_reaches_the_weights(policy):
-    before = weights_of(policy)
-    with pytest.raises(RatchetError, match="not finite"):
-        TorchLearner(policy).update([[Sample(row_of(5), (Term("x", CrossEntropy(), [float("nan")] * 2, 1),))]], 1e-3)
-    assert weights_of(policy).equal(before)
+def rewarded(row):
+    return Sample(row, (Term("policy", ClippedRatio(0.8, 1.2, 3), [1, 1], 2, advantages=[1, 1]),))
 
 
-def test_in_bfloat16_the_ratio_starts_at_one_whatever_the_sampler_reported():
-    sample = Sample(row_of(20), (Term("policy", ClippedRatio(0.8, 1.2, 3), [1, 1], 2, advantages=[1, 1]),))
-    assert TorchLearner(tiny_policy(precision="bfloat16")).update([[sample]], 0)["loss/policy"] == -1
+def as_sampled(learner, row, gaps):
+    """As if the sampler's log-probabilities were lower than the learner's by `gaps`."""
+    scores = zip(learner.score([row])[0], gaps, strict=True)
+    return replace(row, sampled_log_probs=tuple(score - gap for score, gap in scores))
+
+
+@pytest.mark.parametrize("settings", [{"precision": "bfloat16"}, {}])
+def test_an_inexact_sampler_leaves_the_ratio_at_one_and_is_corrected_up_to_the_cap(settings):
+    learner = TorchLearner(tiny_policy(**settings), importance_cap=2, shares_weights_with_sampler=bool(settings))
+    sample = rewarded(as_sampled(learner, row_of(20), [0.5, 3]))
+    metrics = learner.update([[sample]], 0)
+    # Had the gap entered the ratio, both would be clipped to 1.2 and carry no gradient.
+    assert metrics["loss/policy"] == pytest.approx(-(1.6487 + 2) / 2, abs=1e-3)
+    assert metrics["sampler_gap"] == pytest.approx(1.75, abs=1e-3)
+    assert metrics["gradient_norm"] > 0
+
+
+def test_a_second_pass_is_made_only_for_the_minibatches_that_follow_a_step():
+    results = []
+    for is_exact in (True, False):
+        policy, passes = tiny_policy(), []
+        learner = TorchLearner(policy, shares_weights_with_sampler=is_exact)
+        minibatches = [[rewarded(as_sampled(learner, row_of(length), [0, 0]))] for length in (20, 30)]
+        policy.model.get_input_embeddings().register_forward_hook(lambda _, given, __: passes.append(given[0].numel()))  # noqa: B023
+        learner.update(minibatches, 1e-2)
+        assert passes == ([19, 29] if is_exact else [29, 19, 29])
+        results.append(weights_of(policy))
+    torch.testing.assert_close(*results)

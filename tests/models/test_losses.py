@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from ratchet.models.distribution import log_distribution
-from ratchet.models.losses import Predictions, clipped_ratio, reference_kl, shaped_probability
+from ratchet.models.distribution import entropy, log_distribution
+from ratchet.models.losses import clipped_ratio, reference_kl, shaped_probability
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,7 @@ def test_the_mask_and_the_temperature_shape_the_distribution_and_its_entropy():
     distribution = log_distribution(logits, [(0, 2)], temperature=0.5)
     assert distribution.exp()[0].tolist() == pytest.approx([0.1, 0, 0.9])
 
-    entropy = Predictions(distribution, None, None, None).entropy
-    entropy.backward()
-    assert entropy.item() == pytest.approx(0.325083, abs=1e-5)
+    entropy(distribution).backward()
+    assert entropy(distribution).item() == pytest.approx(0.325083, abs=1e-5)
     assert logits.grad.isfinite().all()
     assert logits.grad[0, 1] == 0

@@ -99,6 +99,22 @@ def test_forced_tokens_and_finished_replies_cost_no_forward_pass(policy):
     assert fed == [2], "the next turn should feed only what is new"
 
 
+@pytest.mark.parametrize("microbatch_tokens", [4096, 12])
+def test_a_prefix_is_computed_once_for_all_the_slots_that_share_it(microbatch_tokens):
+    policy, fed = tiny_policy(microbatch_tokens=microbatch_tokens), []
+    rules, goal, other_goal = tuple(range(2, 32)), tuple(range(40, 50)), tuple(range(50, 60))
+    first = [(*rules, *goal, 7), (*rules, *other_goal, 7), (*rules, *goal, 7), (9, 8), (*rules, *goal, 8, 9)]
+    second = [(*tokens, *range(60, 68)) for tokens in first]
+    slots, packed = [3, 0, 40, 1, 2], PackedDecoder(policy)
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, given, __: fed.append(given[0].numel()))
+    for sequences, expected in [(first, 30 + 10 + 10 + 1 + 1 + 1 + 2 + 2), (second, 4 * 8 + 1)]:
+        with torch.no_grad():
+            plain = SerialDecoder(policy).next_logits(slots, sequences)
+            fed.clear()
+            torch.testing.assert_close(packed.next_logits(slots, sequences), plain, atol=1e-4, rtol=1e-4)
+        assert sum(fed) == expected
+
+
 def test_a_sampled_end_token_is_trained_although_it_is_also_the_padding(policy):
     assert policy.tokenizer.pad_token_id == policy.codec.end
     policy.model.lm_head.bias = torch.nn.Parameter(torch.zeros(len(policy.tokenizer)))

@@ -1,0 +1,156 @@
+"""How rows are cut into micro-batches, and how each is laid out as a model's input."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention
+
+from ratchet.training.samples import Row
+
+Indices = NDArray[np.int64]
+# Attention reads a shared prefix once for each row. This bounds those copies, as a multiple of the tokens fed.
+_MOST_KEYS_PER_TOKEN = 8
+# A padded micro-batch holds no row that is shorter than this share of its longest.
+_LEAST_FILL = 0.6
+
+
+@dataclass(frozen=True)
+class Input:
+    arguments: dict[str, Any]
+    sources: Tensor
+    """For each target, the place in the flattened input from which it is predicted."""
+
+
+class Layout(Protocol):
+    def cut(self, rows: Sequence[Row], most_tokens: int) -> Iterator[list[int]]:
+        """The numbers of the rows in each micro-batch."""
+
+    def lay_out(self, rows: Sequence[Row], device: torch.device) -> Input: ...
+
+
+def _read_tokens(row: Row) -> Indices:
+    """Nothing is predicted from the last target or from what follows it."""
+    return np.array(row.tokens[: max(row.positions)], dtype=np.int64)
+
+
+def common_length(first: Indices, second: Indices) -> int:
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length
+
+
+class Packed:
+    """One sequence with no padding. A row adds only what follows the prefix that it shares with the row before it."""
+
+    def cut(self, rows: Sequence[Row], most_tokens: int) -> Iterator[list[int]]:
+        members: list[int] = []
+        previous, fed, keys = np.zeros(0, np.int64), 0, 0
+        # In this order, a row shares no more with any earlier row than with its neighbour.
+        for number in sorted(range(len(rows)), key=lambda number: rows[number].tokens[: max(rows[number].positions)]):
+            tokens = _read_tokens(rows[number])
+            fed, keys = fed + len(tokens) - common_length(previous, tokens), keys + len(tokens)
+            if members and (fed > most_tokens or keys > _MOST_KEYS_PER_TOKEN * most_tokens):
+                yield members
+                members, fed, keys = [], len(tokens), len(tokens)
+            members.append(number)
+            previous = tokens
+        if members:
+            yield members
+
+    def lay_out(self, rows: Sequence[Row], device: torch.device) -> Input:
+        previous = path = np.zeros(0, np.int64)
+        fresh, positions, paths, sources, fed = [], [], [], [], 0
+        for row in rows:
+            tokens = _read_tokens(row)
+            shared = common_length(previous, tokens)
+            path = np.concatenate([path[:shared], np.arange(fed, fed := fed + len(tokens) - shared)])
+            sources.append(path[np.array(row.positions) - 1])
+            if shared < len(tokens):
+                fresh.append(tokens[shared:])
+                positions.append(np.arange(shared, len(tokens)))
+                paths.append(path)
+            previous = tokens
+
+        def joined(parts: Sequence[Indices]) -> Tensor:
+            return torch.as_tensor(np.concatenate(parts), device=device)
+
+        attention = _Paths(joined(paths), [len(part) for part in fresh], [len(path) for path in paths])
+        arguments = {"input_ids": joined(fresh)[None], "position_ids": joined(positions)[None], "feed": attention}
+        return Input(arguments, joined(sources))
+
+
+@dataclass
+class _Paths:
+    """Attention in which each row's own tokens see the whole of that row, wherever its prefix lies."""
+
+    key_places: Tensor
+    query_counts: list[int]
+    key_counts: list[int]
+
+    def attend(
+        self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        # The flash kernel is called below autocast, which would otherwise bring the three to one type.
+        kind = query.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else query.dtype
+        keys, values = (
+            part[0].transpose(0, 1).to(dtype).index_select(0, self.key_places).split(self.key_counts)
+            for part in (key, value)
+        )
+        queries = query[0].transpose(0, 1).to(dtype).split(self.query_counts)
+        attended = [
+            scaled_dot_product_attention(
+                *(part.transpose(0, 1)[None] for part in parts),
+                attn_mask=mask,
+                scale=scale,
+                enable_gqa=query.shape[1] != key.shape[1],
+            )[0].transpose(0, 1)
+            for mask, *parts in zip(self._masks(window), queries, keys, values, strict=True)
+        ]
+        return torch.cat(attended)[None]
+
+    @cached_property
+    def _masks(self) -> Any:
+        sizes = list(zip(self.query_counts, self.key_counts, strict=True))
+        device = self.key_places.device
+        return cache(lambda window: [_visible(queries, keys, window, device) for queries, keys in sizes])
+
+
+def _visible(queries: int, keys: int, window: int | None, device: torch.device) -> Tensor:
+    if window is None or keys <= window:
+        # On CUDA this is no tensor, but an instruction to the fused kernel.
+        return causal_lower_right(queries, keys)
+    everything = torch.ones(queries, keys, dtype=torch.bool, device=device)
+    return everything.tril(keys - queries).triu(keys - queries - window + 1)
+
+
+class Padded:
+    """A rectangle, which every architecture takes. Padding on the right needs no mask: no token sees a later one."""
+
+    def cut(self, rows: Sequence[Row], most_tokens: int) -> Iterator[list[int]]:
+        members: list[int] = []
+        lengths = [max(row.positions) for row in rows]
+        for number in sorted(range(len(rows)), key=lambda number: -lengths[number]):
+            longest = lengths[members[0]] if members else 0
+            full = longest * (len(members) + 1) > most_tokens
+            if full or (lengths[number] < _LEAST_FILL * longest and longest * len(members) > 512):
+                yield members
+                members = []
+            members.append(number)
+        if members:
+            yield members
+
+    def lay_out(self, rows: Sequence[Row], device: torch.device) -> Input:
+        length = max(max(row.positions) for row in rows)
+        padded = np.zeros((len(rows), length), dtype=np.int64)
+        for number, row in enumerate(rows):
+            padded[number, : max(row.positions)] = _read_tokens(row)
+        sources = [number * length + position - 1 for number, row in enumerate(rows) for position in row.positions]
+        return Input({"input_ids": torch.as_tensor(padded, device=device)}, torch.tensor(sources, device=device))

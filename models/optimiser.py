@@ -1,0 +1,135 @@
+"""What holds the weights while the learner works: one device here, or several in `zero`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from ratchet.files import check_version
+from ratchet.models.policy import Policy
+from ratchet.models.predictor import Predictor
+
+STATE_VERSION = 1
+Value = TypeVar("Value")
+
+
+class Optimiser(Protocol):
+    """Every rank makes the same calls in the same order."""
+
+    rank: int
+    ranks: int
+    predictor: Predictor
+    forward: torch.nn.Module
+    """The predictor, as it is to be called."""
+
+    def backward(self, loss: Tensor) -> None:
+        """The gradients of all ranks are added up."""
+
+    def step(self, learning_rate: float) -> float:
+        """Returns the gradient's norm. If that is not finite, the gradient is dropped and nothing changes."""
+
+    def as_reference(self) -> Any:
+        """A context in which the weights are the KL reference."""
+
+    def start_afresh(self) -> None: ...
+
+    def from_all_ranks(self, value: Value) -> list[Value]: ...
+
+    def save_model(self, folder: Path) -> None: ...
+
+    def save_state(self, folder: Path) -> None: ...
+
+    def load_state(self, folder: Path) -> None: ...
+
+
+class Reference:
+    """A copy of some tensors, which can stand in for them."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self._tensors = tensors
+        self.take()
+        self._has_moved = False
+
+    def take(self) -> None:
+        self._copies = {name: tensor.detach().clone() for name, tensor in self._tensors.items()}
+        self._has_moved = True
+
+    @contextmanager
+    def swapped_in(self) -> Iterator[None]:
+        own = {name: tensor.data for name, tensor in self._tensors.items()}
+        for name, tensor in self._tensors.items():
+            tensor.data = self._copies[name]
+        try:
+            yield
+        finally:
+            for name, tensor in self._tensors.items():
+                tensor.data = own[name]
+
+    def state(self) -> dict[str, Tensor]:
+        """Nothing while it is the model that the stage starts from, which a resumed stage loads anyway."""
+        return self._copies if self._has_moved else {}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        for name, tensor in state.items():
+            self._copies[name].copy_(tensor)
+        self._has_moved = bool(state)
+
+
+def write_state(path: Path, state: Mapping[str, object]) -> None:
+    # Through a Python file, a full disk is an OSError that names its cause.
+    with path.open("wb") as file:
+        torch.save({"version": STATE_VERSION, **state}, file)
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    check_version(state, STATE_VERSION, path)
+    return state
+
+
+class LocalOptimiser:
+    rank, ranks = 0, 1
+
+    def __init__(self, policy: Policy, weight_decay: float, max_grad_norm: float) -> None:
+        self.predictor = Predictor(policy)
+        self.forward: torch.nn.Module = self.predictor
+        self._policy, self._weights, self._max_grad_norm = policy, policy.trainable(), max_grad_norm
+        self._reference = Reference(self._weights)
+        self.as_reference = self._reference.swapped_in
+        self._adam = torch.optim.AdamW(self._weights.values(), weight_decay=weight_decay, fused=True)
+
+    def backward(self, loss: Tensor) -> None:
+        torch.autograd.backward(loss)
+
+    def step(self, learning_rate: float) -> float:
+        self._adam.param_groups[0]["lr"] = learning_rate
+        norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm)
+        if norm.isfinite():
+            self._adam.step()
+        self._adam.zero_grad()
+        return norm.item()
+
+    def start_afresh(self) -> None:
+        self._reference.take()
+        self._adam.state.clear()
+
+    def from_all_ranks(self, value: Value) -> list[Value]:
+        return [value]
+
+    def save_model(self, folder: Path) -> None:
+        self._policy.save(folder)
+
+    def save_state(self, folder: Path) -> None:
+        state = {"weights": self._weights, "optimiser": self._adam.state_dict(), "reference": self._reference.state()}
+        write_state(folder / "learner.pt", state)
+
+    @torch.no_grad()
+    def load_state(self, folder: Path) -> None:
+        state = read_state(folder / "learner.pt")
+        for name, weight in self._weights.items():
+            weight.copy_(state["weights"][name])
+        self._reference.restore(state["reference"])
+        self._adam.load_state_dict(state["optimiser"])

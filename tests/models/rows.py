@@ -1,0 +1,37 @@
+import torch
+
+from ratchet.training.samples import ClippedRatio, CrossEntropy, Entropy, ReferenceKL, Row, Sample, Term
+
+
+def row_of(length, prefix=()):
+    tokens = (*prefix, *((7 * place + length) % 250 + 2 for place in range(length)))
+    return Row(tokens, 0.7, (2, len(tokens) - 1), (None, (tokens[-1], 0, 1)), (-5.5, -1.0), (0, 1))
+
+
+def sample_of(row):
+    terms = (
+        Term("policy", ClippedRatio(0.8, 1.2, 3), [1, 1], 8, advantages=[0.5, -1]),
+        Term("imitation", CrossEntropy(), [0.25, 0.75], 4, 0.5),
+        Term("kl", ReferenceKL(), [1, 1], 8, 0.01),
+        Term("entropy", Entropy(), [1, 1], 8, -0.001),
+    )
+    return Sample(row, terms)
+
+
+RULES, GOAL = tuple(range(10, 30)), tuple(range(40, 52))
+# Nested prefixes with targets inside them, a row that repeats another, one that begins another, and a stranger.
+BRANCHING = [
+    sample_of(row)
+    for row in (
+        row_of(9, RULES + GOAL),
+        row_of(33),
+        row_of(5, RULES),
+        row_of(14, RULES + GOAL),
+        row_of(9, RULES + GOAL),
+        row_of(0, RULES + GOAL[:5]),
+    )
+]
+
+
+def gradients(policy):
+    return torch.cat([weight.grad.flatten() for weight in policy.trainable().values()])
