@@ -1,7 +1,10 @@
 """`ratchet run`."""
 
+import shlex
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pkgutil import resolve_name
 from typing import Any
 
@@ -9,6 +12,7 @@ from rich.console import Console
 from ruamel.yaml import YAML
 
 from ratchet.config.schema import Config
+from ratchet.disk import explaining_full_disk
 from ratchet.files import read_json
 from ratchet.flows.terminal import TerminalProgress, plain_console, show_results
 from ratchet.results.branching import plan_run
@@ -35,17 +39,28 @@ def run(profile: str, name: str | None, settings: Sequence[str], origin: str | N
 def run_flow(workspace: Workspace, console: Console, flow: str, *parameters: object) -> Any:
     """`flow` is named as module:function, so that its slow imports can go on while Prefect's server starts."""
     console.print("Starting Prefect and MLflow.")
-    configure_prefect(workspace)
-    with connecting_to_prefect(workspace):
-        from ratchet.tasks.prefect_tasks import shown_progress
+    with _stopping_cleanly(console), explaining_full_disk(workspace.root):
+        configure_prefect(workspace)
+        with connecting_to_prefect(workspace):
+            from ratchet.tasks.prefect_tasks import shown_progress
 
-        function = resolve_name(f"ratchet.flows.{flow}")
-    shown_progress.set(TerminalProgress(console))
-    try:
+            function = resolve_name(f"ratchet.flows.{flow}")
+        shown_progress.set(TerminalProgress(console))
         return function(str(workspace.root), *parameters)
-    except KeyboardInterrupt:
-        console.print("Stopped. The same command goes on from the last checkpoint.")
+
+
+@contextmanager
+def _stopping_cleanly(console: Console) -> Iterator[None]:
+    """SIGTERM would otherwise end the process on the spot, with nothing closed and nothing said."""
+    usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        console.print("Stopped. The same command goes on from the last checkpoint:")
+        console.print(f"  {shlex.join(['ratchet', *sys.argv[1:]])}", soft_wrap=True)
         raise
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 def _show_plan(workspace: Workspace, config: Config) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic_core import to_jsonable_python
 
+from ratchet.disk import explaining_full_disk, flush
 from ratchet.files import content_digest, replacing_folder, write_json
 
 FORMAT_VERSION = 1
@@ -45,7 +47,15 @@ class Store:
         if not self.has(key):
             with FileLock(self.root / ".locks" / key):
                 if not self.has(key):
-                    with replacing_folder(self.path(key)) as folder:
-                        build(folder)
-                        write_json(folder / "result.json", {"version": FORMAT_VERSION})
+                    self._build(key, build)
         return self.path(key)
+
+    def _build(self, key: str, build: Callable[[Path], object]) -> None:
+        for left_by_a_kill in self.root.glob(f".{key}.*"):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
+        with replacing_folder(self.path(key)) as folder, explaining_full_disk(self.root):
+            build(folder)
+            write_json(folder / "result.json", {"version": FORMAT_VERSION})
+            # A result is never checked again, and a stage's checkpoints are deleted once it is there.
+            flush(*(path for path in folder.rglob("*") if not path.is_symlink()), folder)
+        flush(self.root)

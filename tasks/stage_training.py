@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ratchet.config.schema import StageSettings
 from ratchet.demonstrations import read_demonstrations
 from ratchet.files import write_json, write_jsonl, write_text
+from ratchet.methods.extending import lasting_steps
 from ratchet.models.learner import TorchLearner
 from ratchet.models.policy import Policy
 from ratchet.models.sampler import TorchSampler
@@ -68,7 +69,8 @@ def train_stage(
             activity.update(len(history), f"success {history[-1]['success']:.0%}" if "success" in history[-1] else "")
             on_step(history)
 
-        write_jsonl(folder / HISTORY, train(parts, checkpoint, config.evaluation.temperature, report))
+        lasting = lasting_steps(settings.method, settings.train)
+        write_jsonl(folder / HISTORY, train(parts, checkpoint, config.evaluation.temperature, report, lasting))
     policy.save(folder / MODEL)
     decisions = (decision for library in libraries.values() for decision in library.decisions)
     write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))

@@ -39,6 +39,7 @@ DEMONSTRATIONS, EVALUATION = "demonstrations.jsonl", "evaluation.json"
 ENV_CODE = ("envs", "demonstrations.py", "seeds.py")
 _AGENT_CODE = (*ENV_CODE, "episodes.py", "prompts", "training", "models", "tasks/steps.py")
 _STAGE_CODE = ("methods", "skills", "judges", "llm", "tasks/stage_skills.py", "tasks/stage_training.py")
+TRAINING_CODE = (*_AGENT_CODE, *_STAGE_CODE)
 _EVALUATION_ONLY = {"evaluation_tasks", "evaluation_samples"}
 
 
@@ -140,7 +141,9 @@ class Pipeline:
         start: Snapshot,
         demonstration_results: Mapping[str, Path],
         on_step: Callable[[Sequence[Metrics]], None] = lambda history: None,
+        begun_as: str | None = None,
     ) -> Job:
+        """`begun_as` is the key of a checkpoint that other code made. It keeps the result from other runs."""
         config, bank, validates = self.config, start.read_bank(), settings.train.validate_every
         files = {env: result / DEMONSTRATIONS for env, result in demonstration_results.items()}
         audited = audited_envs(settings, bank, config.envs)
@@ -156,7 +159,7 @@ class Pipeline:
             self._skill_inputs(settings),
             [[self.env_identity(env), self._bank_embedder(bank, env)] for env in audited],
         ]
-        key = result_key("stage", inputs, (*_AGENT_CODE, *_STAGE_CODE))
+        key = result_key("stage", [inputs, begun_as], TRAINING_CODE)
         checkpoint = self.workspace.private / "resume" / key
         return Job(key, partial(train_stage, self, settings, start, files, checkpoint, on_step), checkpoint)
 

@@ -14,6 +14,7 @@ from ratchet.training.metrics import Metrics, episode_metrics, speed_metrics
 from ratchet.training.overlap import overlapped
 from ratchet.training.samples import Sample
 from ratchet.training.stage import Kind, Stage, Step
+from ratchet.training.stopping import deferring_signals
 
 
 def train(
@@ -21,21 +22,31 @@ def train(
     checkpoint: Path,
     validation_temperature: float,
     on_step: Callable[[Sequence[Metrics]], None],
+    also_saved: int | None = None,
 ) -> list[Metrics]:
     """Train to the end of the stage, from the newest in the folder of checkpoints. Returns each step's metrics.
 
     `parts` has one entry for each environment of the stage. After a failure, call it again with new parts.
+    `also_saved` is a step after which there is a checkpoint, whether or not one is due.
     """
     settings, learner, checkpoints = parts[0].settings, parts[0].learner, Checkpoints(checkpoint)
     kinds = [kind for stage in parts for kind in stage.kinds]
     history = _resume(parts[0], kinds, checkpoints)
-    while len(history) < settings.steps:
-        history.append(run_step(parts, len(history)))
-        if settings.validate_every and len(history) % settings.validate_every == 0:
-            history[-1] |= _joined(parts, [_validation(stage, validation_temperature) for stage in parts])
-        if len(history) % settings.checkpoint_every == 0:
-            checkpoints.save(len(history), learner, {"history": history, "kinds": [kind.state() for kind in kinds]})
-        on_step(history)
+    with deferring_signals(parts[0].say) as is_stopping:
+        while len(history) < settings.steps:
+            history.append(run_step(parts, len(history)))
+            if settings.validate_every and len(history) % settings.validate_every == 0:
+                history[-1] |= _joined(parts, [_validation(stage, validation_temperature) for stage in parts])
+            # Read once, since a signal that comes after this line must wait for the next step to be saved.
+            is_last = is_stopping()
+            if is_last and history[-1].get("lost_episodes"):
+                # The signal may have reached the environment's processes too, and so have changed the step.
+                break
+            if is_last or len(history) % settings.checkpoint_every == 0 or len(history) == also_saved:
+                checkpoints.save(len(history), learner, {"history": history, "kinds": [kind.state() for kind in kinds]})
+            on_step(history)
+            if is_last:
+                break
     for stage in parts:
         for kind in stage.kinds:
             kind.after_stage(stage)
