@@ -27,7 +27,7 @@ test: install java
 	$(PYTEST) -m "not slow" $(ARGS)
 
 # Real servers, installs outside the checkout, and the official ALFWorld engine.
-test-slow: EXTRAS = --extra alfworld --extra s3 --extra postgres
+test-slow: EXTRAS = --extra bench --extra cluster --extra s3 --extra postgres
 test-slow: install java
 	@infra/install-services.sh
 	UV=$(abspath $(UV)) $(PYTEST) -m slow $(ARGS)

@@ -52,6 +52,7 @@ stages:
     params:
     - seed
     - model
+    - engines
     - prompt
     - envs
     outs:
@@ -66,6 +67,7 @@ stages:
     params:
     - seed
     - model
+    - engines
     - prompt
     - envs
     - method
@@ -84,6 +86,7 @@ stages:
     params:
     - seed
     - model
+    - engines
     - prompt
     - envs
     - method
@@ -102,6 +105,7 @@ stages:
     params:
     - seed
     - model
+    - engines
     - prompt
     - envs
     - method

@@ -10,6 +10,7 @@ method:                          # a stage may override any part
   retention: {kind: guard}
 stages: [{env: alfworld}, {env: webshop}, {env: scienceworld}]
 # Empty, so that the model's defaults hold. They are listed so that DVC notices when you fill one.
+engines: {}
 prompt: {}
 train: {}
 envs: {}

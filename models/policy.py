@@ -1,5 +1,6 @@
 """A causal language model with its tokenizer, loaded for training in full or through LoRA."""
 
+import json
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -37,21 +38,22 @@ def uses_bfloat16(settings: ModelSettings) -> bool:
 
 
 class Policy:
-    def __init__(self, model: Any, tokenizer: Any, settings: ModelSettings) -> None:
+    def __init__(self, model: Any, tokenizer: Any, settings: ModelSettings, on_device: bool = True) -> None:
+        """Without `on_device` the weights stay in the host's memory, for ZeRO-3 to shard."""
         self.settings, self.tokenizer = settings, tokenizer
         if settings.threads:
             torch.set_num_threads(settings.threads)
         self.device = pick_device(settings.device)
         self.bfloat16 = uses_bfloat16(settings)
         # Always in eval mode: dropout would make the learner disagree with the sampler.
-        self.model = model.to(self.device).eval()
+        self.model = (model.to(self.device) if on_device else model).eval()
         self.config = model.config.get_text_config()
-        stops = model.generation_config.eos_token_id
-        context_length = getattr(self.config, "max_position_embeddings", None) or 1 << 20
-        self.codec = ChatCodec(tokenizer, context_length, stops if isinstance(stops, list) else [stops])
+        self.codec = _codec(tokenizer, self.config, model.generation_config)
 
     @classmethod
-    def load(cls, source: str | Path, settings: ModelSettings, seed: int = 0, training: bool = True) -> Self:
+    def load(
+        cls, source: str | Path, settings: ModelSettings, seed: int = 0, training: bool = True, on_device: bool = True
+    ) -> Self:
         """`source` is a model or an adapter. Given LoRA settings, a model gets a new adapter and an adapter goes on."""
         is_adapter = Path(source, ADAPTER_CONFIG).is_file()
         # Weights that are trained must be float32, or small updates would be rounded away.
@@ -69,14 +71,20 @@ class Policy:
                 model = _add_adapter(model, settings, seed)
             elif is_adapter and training and not settings.lora:
                 model = model.merge_and_unload().requires_grad_()
-        return cls(model, tokenizer, settings)
+        return cls(model, tokenizer, settings, on_device)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, trained: Mapping[str, Tensor] | None = None) -> None:
+        """`trained` stands in for the trainable weights, where the model itself holds only shards of them."""
         if adapter := getattr(self.model, "active_peft_config", None):
             self._make_portable(adapter, folder)
         # To decide this itself, peft would ask the Hub about a carried base.
         is_carried = adapter and adapter.base_model_name_or_path == CARRIED_BASE
-        self.model.save_pretrained(folder, **({"save_embedding_layers": False} if is_carried else {}))
+        options: dict[str, Any] = {"save_embedding_layers": False} if is_carried else {}
+        if trained:
+            weights = dict(self.model.named_parameters(remove_duplicate=False))
+            buffers = {name: value for name, value in self.model.state_dict().items() if name not in weights}
+            options |= {"state_dict": buffers | dict(trained)} | ({"save_embedding_layers": False} if adapter else {})
+        self.model.save_pretrained(folder, **options)
         if adapter:
             # A blank model card, with this machine's path to the base in it.
             (folder / "README.md").unlink(missing_ok=True)
@@ -96,14 +104,10 @@ class Policy:
     def trainable(self) -> dict[str, Tensor]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
-    def logits_at(
-        self, places: Tensor, inputs: dict[str, Any], weights: Mapping[str, Tensor] | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def logits_at(self, places: Tensor, inputs: dict[str, Any]) -> tuple[Tensor, Tensor]:
         """Float32 logits, and the hidden states behind them, at `places` in the flattened batch only."""
         with self._head_restricted_to(places) as hidden, self.autocast():
-            output = (
-                torch.func.functional_call(self.model, dict(weights), (), inputs) if weights else self.model(**inputs)
-            )
+            output = self.model(**inputs)
         return output.logits[0].float(), hidden[0]
 
     def autocast(self) -> torch.autocast:
@@ -115,11 +119,33 @@ class Policy:
         kept: list[Tensor] = []
 
         def restrict(_: object, arguments: tuple[Tensor]) -> Tensor:
-            kept.append(arguments[0].flatten(0, 1)[places])
+            kept.append(arguments[0].flatten(0, 1).index_select(0, places))
             return kept[0].unsqueeze(0)
 
         with self.model.get_output_embeddings().register_forward_pre_hook(restrict):
             yield kept
+
+
+def load_codec(source: str | Path, settings: ModelSettings) -> ChatCodec:
+    """That of `Policy.load`, for a process that holds no weights."""
+    base, trust = source, settings.trust_remote_code
+    with loading(f"the model {source}"):
+        if (adapter := Path(source, ADAPTER_CONFIG)).is_file():
+            named = json.loads(adapter.read_bytes())["base_model_name_or_path"]
+            base = source if named == CARRIED_BASE else named
+        config = AutoConfig.from_pretrained(base, trust_remote_code=trust)
+        try:
+            generation = GenerationConfig.from_pretrained(base)
+        except OSError:
+            generation = GenerationConfig.from_model_config(config)
+        return _codec(
+            AutoTokenizer.from_pretrained(source, trust_remote_code=trust), config.get_text_config(), generation
+        )
+
+
+def _codec(tokenizer: Any, config: Any, generation: Any) -> ChatCodec:
+    stops, context_length = generation.eos_token_id, getattr(config, "max_position_embeddings", None) or 1 << 20
+    return ChatCodec(tokenizer, context_length, stops if isinstance(stops, list) else [stops])
 
 
 def _load_adapted(folder: str | Path, dtype: torch.dtype, trust: bool) -> Any:

@@ -11,6 +11,10 @@ class OutageError(RatchetError):
     """Something that the run relies on is down. Trying again later may be enough."""
 
 
+class WorkerLostError(OutageError):
+    """A process that held the learner or a sampler has died."""
+
+
 class OutOfMemoryError(RatchetError):
     """Smaller micro-batches may fit, but the processes have to be started afresh."""
 

@@ -22,7 +22,7 @@ CHECKS, REPORT = OUTPUTS / "checks", OUTPUTS / "report"
 SCORES, RETENTION, CURVES = "scores.json", "retention.csv", "curves.csv"
 _COMMAND = "ratchet dvc step"
 _HEADER = "`ratchet dvc write` makes this file from params.yaml. It keeps any stages of your own, though not comments."
-_AGENT_KEYS = ("seed", "model", "prompt", "envs")
+_AGENT_KEYS = ("seed", "model", "engines", "prompt", "envs")
 
 
 def demonstrations_output(env: str) -> Path:

@@ -73,7 +73,7 @@ class Run:
 
     def train(self, number: int) -> None:
         config, settings = self.config, self.config.stages[number]
-        shared = config.model_dump(mode="json", include={"seed", "model", "prompt"})
+        shared = config.model_dump(mode="json", include={"seed", "model", "engines", "prompt"})
         envs = {env: config.envs[env].model_dump(mode="json") for env in settings.envs}
         parameters = shared | settings.model_dump(mode="json") | {"envs": envs.get(str(settings.env), envs)}
         with self.tracked.child(settings.name, self.chain.stage_key(number)).active(parameters) as tracked:

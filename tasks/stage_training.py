@@ -1,26 +1,26 @@
 """Puts a stage together from its settings, trains it, and writes its result."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ratchet.config.schema import StageSettings
 from ratchet.demonstrations import read_demonstrations
+from ratchet.errors import OutOfMemoryError, WorkerLostError
 from ratchet.files import write_json, write_jsonl, write_text
 from ratchet.methods.extending import lasting_steps
-from ratchet.models.learner import TorchLearner
-from ratchet.models.policy import Policy
-from ratchet.models.sampler import TorchSampler
 from ratchet.seeds import derive_seed
 from ratchet.skills.bank import BANK_FILE
+from ratchet.tasks.engines import Trainee
 from ratchet.tasks.snapshot import HISTORY, LIFECYCLE, MODEL, Snapshot
 from ratchet.tasks.stage_skills import admit, revisited_envs
+from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.drift import Drift
 from ratchet.training.loop import train
 from ratchet.training.memory import MEMORY_FILE
 from ratchet.training.metrics import Metrics
 from ratchet.training.remembering import Remembering
-from ratchet.training.rollout import Agent
 from ratchet.training.stage import Stage
 
 if TYPE_CHECKING:
@@ -36,15 +36,39 @@ def train_stage(
     on_step: Callable[[Sequence[Metrics]], None],
     folder: Path,
 ) -> None:
+    """On Ray, lost workers are replaced, and the stage goes on from its last checkpoint."""
+    config, losses, shrink = pipeline.config, Counter[int](), 1
+    seed, scratch = derive_seed(config.seed, settings.name), pipeline.workspace.private / "sync" / checkpoint.name
+    while True:
+        try:
+            with pipeline.engines.trainee(start.model, settings.train, seed, scratch, shrink) as trainee:
+                return _train(pipeline, trainee, settings, start, demonstrations, checkpoint, on_step, folder)
+        except OutOfMemoryError as error:
+            shrink *= 2
+            pipeline.progress.say(f"{error} Going on from the last checkpoint with half as many.")
+        except WorkerLostError as error:
+            losses[saved := max(Checkpoints(checkpoint).steps(), default=0)] += 1
+            if config.engines.ray is None or losses[saved] > config.engines.ray.restarts:
+                raise
+            pipeline.progress.say(f"{error} Going on from step {saved} with new workers.")
+
+
+def _train(
+    pipeline: "Pipeline",
+    trainee: Trainee,
+    settings: StageSettings,
+    start: Snapshot,
+    demonstrations: Mapping[str, Path],
+    checkpoint: Path,
+    on_step: Callable[[Sequence[Metrics]], None],
+    folder: Path,
+) -> None:
     config, bank, memory, lead = pipeline.config, start.read_bank(), start.read_memory(), settings.envs[0]
     admit(bank, pipeline.workspace, settings, config.seed)
     # What concerns earlier environments alone is done once, with the first environment of a mixed stage.
     revisited = revisited_envs(settings, bank, config.envs)
     libraries = {env: pipeline.library(bank, env, revisited if env == lead else ()) for env in settings.envs}
     remembering = {env: Remembering() for env in settings.envs}
-    policy = Policy.load(start.model, config.model, derive_seed(config.seed, settings.name))
-    agent = Agent(policy.codec, TorchSampler(policy), config.prompt)
-    learner = TorchLearner(policy, settings.train.weight_decay, settings.train.max_grad_norm)
     buffers = {env: {one.task: one for one in read_demonstrations(file)} for env, file in demonstrations.items()}
     parts = [
         Stage(
@@ -53,13 +77,14 @@ def train_stage(
             settings=settings.train,
             env_name=env,
             env=pipeline.env(env),
-            agent=agent,
-            learner=learner,
+            agent=trainee.agent,
+            learner=trainee.learner,
             demonstrations=buffers.get(env, {}),
             kinds=[*settings.method.build(libraries[env]), remembering[env], *([Drift()] if env == lead else [])],
             cache=pipeline.workspace.private,
             memory={name: kept for name, kept in memory.envs.items() if name not in settings.envs},
             say=pipeline.progress.say,
+            frozen_sampler=trainee.frozen_sampler,
         )
         for env in settings.envs
     ]
@@ -71,7 +96,7 @@ def train_stage(
 
         lasting = lasting_steps(settings.method, settings.train)
         write_jsonl(folder / HISTORY, train(parts, checkpoint, config.evaluation.temperature, report, lasting))
-    policy.save(folder / MODEL)
+    trainee.learner.save_model(folder / MODEL)
     decisions = (decision for library in libraries.values() for decision in library.decisions)
     write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))
     write_json(folder / BANK_FILE, bank)

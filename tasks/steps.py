@@ -17,9 +17,8 @@ from ratchet.files import content_digest, write_json, write_jsonl
 from ratchet.methods.static_skills import BankSettings
 from ratchet.models.embedder import TextEmbedder
 from ratchet.models.inspection import check_lora_targets, model_identity
-from ratchet.models.policy import Policy, pick_device, uses_bfloat16
+from ratchet.models.policy import pick_device
 from ratchet.models.pretraining import build_base, lessons
-from ratchet.models.sampler import TorchSampler
 from ratchet.progress import Progress
 from ratchet.settings import identity
 from ratchet.skills.bank import Bank
@@ -27,17 +26,17 @@ from ratchet.skills.embeddings import Embedder, cached
 from ratchet.skills.library import Library
 from ratchet.skills.seeding import shipped_skills
 from ratchet.store import fingerprint, result_key
+from ratchet.tasks.engines import Engines
 from ratchet.tasks.snapshot import MODEL, Snapshot
 from ratchet.tasks.stage_skills import audited_envs, seed_bank
 from ratchet.tasks.stage_training import train_stage
 from ratchet.training.evaluation import evaluate, evaluation_size
 from ratchet.training.metrics import Metrics
-from ratchet.training.rollout import Agent
 from ratchet.workspace import Workspace
 
 DEMONSTRATIONS, EVALUATION = "demonstrations.jsonl", "evaluation.json"
 ENV_CODE = ("envs", "demonstrations.py", "seeds.py")
-_AGENT_CODE = (*ENV_CODE, "episodes.py", "prompts", "training", "models", "tasks/steps.py")
+_AGENT_CODE = (*ENV_CODE, "episodes.py", "prompts", "training", "models", "tasks/engines.py", "tasks/steps.py")
 _STAGE_CODE = ("methods", "skills", "judges", "llm", "tasks/stage_skills.py", "tasks/stage_training.py")
 TRAINING_CODE = (*_AGENT_CODE, *_STAGE_CODE)
 _EVALUATION_ONLY = {"evaluation_tasks", "evaluation_samples"}
@@ -57,6 +56,7 @@ class Pipeline:
     def __init__(self, workspace: Workspace, config: Config, progress: Progress | None = None) -> None:
         self.workspace, self.config, self.progress = workspace, config, progress or Progress()
         self._opened = ExitStack()
+        self.engines = self._opened.enter_context(closing(Engines(config)))
         self.env = cache(self._open_environment)
         self.embedder = cache(self._open_embedder)
         self._model_identity = cache(model_identity)
@@ -69,10 +69,10 @@ class Pipeline:
 
     def _open_environment(self, name: str) -> Environment:
         opener = partial(self.workspace.open_environment, name, self.config.envs[name])
-        return self._opened.enter_context(closing(open_with_workers(opener)))
+        return self._opened.enter_context(closing(open_with_workers(opener, self.engines.start_worker)))
 
     def _open_embedder(self, name: str) -> Embedder:
-        model = self.config.model
+        model = self.engines.local_model
         embed = TextEmbedder(self._embedder_source(name), pick_device(model.device), model.trust_remote_code)
         return cached(embed, self.workspace.private / "embeddings" / fingerprint(self._embedder_identity(name))[:24])
 
@@ -83,7 +83,7 @@ class Pipeline:
         return self._model_identity(self._embedder_source(name), "method.skills.retrieval.embedder")
 
     def check_model(self) -> None:
-        pick_device(self.config.model.device)
+        self.engines.check()
         if self.config.model.name != POCKET:
             self._model_identity(self.config.model.name)
         check_lora_targets(self.config.model)
@@ -129,7 +129,8 @@ class Pipeline:
                     )
                 courses.append(lessons(name, self.env(name), known, pocket.episodes[name], config.seed))
             with self.progress.activity("Base model", sum(map(len, courses))) as activity:
-                build_base(courses, config.model, config.prompt, config.seed, activity.advance).save(folder / MODEL)
+                base = build_base(courses, self.engines.local_model, config.prompt, config.seed, activity.advance)
+            base.save(folder / MODEL)
 
         data = {name: [self.env_identity(name, _EVALUATION_ONLY), content_digest(file)] for name, file in files.items()}
         advice = {name: shipped_skills(name) for name in files}
@@ -150,6 +151,7 @@ class Pipeline:
         inputs = [
             self._agent_identity(),
             config.model.lora,
+            identity(config.engines),
             identity(settings),
             [self.env_identity(env, without=set() if validates else _EVALUATION_ONLY) for env in settings.envs],
             validates and config.evaluation.temperature,
@@ -186,16 +188,19 @@ class Pipeline:
 
         def build(folder: Path) -> None:
             skills_for = self.library(bank, name).lines_for
-            policy = Policy.load(snapshot.model, config.model, training=False)
-            agent = Agent(policy.codec, TorchSampler(policy), config.prompt)
-            with self.progress.activity(f"Evaluating {title}: {name}", evaluation_size(env, split)) as activity:
+            with (
+                self.engines.player(snapshot.model) as agent,
+                self.progress.activity(f"Evaluating {title}: {name}", evaluation_size(env, split)) as activity,
+            ):
                 result = evaluate(agent, env, split, temperature, config.seed, skills_for, activity.advance)
             write_json(folder / EVALUATION, result)
 
         measured_on = self.env_identity(name, without={"train_tasks", "demonstrations"})
         inputs = [self._agent_identity(), split, temperature, self.snapshot_identity(snapshot), measured_on]
         embedder = self._bank_embedder(bank, name)
-        return Job(result_key("evaluation", [*inputs, embedder], (*_AGENT_CODE, "skills")), build)
+        return Job(
+            result_key("evaluation", [*inputs, embedder, config.engines.sampler.kind], (*_AGENT_CODE, "skills")), build
+        )
 
     def evaluation_split(self, name: str) -> Split:
         """A probe such as AIME has test tasks only."""
@@ -219,7 +224,7 @@ class Pipeline:
 
     def _agent_identity(self) -> object:
         config = self.config
-        return [config.seed, config.prompt, pick_device(config.model.device).type, uses_bfloat16(config.model)]
+        return [config.seed, config.prompt, self.engines.device_type, self.engines.bfloat16]
 
     def env_identity(self, name: str, without: Collection[str] = ()) -> object:
         settings = {

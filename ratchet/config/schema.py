@@ -85,6 +85,10 @@ class Config(Operations):
             raise ValueError(f"two stages are called {repeated[0]!r}; give one a `name` of its own")
         if self.model.name == POCKET and not self.base_envs:
             raise ValueError("model.pocket.episodes leaves the base nothing to imitate")
+        if self.engines.ray and self.model.device not in ("auto", "cpu", "cuda"):
+            raise ValueError(
+                f"Ray hands out the GPUs, so model.device must be auto, cpu or cuda, not {self.model.device}"
+            )
         return self
 
     @property

@@ -11,7 +11,7 @@ from ratchet.config.schema import BASE, Config
 from ratchet.errors import RatchetError, suggestion
 from ratchet.results.run_folder import check_run_name, read_record
 
-_INHERITED_KEYS = ("seed", "model", "prompt", "evaluation", "envs", "probes")
+_INHERITED_KEYS = ("seed", "model", "engines", "prompt", "evaluation", "envs", "probes")
 
 
 @dataclass(frozen=True)
