@@ -26,7 +26,7 @@ def deploy(on_workers: Path | None) -> None:
     except (KeyError, TypeError) as error:
         raise RatchetError(f"{file} must list `deployments`, each with a `name` and a `work_pool.name`.") from error
     configure_prefect(workspace)
-    require_prefect(workspace)
+    require_prefect()
     for pool in set(pools.values()):
         _create_pool(pool)
     finished = subprocess.run(

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -27,11 +28,15 @@ def weights_of(root, name):
     return (root / "runs" / name / "ColourDoors" / "model" / "model.safetensors").read_bytes()
 
 
-def test_two_first_runs_at_once(workspace):
+def test_two_first_runs_at_once(workspace, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     with ThreadPoolExecutor(2) as threads:
         finished = list(threads.map(lambda seed: ratchet("run", "--set", f"seed={seed}", cwd=workspace.root), (1, 2)))
     assert [one.stderr for one in finished] == ["", ""]
     assert len(list(workspace.root.glob("runs/*/metrics.json"))) == 2
+    # Later workspaces start from the cached database, so it must hold nothing of this one.
+    databases = [workspace.private / "prefect" / "prefect.db", *tmp_path.glob("cache/ratchet/*.db")]
+    assert [sqlite3.connect(one).execute("SELECT count(*) FROM flow_run").fetchone()[0] for one in databases] == [4, 0]
 
 
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(workspace, tmp_path):
