@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that --help answers at once."""
 
+import gc
 import sys
 from io import TextIOWrapper
 from pathlib import Path
@@ -110,6 +111,21 @@ def gaussian(
     from ratchet.flows.gaussian import gaussian
 
     gaussian(picture, seeds)
+
+
+@app.command()
+def bench(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default, all.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="ALFWorld games, in place of the workspace's.")
+    ] = None,
+    smoke: Annotated[bool, typer.Option("--smoke", help="At a size that shows only that each one runs.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the results as one object.")] = False,
+) -> None:
+    """Time Ratchet beside its peers. It takes some minutes, and downloads SmolLM2-135M once."""
+    from ratchet.flows.bench import bench
+
+    bench(names or [], data, smoke, as_json)
 
 
 @app.command()
@@ -246,6 +262,8 @@ def compare_alfworld(
 
 
 def main() -> None:
+    # Looking for garbage among the libraries' modules would cost seconds as they are imported.
+    gc.set_threshold(100_000)
     turn_off_chatter()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,1 @@
+"""Ratchet beside its peers, on the same work."""

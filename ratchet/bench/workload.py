@@ -1,0 +1,74 @@
+"""The games, models and sizes that both sides of a benchmark get."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from ratchet import demonstrations
+from ratchet.config.model import POCKET, ModelSettings, PocketSettings
+from ratchet.demonstrations import Demonstration
+from ratchet.envs.alfworld.env import Alfworld, AlfworldSettings
+from ratchet.envs.base import Environment, Task
+from ratchet.envs.data import DataFolder
+from ratchet.errors import RatchetError
+from ratchet.prompts.settings import PromptSettings
+from ratchet.skills.bank import GENERAL, RetrievalSettings
+from ratchet.skills.seeding import shipped_skills
+
+POCKET_PROMPT = PromptSettings(context="transcript", actions="free", wording="brief", max_reply_tokens=48)
+
+
+@dataclass(frozen=True)
+class Size:
+    games: int = 12
+    science_tasks: int = 10
+    science_steps: int = 20
+    base_episodes: int = 600
+    tasks: int = 4
+    group_size: int = 4
+    turns: int = 15
+    iterations: int = 3
+    update_model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    update_rows: int = 8
+
+
+SMOKE = Size(1, 1, 3, 8, 1, 2, 2, 1, POCKET, 2)
+
+
+@dataclass
+class Workload:
+    data: DataFolder
+    """ALFWorld's."""
+    scratch: Path
+    size: Size
+
+    def alfworld(self, **settings: object) -> Alfworld:
+        """A new one, which has loaded no game yet."""
+        return Alfworld(AlfworldSettings.model_validate(settings), self.data)
+
+    @cached_property
+    def pocket_folder(self) -> Path:
+        """A pocket model that has imitated the expert, so that what it writes are mostly actions."""
+        from ratchet.models.pretraining import build_base, lessons
+
+        env, count = self.alfworld(max_turns=30), self.size.base_episodes
+        course = lessons("alfworld", env, [one for _, one in expert_episodes(env, count)], count, seed=0)
+        settings = ModelSettings(device="cpu", pocket=PocketSettings(batch_episodes=2, learning_rate=2e-3))
+        build_base([course], settings, POCKET_PROMPT, seed=0).save(self.scratch / POCKET)
+        return self.scratch / POCKET
+
+
+def expert_episodes(env: Environment, count: int) -> list[tuple[Task, Demonstration]]:
+    """Of the first training tasks that the expert wins."""
+    recorded = ((task, demonstrations.record(env, task)) for task in env.tasks("train"))
+    if won := list(islice(((task, one) for task, one in recorded if one), count)):
+        return won
+    raise RatchetError(f"There is no training game in {env.data.path} that the expert wins.")
+
+
+def seed_skills(env: Environment, task: Task) -> tuple[str, ...]:
+    """The general skills of ALFWorld's seed bank and those of the task's type, as many as retrieval would show."""
+    skills, types = shipped_skills("alfworld"), {task.type, *env.skill_types(task)}
+    typed = [skill for skill in skills if skill.type in types][: RetrievalSettings().top_k]
+    return tuple(skill.line(brief=False) for skill in [*(one for one in skills if one.type == GENERAL), *typed])
