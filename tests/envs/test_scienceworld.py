@@ -8,6 +8,7 @@ from ratchet import demonstrations
 from ratchet.envs.base import SPLITS
 from ratchet.envs.data import DataFolder
 from ratchet.envs.scienceworld.env import Scienceworld, ScienceworldSettings, task_names
+from ratchet.envs.scienceworld.wording import ROOMS
 from ratchet.errors import EnvironmentFaultError, RatchetError
 
 
@@ -50,7 +51,7 @@ def test_episodes_equal_the_stock_wrappers_up_to_word_order(env, tmp_path, monke
     try:
         stock.load("find-plant", 7, "easy")
         text, _ = stock.reset()
-        actions = ["dance", "inventory", *demonstrations.record(env, task).actions]
+        actions = ["dance", "", "inventory", "task", *demonstrations.record(env, task).actions]
         with env.start(task) as session:
             assert (session.goal, sorted(session.observation.text.split())) == (
                 stock.taskdescription().splitlines()[-1],
@@ -68,17 +69,34 @@ def test_episodes_equal_the_stock_wrappers_up_to_word_order(env, tmp_path, monke
     assert ours.success
 
 
-def test_remembered_steps_equal_played_ones(env):
+def test_remembered_steps_equal_played_ones_even_where_like_objects_are_named_at_random(env):
     def play(*actions):
-        with env.start(env.find_task("find-animal:3")) as session:
+        with env.start(env.find_task("find-living-thing:73")) as session:
             return [session.step(action) for action in ("teleport to outside", "pick up axe", *actions)]
 
+    among_twin_books = ("teleport to bedroom", "look around", "teleport to living room")
     env.forget()
-    played = play("teleport to kitchen", "look around")
+    played = play(*among_twin_books)
     env.forget()
-    play("teleport to bedroom")
-    assert play("teleport to kitchen", "look around") == played
+    play(among_twin_books[0])
+    assert play(*among_twin_books) == played
     assert played[-1].view.carried == ("axe",)
+
+
+def test_a_teleport_equals_one_that_is_parsed_against_the_whole_house(env):
+    def tour(verb):
+        with env.start(env.find_task("find-plant:50")) as session:
+            return [session.step(action) for room in (*ROOMS, ROOMS[-1]) for action in (f"{verb} {room}", "wait1")]
+
+    assert tour("teleport to") == tour("Teleport to")
+
+
+def test_an_error_that_the_simulator_catches_is_a_fault_and_not_a_loss(env):
+    env.forget()
+    with env.start(env.find_task("find-animal:3")) as session:
+        session._simulator.api.agentInterface().get().setErrorState("java.lang.OutOfMemoryError")
+        with pytest.raises(EnvironmentFaultError, match="OutOfMemoryError"):
+            session.step("look around")
 
 
 def test_partial_progress_is_a_score_and_a_wrong_focus_ends_with_none(env):
@@ -110,6 +128,21 @@ def test_a_jvm_that_dies_is_a_fault_and_closing_leaves_none(open_env, tmp_path):
         assert session.step("teleport to outside").text == "You teleport to the outside."
     env.close()
     assert jvms() == before
+
+
+@pytest.mark.slow
+def test_a_jvm_that_hangs_is_killed_and_replaced(open_env, tmp_path):
+    before = jvms()
+    env = open_env("scienceworld", tmp_path, simulators=1, call_seconds=15)
+    task = env.find_task("find-animal:1")
+    with env.start(task) as session:
+        [jvm] = set(jvms()) - set(before)
+        jvm.suspend()
+        with pytest.raises(EnvironmentFaultError):
+            session.step("teleport to outside")
+    assert not jvm.is_running()
+    with env.start(task) as session:
+        assert session.step("teleport to outside").text == "You teleport to the outside."
 
 
 @pytest.mark.parametrize("ending", ["raises", "is killed"])

@@ -9,9 +9,10 @@ from ratchet.envs.base import WIN_REWARD, Environment, EnvSettings, Expert, Obse
 from ratchet.envs.data import DataFolder
 from ratchet.envs.pool import Pool
 from ratchet.envs.scienceworld.expert import FindExpert, GoldPathExpert
-from ratchet.envs.scienceworld.session import Memo, ScienceworldSession, Variation
+from ratchet.envs.scienceworld.session import Memo, ScienceworldSession
 from ratchet.envs.scienceworld.simulator import Simulator, borrowed, find_java, package_folder
 from ratchet.envs.scienceworld.wording import BriefWording, FullWording
+from ratchet.envs.scienceworld.world import Variation
 from ratchet.errors import RatchetError
 from ratchet.files import read_json
 
@@ -56,7 +57,7 @@ class Scienceworld(Environment):
         self._names = task_names() if settings.tasks == "all" else tuple(dict.fromkeys(settings.tasks))
         self.lanes = settings.simulators
         self.free_actions = not all(name.startswith("find-") for name in self._names)
-        self._pool = Pool(settings.simulators, lambda: Simulator(settings.heap_megabytes))
+        self._pool = Pool(settings.simulators, lambda: Simulator(settings.heap_megabytes, settings.call_seconds))
         self._memo: Memo = {}
 
     @classmethod

@@ -1,22 +1,14 @@
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ratchet.envs.base import Observation, Session
 from ratchet.envs.pool import Pool
 from ratchet.envs.scienceworld.simulator import Simulator
+from ratchet.envs.scienceworld.world import Variation, World
 
 MEMO_SIZE = 20_000
-
-
-@dataclass(frozen=True, slots=True)
-class Variation:
-    task: str
-    number: int
-    simplification: str
-
-    def load(self, simulator: Simulator, gold_path: bool = False) -> None:
-        simulator.api.load(self.task, self.number, self.simplification, gold_path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +30,7 @@ class ScienceworldSession(Session):
         self._variation, self._pool, self._memo = variation, pool, memo
         self._simulator: Simulator | None = None
         self._actions: tuple[str, ...] = ()
-        self._played = 0
-        self._templates: tuple[str, ...] = ()
-        self._text = self.goal = ""
+        self._world: World | None = None
         try:
             self.step("look around")
         except BaseException:
@@ -54,46 +44,37 @@ class ScienceworldSession(Session):
         if known is None:
             if len(self._memo) >= MEMO_SIZE:
                 self._memo.clear()
-            observation = self._observe(self._catch_up())
-            known = self._memo[key] = (self.goal, observation)
+            with self._caught_up() as world:
+                known = self._memo[key] = (world.goal, self._observe(world))
         self.goal, self.observation = known
         return self.observation
 
-    def _catch_up(self) -> Simulator:
+    @contextmanager
+    def _caught_up(self) -> Iterator[World]:
         simulator = self._simulator = self._simulator or self._pool.acquire()
         with simulator.guarded():
-            if not self._played:
-                self._variation.load(simulator)
-                self.goal = simulator.api.getTaskDescription()
-                self._templates = tuple(simulator.strings(simulator.api.getPossibleActions()))
-            for action in self._actions[self._played :]:
-                self._text = simulator.api.step(action)
-        self._played = len(self._actions)
-        return simulator
+            world = self._world = self._world or World(simulator, self._variation)
+            for action in self._actions[world.steps :]:
+                world.step(action)
+            yield world
 
-    def _observe(self, simulator: Simulator) -> Observation:
-        with simulator.guarded():
-            points = round(100 * simulator.api.getScore())
-            done = points < 0 or simulator.api.getCompleted()
-            objects = () if done else tuple(simulator.strings(simulator.api.getPossibleObjects()))
-        numbers = re.findall(r"(?m)^(\d+):\t", self._text) if self._text.startswith("Ambiguous request") else []
-        view = Surroundings(objects, self._carried())
-        return Observation(
-            self._text, tuple(numbers) or self._templates, max(points, 0) / 100, done, points == 100, view
-        )
+    def _observe(self, world: World) -> Observation:
+        text, points, done = world.text, world.points, world.points < 0 or world.completed
+        numbers = re.findall(r"(?m)^(\d+):\t", text) if text.startswith("Ambiguous request") else []
+        view = Surroundings(() if done else world.objects(), self._carried(text))
+        return Observation(text, tuple(numbers) or world.templates, max(points, 0) / 100, done, points == 100, view)
 
-    def _carried(self) -> tuple[str, ...]:
+    def _carried(self, text: str) -> tuple[str, ...]:
         carried = self.observation.view.carried if len(self._actions) > 1 else ()
-        if moved := re.match(r"You move the (.+) to the (.+?)\.", self._text):
+        if moved := re.match(r"You move the (.+) to the (.+?)\.", text):
             return (*(name for name in carried if name != moved[1]), *[moved[1]] * (moved[2] == "inventory"))
         return carried
 
     def every_action(self) -> Sequence[str]:
-        simulator = self._catch_up()
-        with simulator.guarded():
-            return simulator.strings(simulator.api.getValidActionObjectCombinations())
+        with self._caught_up() as world:
+            return world.every_action()
 
     def close(self) -> None:
-        if self._simulator:
-            self._pool.release(self._simulator)
-            self._simulator, self._played = None, 0
+        simulator, self._simulator, self._world = self._simulator, None, None
+        if simulator:
+            self._pool.release(simulator)

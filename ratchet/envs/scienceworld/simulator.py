@@ -1,6 +1,7 @@
 """The simulator, driven directly: the stock Python step also lists every valid action, which is most of its cost."""
 
 import importlib.util
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +17,6 @@ from ratchet.errors import EnvironmentFaultError, RatchetError
 
 # The simulator orders objects by their identity hash. A constant hash makes its text and gold paths repeatable.
 _JAVA_OPTIONS = ("-XX:+UseSerialGC", "-XX:+UnlockExperimentalVMOptions", "-XX:hashCode=2")
-_ANSWER_SECONDS = 120
 INSTALL_JAVA = "`sudo apt-get install default-jre-headless` (macOS: `brew install --cask temurin`)"
 
 
@@ -33,10 +33,14 @@ def find_java() -> str:
     raise RatchetError(f"ScienceWorld needs Java, and there is no `java` on the PATH. Install it: {INSTALL_JAVA}.")
 
 
+def _scala_object(package: Any, name: str) -> Any:
+    return getattr(getattr(package, f"{name}$"), "MODULE$")
+
+
 class Simulator:
     """One JVM. The simulator's state is global, so it holds one episode at a time."""
 
-    def __init__(self, heap_megabytes: int) -> None:
+    def __init__(self, heap_megabytes: int, call_seconds: float = 120) -> None:
         java = find_java()
         # The simulator writes a file wherever it is started.
         self._scratch = tempfile.TemporaryDirectory(prefix="ratchet-scienceworld-")
@@ -48,6 +52,8 @@ class Simulator:
                 cwd=self._scratch.name,
                 javaopts=[f"-Xmx{heap_megabytes}m", *_JAVA_OPTIONS],
                 die_on_exit=True,
+                # Or Ctrl-C would kill it, and pass for a fault.
+                create_new_process_group=True,
                 enable_auth=True,
                 return_proc=True,
             )
@@ -55,10 +61,18 @@ class Simulator:
             raise RatchetError(
                 f"ScienceWorld needs Java, and {java} did not start. Install it: {INSTALL_JAVA}."
             ) from error
-        parameters = GatewayParameters(port=port, auth_token=token.decode(), read_timeout=_ANSWER_SECONDS)
+        parameters = GatewayParameters(port=port, auth_token=token.decode(), read_timeout=call_seconds)
         self._gateway = JavaGateway(gateway_parameters=parameters)
         with self.guarded():
-            self.api: Any = self._gateway.jvm.scienceworld.runtime.pythonapi.PythonInterface()
+            jvm = self._gateway.jvm
+            # It prints a page at every step, which a thread here would have to read.
+            jvm.System.setOut(jvm.java.io.PrintStream(os.devnull))
+            self.api: Any = jvm.scienceworld.runtime.pythonapi.PythonInterface()
+            # Each name that is looked up in the JVM is a round trip.
+            self._join = jvm.String.join
+            self.set_seed = _scala_object(jvm.scala.util, "Random").setSeed
+            self.searches = _scala_object(jvm.scienceworld.goldagent, "PathFinder").precomputedExhaustivePaths()
+            self.empty_question = jvm.scala.Some(self._gateway.new_array(jvm.scienceworld.input.InputMatch, 0))
 
     @property
     def alive(self) -> bool:
@@ -74,7 +88,7 @@ class Simulator:
 
     def strings(self, java_list: Any) -> list[str]:
         """One call for the whole list, where iterating would make one for each item."""
-        return str(self._gateway.jvm.String.join("\n", java_list)).splitlines()
+        return str(self._join("\n", java_list)).splitlines()
 
     def close(self) -> None:
         self.process.kill()
