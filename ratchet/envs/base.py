@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from ratchet.envs.data import DataFolder
 from ratchet.envs.own_code import source_digest
-from ratchet.errors import RatchetError
+from ratchet.errors import EnvironmentFaultError, RatchetError, as_fault
 from ratchet.seeds import shuffled
 from ratchet.settings import Settings
 
@@ -22,7 +23,7 @@ _DAY_SECONDS = 86_400
 
 
 class EnvSettings(Settings):
-    resource_keys = ("workers", "call_seconds")
+    resource_keys = ("workers", "call_seconds", "schedule")
 
     data: Literal["auto", "sample", "official"] = "auto"
     """`auto` is the official data once it has been imported, and the sample until then."""
@@ -48,6 +49,9 @@ class EnvSettings(Settings):
     """Processes that hold the episodes and the experts. With 0, they run in Ratchet's own."""
     call_seconds: float = Field(default=120, gt=0, le=_DAY_SECONDS)
     """How long a worker or a simulator may take over one call before it is replaced."""
+    schedule: Literal["cohorts", "together", "no_barrier"] = "cohorts"
+    """Where episodes step outside this process. `cohorts`: one half steps while the other is sampled. `together`: all
+    step, and then all are sampled. `no_barrier`: whichever are ready are sampled, so a run is not bit-repeatable."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -108,7 +112,9 @@ class Session(ABC):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        # The episode has been played by now, and stands.
+        with suppress(EnvironmentFaultError), as_fault():
+            self.close()
 
 
 class Expert(ABC):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import combinations
 
 from ratchet.envs.base import SPLITS, Environment, Observation, Task
@@ -40,7 +41,7 @@ def _task_problems(env: Environment) -> Iterator[str]:
 def _episode_problems(env: Environment, task: Task) -> Iterator[str]:
     rng = generator("conformance", task.id)
     actions: list[str] = []
-    with env.start(task) as session:
+    with closing(env.start(task)) as session:
         goal, seen = getattr(session, "goal", None), [getattr(session, "observation", None)]
         if not isinstance(goal, str) or not isinstance(seen[0], Observation):
             yield "a new session must have a `goal` string and an `observation`"

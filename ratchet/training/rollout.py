@@ -1,10 +1,12 @@
-"""Plays many episodes at once: each round samples one turn of every live episode, then steps them all."""
+"""Plays many episodes at once: each round samples one turn of those that the schedule has ready."""
 
+import math
+import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from ratchet.envs.base import Environment, Observation, Session, Task
 from ratchet.episodes import Episode, Reply, Turn
@@ -14,6 +16,7 @@ from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
 from ratchet.seeds import derive_seed
 from ratchet.training.ports import Request, Sampler
+from ratchet.training.schedules import schedule_for
 
 ATTEMPTS = 2
 MAX_LOST_SHARE = 0.25
@@ -42,6 +45,7 @@ class _LiveEpisode:
         self._observations: list[Observation] = []
         self.session: Session | None = None
         self.fault: Exception | None = None
+        self.over = False
 
     def advance(self) -> None:
         """Start, or carry out the last turn's action. This is the part that may run in a thread."""
@@ -53,9 +57,10 @@ class _LiveEpisode:
                     self.session.step(action)
         except EnvironmentFaultError as error:
             self.fault = error
+        if self.fault or self._is_at_its_end():
+            self.close()
 
-    @property
-    def over(self) -> bool:
+    def _is_at_its_end(self) -> bool:
         return self.session is None or self.session.observation.done or len(self.turns) >= self.env.settings.max_turns
 
     def request(self, slot: int) -> Request:
@@ -76,21 +81,26 @@ class _LiveEpisode:
             Turn(self.session.observation.text, self._prompt.tokens, reply, action, self._prompt.truncated)
         )
 
-    def episode(self) -> Episode:
+    def conclude(self) -> Episode | None:
+        """None where the environment broke down."""
+        if self.fault:
+            return None
         assert self.session
         final = self.session.observation
-        outcome = (final.success, final.score, self.env.reward(final))
-        return Episode(
-            self.play.task,
-            self.session.goal,
-            tuple(self.turns),
-            *outcome,
-            "done" if final.done else "turn limit",
-            (*self._observations, final),
-        )
+        try:
+            with as_fault():
+                if not math.isfinite(reward := self.env.reward(final)):
+                    raise EnvironmentFaultError(f"Its reward was {reward}.")
+        except EnvironmentFaultError as error:
+            self.fault = error
+            return None
+        stop: Literal["done", "turn limit"] = "done" if final.done else "turn limit"
+        outcome = (final.success, final.score, reward, stop)
+        return Episode(self.play.task, self.session.goal, tuple(self.turns), *outcome, (*self._observations, final))
 
     def close(self) -> None:
-        if self.session:
+        was_over, self.over = self.over, True
+        if self.session and not was_over:
             with suppress(EnvironmentFaultError), as_fault():
                 self.session.close()
 
@@ -103,43 +113,61 @@ def roll_out(
     on_episode: Callable[[], None] = lambda: None,
 ) -> list[Episode | None]:
     """One episode for each play. It is None where the environment broke down on every attempt."""
-    episodes: list[Episode | None] = [None] * len(plays)
-    faults = []
-    for ended in _play_all(agent, env, plays, temperature):
-        if ended.fault:
-            faults.append(ended.fault)
-        else:
-            episodes[ended.number] = ended.episode()
-        on_episode()
-    if len(faults) > MAX_LOST_SHARE * len(plays):
-        raise OutageError(
-            f"The environment broke down in {len(faults)} of {len(plays)} episodes, so the rest would mislead. "
-            f"The last fault was: {faults[-1]}"
-        ) from faults[-1]
-    return episodes
+    return _Rollout(agent, env, plays, on_episode).run(temperature) if plays else []
 
 
-def _play_all(agent: Agent, env: Environment, plays: Sequence[Play], temperature: float) -> Iterator[_LiveEpisode]:
-    waiting = deque(_LiveEpisode(agent, env, play, number, attempt=1) for number, play in enumerate(plays))
-    width = min(agent.sampler.width, env.lanes or len(plays))
-    live: dict[int, _LiveEpisode] = {}
-    agent.sampler.reset()
-    try:
-        with ThreadPoolExecutor(env.lanes or 1) as threads:
-            while waiting or live:
-                live |= {slot: waiting.popleft() for slot in range(width) if waiting and slot not in live}
-                list((threads.map if env.lanes else map)(_LiveEpisode.advance, live.values()))
-                for slot in [slot for slot, episode in live.items() if episode.fault or episode.over]:
-                    ended = live.pop(slot)
-                    ended.close()
-                    if ended.fault and ended.attempt < ATTEMPTS:
-                        waiting.append(_LiveEpisode(agent, env, ended.play, ended.number, ended.attempt + 1))
-                    else:
-                        yield ended
-                replies = agent.sampler.sample([episode.request(slot) for slot, episode in live.items()], temperature)
-                for episode, reply in zip(live.values(), replies, strict=True):
-                    episode.hear(reply)
-    finally:
-        agent.sampler.reset()
-        for episode in live.values():
-            episode.close()
+class _Rollout:
+    def __init__(self, agent: Agent, env: Environment, plays: Sequence[Play], on_episode: Callable[[], None]) -> None:
+        self._sampler, self._on_episode = agent.sampler, on_episode
+        self._waiting = deque(_LiveEpisode(agent, env, play, number, attempt=1) for number, play in enumerate(plays))
+        self._width = min(agent.sampler.width, env.lanes or len(plays), len(plays))
+        self._schedule = schedule_for(env, self._width)
+        self._live: dict[int, _LiveEpisode] = {}
+        self._episodes: list[Episode | None] = [None] * len(plays)
+        self._lost = 0
+
+    def run(self, temperature: float) -> list[Episode | None]:
+        self._sampler.reset()
+        try:
+            for slot in range(self._width):
+                self._refill(slot)
+            while self._live:
+                self._round(temperature)
+        finally:
+            # Ctrl-C must not wait for a step that hangs.
+            interrupted = isinstance(sys.exception(), KeyboardInterrupt | SystemExit)
+            self._schedule.finish({slot: episode.close for slot, episode in self._live.items()}, not interrupted)
+            self._sampler.reset()
+        return self._episodes
+
+    def _round(self, temperature: float) -> None:
+        speaking = {}
+        for slot in self._schedule.arrivals():
+            if self._live[slot].over:
+                self._record(self._live.pop(slot))
+                self._refill(slot)
+            else:
+                speaking[slot] = self._live[slot]
+        if speaking:
+            replies = self._sampler.sample([episode.request(slot) for slot, episode in speaking.items()], temperature)
+            for (slot, episode), reply in zip(speaking.items(), replies, strict=True):
+                episode.hear(reply)
+                self._schedule.send(slot, episode.advance)
+
+    def _refill(self, slot: int) -> None:
+        if self._waiting:
+            episode = self._live[slot] = self._waiting.popleft()
+            self._schedule.send(slot, episode.advance)
+
+    def _record(self, ended: _LiveEpisode) -> None:
+        self._episodes[ended.number] = ended.conclude()
+        if ended.fault and ended.attempt < ATTEMPTS:
+            self._waiting.append(_LiveEpisode(ended.agent, ended.env, ended.play, ended.number, ended.attempt + 1))
+            return
+        self._lost += bool(ended.fault)
+        if self._lost > MAX_LOST_SHARE * len(self._episodes):
+            raise OutageError(
+                f"The environment broke down in {self._lost} of {len(self._episodes)} episodes, so the rest would "
+                f"mislead. The last fault was: {ended.fault}"
+            ) from ended.fault
+        self._on_episode()

@@ -1,0 +1,99 @@
+"""When episodes step, and which of them go to the model together."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Protocol
+
+from ratchet.envs.base import Environment
+
+Work = Callable[[], None]
+LINGERING_SHARE = 0.25
+
+
+class Schedule(Protocol):
+    def send(self, slot: int, work: Work) -> None: ...
+
+    def arrivals(self) -> list[int]:
+        """Wait for the slots that are next to be sampled, whose work is done."""
+
+    def finish(self, last_work: dict[int, Work], waiting: bool) -> None:
+        """Each slot's last work follows any that is under way."""
+
+
+class InTurn:
+    """For an environment in Python, which threads would only slow down."""
+
+    def __init__(self) -> None:
+        self._sent: dict[int, Work] = {}
+
+    def send(self, slot: int, work: Work) -> None:
+        self._sent[slot] = work
+
+    def arrivals(self) -> list[int]:
+        slots = sorted(self._sent)
+        for slot in slots:
+            self._sent.pop(slot)()
+        return slots
+
+    def finish(self, last_work: dict[int, Work], waiting: bool) -> None:
+        for work in last_work.values():
+            work()
+
+
+class _InThreads:
+    def __init__(self, width: int) -> None:
+        self._threads = ThreadPoolExecutor(width)
+        self._sent: dict[int, Future[None]] = {}
+
+    def send(self, slot: int, work: Work) -> None:
+        self._sent[slot] = self._threads.submit(work)
+
+    def _collected(self, slots: list[int]) -> list[int]:
+        for slot in slots:
+            self._sent[slot].result()
+            del self._sent[slot]
+        return sorted(slots)
+
+    def finish(self, last_work: dict[int, Work], waiting: bool) -> None:
+        def after_the_rest(slot: int) -> None:
+            wait([self._sent[slot]] if slot in self._sent else [])
+            last_work[slot]()
+
+        for slot in last_work:
+            self._threads.submit(after_the_rest, slot)
+        self._threads.shutdown(wait=waiting)
+
+
+class Cohorts(_InThreads):
+    """Fixed runs of slots take turns: while one is sampled, the others step. No batch depends on the clock."""
+
+    def __init__(self, width: int, count: int) -> None:
+        super().__init__(width)
+        self._width, self._count, self._turn = width, count, -1
+
+    def arrivals(self) -> list[int]:
+        self._turn = (self._turn + 1) % self._count
+        return self._collected([slot for slot in self._sent if slot * self._count // self._width == self._turn])
+
+
+class NoBarrier(_InThreads):
+    """Whichever episodes are ready are sampled, so a slow step holds up no other episode."""
+
+    _left_at: float | None = None
+
+    def arrivals(self) -> list[int]:
+        sampling_seconds = time.monotonic() - self._left_at if self._left_at else 0
+        wait(self._sent.values(), return_when=FIRST_COMPLETED)
+        # Or the first to be back would have a whole pass of the model to itself, while the rest wait.
+        wait(self._sent.values(), LINGERING_SHARE * sampling_seconds)
+        self._left_at = time.monotonic()
+        return self._collected([slot for slot, work in self._sent.items() if work.done()])
+
+
+def schedule_for(env: Environment, width: int) -> Schedule:
+    if not env.lanes:
+        return InTurn()
+    if env.settings.schedule == "no_barrier":
+        return NoBarrier(width)
+    return Cohorts(width, 2 if env.settings.schedule == "cohorts" else 1)
