@@ -4,6 +4,7 @@ In a workspace: python PATH/TO/retention.py [--seeds 0 1 2] [--arms none guard r
 Results are stored as a run's are, so seeds can be shared out between processes and then summed up by one more call.
 """
 
+# ruff: noqa: E402
 import argparse
 import json
 from collections.abc import Sequence
@@ -14,10 +15,14 @@ from statistics import fmean
 import numpy as np
 from scipy import stats
 
+from ratchet.tasks.quiet import turn_off_chatter
+
+# The libraries read these switches as they are imported.
+turn_off_chatter()
+
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
 from ratchet.results.retention import retention_metrics
 from ratchet.tasks.chain import Chain
-from ratchet.tasks.quiet import turn_off_chatter
 from ratchet.tasks.runner import Runner
 from ratchet.tasks.snapshot import read_history
 from ratchet.tasks.steps import Pipeline
@@ -79,7 +84,6 @@ if __name__ == "__main__":
     parser.add_argument("--arms", nargs="+", default=["none", "guard", "replay"])
     parser.add_argument("--guard", type=json.loads, default={}, help="Settings for the guard and for replay.")
     given, here = parser.parse_args(), Workspace.find(Path())
-    turn_off_chatter()
     arms = {arm: {"kind": arm} | ({} if arm == "none" else given.guard) for arm in given.arms}
     by_seed = [{arm: measure(here, given.settings, seed, one) for arm, one in arms.items()} for seed in given.seeds]
     for arm in arms:

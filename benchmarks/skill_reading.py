@@ -4,6 +4,7 @@ In a workspace: python PATH/TO/skill_reading.py [key=value]...
 The policy is the pocket base, or the model that `model.name` gives.
 """
 
+# ruff: noqa: E402
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,13 +12,17 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import bootstrap
 
+from ratchet.tasks.quiet import turn_off_chatter
+
+# The libraries read these switches as they are imported.
+turn_off_chatter()
+
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
 from ratchet.models.policy import Policy
 from ratchet.models.sampler import TorchSampler
 from ratchet.skills.bank import Bank, RetrievalSettings
 from ratchet.skills.seeding import corrupted, starting_skills
 from ratchet.tasks.chain import Chain
-from ratchet.tasks.quiet import turn_off_chatter
 from ratchet.tasks.runner import Runner
 from ratchet.tasks.steps import Pipeline
 from ratchet.training.evaluation import Evaluation, evaluate
@@ -62,5 +67,4 @@ def show(played: Mapping[str, Evaluation]) -> None:
 
 
 if __name__ == "__main__":
-    turn_off_chatter()
     show(arms(Workspace.find(Path()), sys.argv[1:]))

@@ -21,7 +21,7 @@ POCKET_PROMPT = PromptSettings(context="transcript", actions="free", wording="br
 
 @dataclass(frozen=True)
 class Size:
-    games: int = 12
+    games: int = 8
     science_tasks: int = 10
     science_steps: int = 20
     base_episodes: int = 600
