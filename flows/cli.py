@@ -52,12 +52,17 @@ def run(
     origin: Annotated[
         str | None, typer.Option("--from", metavar="RUN[/STAGE]", help="Go on from a stage of another run.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and print the settings, and stop.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check and print the settings, estimate GPU memory, and stop.")
+    ] = False,
+    gpu_memory: Annotated[
+        float | None, typer.Option(metavar="GB", help="With --dry-run: for GPUs of this size, not this machine's.")
+    ] = None,
 ) -> None:
     """Train through the stages, and report the retention matrix."""
     from ratchet.flows.run import run
 
-    run(profile, name, settings or [], origin, dry_run)
+    run(profile, name, settings or [], origin, dry_run, gpu_memory)
 
 
 @app.command()

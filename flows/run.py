@@ -9,10 +9,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from rich.console import Console
-from ruamel.yaml import YAML
 
-from ratchet.config.schema import Config
 from ratchet.disk import explaining_full_disk
+from ratchet.errors import RatchetError
 from ratchet.files import read_json
 from ratchet.flows.terminal import TerminalProgress, plain_console, show_results
 from ratchet.results.branching import plan_run
@@ -23,14 +22,27 @@ from ratchet.tasks.preflight import check_before_start
 from ratchet.workspace import Workspace
 
 
-def run(profile: str, name: str | None, settings: Sequence[str], origin: str | None, dry_run: bool) -> None:
+def run(
+    profile: str,
+    name: str | None,
+    settings: Sequence[str],
+    origin: str | None,
+    is_dry: bool,
+    gpu_gigabytes: float | None,
+) -> None:
+    if gpu_gigabytes is not None and not is_dry:
+        raise RatchetError("--gpu-memory goes with --dry-run.")
     workspace, console = Workspace.find(), plain_console()
     config = plan_run(workspace.root, profile, settings, origin).config
     if name is not None:
         check_run_name(name)
     check_before_start(workspace, config)
-    if dry_run:
-        _show_plan(workspace, config)
+    if is_dry:
+        from ratchet.flows.dry_run import dry_run
+
+        dry_run(
+            workspace, lambda more: plan_run(workspace.root, profile, [*settings, *more], origin).config, gpu_gigabytes
+        )
         return
     folder = run_flow(workspace, console, "continual:continual", profile, name, list(settings), origin)
     show_results(console, Summary.model_validate(read_json(folder / "metrics.json")), folder / "report.html")
@@ -61,10 +73,3 @@ def _stopping_cleanly(console: Console) -> Iterator[None]:
         raise
     finally:
         signal.signal(signal.SIGTERM, usual)
-
-
-def _show_plan(workspace: Workspace, config: Config) -> None:
-    """As YAML that would serve as a params.yaml."""
-    for env, settings in config.envs.items():
-        print(f"# {env}: {workspace.data(env, settings).origin} data")
-    YAML().dump(config.model_dump(mode="json"), sys.stdout)

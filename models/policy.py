@@ -68,7 +68,7 @@ class Policy:
                 else AutoModelForCausalLM.from_pretrained(source, dtype=dtype, trust_remote_code=trust)
             )
             if settings.lora and training and not is_adapter:
-                model = _add_adapter(model, settings, seed)
+                model = add_adapter(model, settings, seed)
             elif is_adapter and training and not settings.lora:
                 model = model.merge_and_unload().requires_grad_()
         return cls(model, tokenizer, settings, on_device)
@@ -111,7 +111,8 @@ class Policy:
         return output.logits[0].float(), hidden[0]
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+        # Its cache would keep a bfloat16 copy of every trained weight, even of those that ZeRO-3 has let go.
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False)
 
     @contextmanager
     def _head_restricted_to(self, places: Tensor) -> Iterator[list[Tensor]]:
@@ -126,13 +127,19 @@ class Policy:
             yield kept
 
 
+def base_of(source: str | Path) -> str | Path:
+    """Where the configuration of a model, or of an adapter's base, is found."""
+    if not (adapter := Path(source, ADAPTER_CONFIG)).is_file():
+        return source
+    named: str = json.loads(adapter.read_bytes())["base_model_name_or_path"]
+    return source if named == CARRIED_BASE else named
+
+
 def load_codec(source: str | Path, settings: ModelSettings) -> ChatCodec:
     """That of `Policy.load`, for a process that holds no weights."""
-    base, trust = source, settings.trust_remote_code
+    trust = settings.trust_remote_code
     with loading(f"the model {source}"):
-        if (adapter := Path(source, ADAPTER_CONFIG)).is_file():
-            named = json.loads(adapter.read_bytes())["base_model_name_or_path"]
-            base = source if named == CARRIED_BASE else named
+        base = base_of(source)
         config = AutoConfig.from_pretrained(base, trust_remote_code=trust)
         try:
             generation = GenerationConfig.from_pretrained(base)
@@ -163,7 +170,7 @@ def _load_adapted(folder: str | Path, dtype: torch.dtype, trust: bool) -> Any:
     return PeftModel.from_pretrained(base, folder, is_trainable=True)
 
 
-def _add_adapter(model: Any, settings: ModelSettings, seed: int) -> Any:
+def add_adapter(model: Any, settings: ModelSettings, seed: int) -> Any:
     from peft import LoraConfig, get_peft_model
 
     assert settings.lora

@@ -34,6 +34,7 @@ def check_before_start(workspace: Workspace, config: Config) -> None:
 def preflight(pipeline: "Pipeline") -> None:
     config = pipeline.config
     check_before_start(pipeline.workspace, config)
+    pipeline.engines.check()
     pipeline.check_model()
     for name in config.used_envs:
         try:

@@ -83,7 +83,6 @@ class Pipeline:
         return self._model_identity(self._embedder_source(name), "method.skills.retrieval.embedder")
 
     def check_model(self) -> None:
-        self.engines.check()
         if self.config.model.name != POCKET:
             self._model_identity(self.config.model.name)
         check_lora_targets(self.config.model)

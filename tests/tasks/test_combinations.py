@@ -173,9 +173,9 @@ def always(role):
 
 
 @pytest.mark.parametrize("profile", ["tsrl-7b", "tsrl-deepsearch-32b", "slim-4b", "triage-7b"])
-def test_a_papers_profile_passes_a_dry_run_and_trains_with_a_toy_model(shop, policy, tmp_path, profile):
+def test_a_papers_profile_trains_with_a_toy_model(shop, policy, tmp_path, profile):
     (shop.root / "params.yaml").write_text("stages: [{env: alfworld}]")
-    assert "kind: guard" not in ratchet("run", "--profile", profile, "--dry-run", cwd=shop.root).stdout
+    assert {stage.method.retention.kind for stage in load_config(shop.root, profile).stages} == {"none"}
     # Without its marker, it is prompted as any pretrained model is.
     delattr(policy.model.config, POCKET_MARKER)
     policy.save(tmp_path / "toy")
