@@ -115,7 +115,9 @@ class TorchLearner:
         with self._predictor.running():
             for members, prediction in self._passes([one.sample.row for one in scored], with_entropy):
                 values = self._values([scored[number] for number in members], prediction) if members else {}
-                self._optimiser.backward(scale * values["loss/total"] if members else 0 * prediction.log_probs.sum())
+                # ZeRO-3 needs every rank to go back through the same outputs, whichever terms its own rows have.
+                nothing = 0 * (prediction.log_probs + prediction.entropy).sum()
+                self._optimiser.backward(nothing + scale * values.get("loss/total", 0))
                 for name, value in values.items():
                     totals[name] += value.item()
         shares = self._optimiser.from_all_ranks(dict(totals))
@@ -156,7 +158,7 @@ class TorchLearner:
         return [results.get(number, []) for number in range(len(rows))]
 
     def _passes(self, rows: Sequence[Row], with_entropy: bool = False) -> Iterator[tuple[list[int], Prediction]]:
-        """This rank's micro-batches. All ranks make as many passes, and call the head as often in each."""
+        """This rank's micro-batches. All ranks make as many passes."""
         rank, ranks = self._optimiser.rank, self._optimiser.ranks
         # Rows that would fit in one pass are still spread over the ranks.
         lengths = [len(row.tokens) for row in rows]
@@ -166,7 +168,7 @@ class TorchLearner:
             together = [[rows[number] for number in members] for members in batches[first : first + ranks]]
             members, own = (batches[first + rank], together[rank]) if rank < len(together) else ([], [_IDLE_ROW])
             self._rows_in_pass = max(map(len, together))
-            yield members, self._optimiser.forward(own, max(map(self._predictor.chunks, together)), with_entropy)
+            yield members, self._optimiser.forward(own, with_entropy)
 
     def _within_memory(self, compute: Callable[[], Result]) -> Result:
         """Halves the micro-batches until they fit, and keeps them so."""

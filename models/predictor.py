@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -42,13 +43,14 @@ class Predictor(torch.nn.Module):
         self.layout: Layout = Padded()
         self._head_is_last = False
         plain = self._trial()
-        self._head_is_last = True
-        self._head_is_last = self._gives(plain)
+        self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
+        self._head_is_last = self._head_is_last and self._gives(plain)
         self.layout = Packed()
         self.layout = self.layout if self._gives(plain) else Padded()
 
-    def chunks(self, rows: Sequence[Row]) -> int:
-        return math.ceil(sum(len(row.positions) for row in rows) * self._policy.config.vocab_size / MOST_LOGITS)
+    def head_weights(self) -> list[Tensor]:
+        """Those that this module uses itself, and not by calling their owner."""
+        return list(self.model.get_output_embeddings().parameters()) if self._head_is_last else []
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -60,7 +62,7 @@ class Predictor(torch.nn.Module):
                 stack.enter_context(_layers_recomputed(self.model))
             yield
 
-    def forward(self, rows: Sequence[Row], chunks: int = 1, with_entropy: bool = False) -> Prediction:
+    def forward(self, rows: Sequence[Row], with_entropy: bool = False) -> Prediction:
         laid_out = self.layout.lay_out(rows, next(self.parameters()).device)
         arguments, sources = laid_out.arguments | {"use_cache": False}, laid_out.sources
         targets = sources.new_tensor([row.tokens[position] for row in rows for position in row.positions])
@@ -70,16 +72,19 @@ class Predictor(torch.nn.Module):
             logits, hidden = self._policy.logits_at(sources, arguments)
             return Prediction(*_read(logits, targets, temperatures, masks, with_entropy), hidden)
 
+        head, chunks = self.model.get_output_embeddings(), len(masks) * self._policy.config.vocab_size / MOST_LOGITS
+
         def read_chunk(states: Tensor, part: slice) -> tuple[Tensor, Tensor]:
+            # Not a call of the head, which ZeRO-3 would need every rank to make equally often.
             with self._policy.autocast():
-                logits = self.model.get_output_embeddings()(states)
+                logits = linear(states, head.weight, head.bias)
             return _read(logits.float(), targets[part], temperatures[part], masks[part], with_entropy)
 
         with self._policy.autocast():
             hidden = self.model.get_decoder()(**arguments).last_hidden_state.flatten(0, 1).index_select(0, sources)
         read = _recomputed(read_chunk) if chunks > 1 and torch.is_grad_enabled() else read_chunk
         parts, first = [], 0
-        for states in hidden.tensor_split(chunks):
+        for states in hidden.tensor_split(math.ceil(chunks)):
             parts.append(read(states, slice(first, first := first + len(states))))
         return Prediction(torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts]), hidden)
 

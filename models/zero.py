@@ -52,6 +52,8 @@ class ZeroOptimiser:
         if self._shards_weights:
             # Moves each weight to the device and cuts it up before the next, so that the whole need never fit there.
             deepspeed.zero.Init(module=self.predictor, config_dict_or_path=config, dtype=torch.float32)
+            for weight in self.predictor.head_weights():
+                deepspeed.zero.register_external_parameter(self.predictor, weight)
         self._adam = torch.optim.AdamW(policy.trainable().values(), weight_decay=weight_decay, fused=True)
         self._engine = deepspeed.initialize(model=self.predictor, optimizer=self._adam, config=config)[0]
         self._engine.checkpoint_engine = TensorsOnly()

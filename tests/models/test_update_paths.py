@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn.functional import linear
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from ratchet.models import predictor
@@ -67,8 +68,8 @@ def test_micro_batches(microbatch_tokens):
 def test_logits_are_computed_only_at_targets_and_in_chunks(policy, monkeypatch):
     learner, sizes = TorchLearner(policy), []
     monkeypatch.setattr(predictor, "MOST_LOGITS", 5 * policy.config.vocab_size)
-    with policy.model.lm_head.register_forward_hook(lambda _, given, __: sizes.append(len(given[0]))):
-        learner.score([sample.row for sample in BRANCHING])
+    monkeypatch.setattr(predictor, "linear", lambda states, *head: sizes.append(len(states)) or linear(states, *head))
+    learner.score([sample.row for sample in BRANCHING])
     assert sizes == [4, 4, 4]
     assert_plain_gradients(policy)
 

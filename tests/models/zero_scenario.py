@@ -1,0 +1,66 @@
+"""One course of updates. As a program, this is a DeepSpeed rank that takes it in every variant."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+from ratchet.config.engines import EngineSettings
+from ratchet.config.model import ModelSettings
+from ratchet.models import predictor
+from ratchet.models.opening import open_learner
+from ratchet.training.samples import CrossEntropy, Sample, Term
+from ratchet.training.settings import TrainSettings
+from tests.models.rows import BRANCHING, row_of, sample_of
+
+LORA = {"lora": {"rank": 2}}
+VARIANTS = {
+    "zero2-full": ({"zero": 2}, {}),
+    "zero3-full": ({"zero": 3}, {"gradient_checkpointing": True}),
+    "zero2-lora-offload": ({"zero": 2, "offload": True}, LORA),
+    "zero3-lora": ({"zero": 3}, LORA | {"gradient_checkpointing": True}),
+    "zero3-lora-bfloat16-offload": ({"zero": 3, "offload": True}, LORA | {"precision": "bfloat16"}),
+}
+# One rank gets a long row while the other gets a short one, or none.
+UNEQUAL, LONE = [sample_of(row_of(150)), sample_of(row_of(4))], [sample_of(row_of(12))]
+NOT_A_NUMBER = [Sample(row_of(5), (Term("imitation", CrossEntropy(), [float("nan")] * 2, 1),)), *LONE]
+
+
+def opened(root, variant, sharded):
+    zero, model = VARIANTS[variant]
+    engines = {"learner": {"kind": "deepspeed", **zero}} if sharded else {}
+    model = ModelSettings(device="cpu", threads=1, microbatch_tokens=45, **model)
+    return open_learner(root / "base", model, EngineSettings(ray={}, **engines), TrainSettings(), seed=0)
+
+
+def first_half(learner):
+    metrics = [learner.update([BRANCHING, UNEQUAL], 1e-3), learner.update([NOT_A_NUMBER, LONE], 1e-3)]
+    learner.start_afresh()
+    return [*metrics, learner.update([UNEQUAL + BRANCHING], 2e-3)]
+
+
+def second_half(learner):
+    metrics = learner.update([LONE, BRANCHING], 1e-3)
+    rows = [sample.row for sample in BRANCHING]
+    return {"metrics": metrics, "scores": learner.score(rows), "features": learner.features(rows[:1])}
+
+
+def main(root):
+    for variant in VARIANTS:
+        learner, folder = opened(root, variant, sharded=True), root / variant
+        predictor.MOST_LOGITS = 1000
+        results = {"first": first_half(learner)}
+        learner.save_state(folder / "state")
+        results["second"] = second_half(learner)
+        learner.save_model(folder / "model")
+        torch.distributed.barrier()
+        resumed = opened(root, variant, sharded=True)
+        resumed.load_state(folder / "state")
+        results["resumed"] = second_half(resumed)
+        resumed.save_model(folder / "resumed")
+        (folder / f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
