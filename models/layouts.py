@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -105,13 +105,9 @@ class _Paths:
             for part in (key, value)
         )
         queries = query[0].transpose(0, 1).to(dtype).split(self.query_counts)
+        attention = partial(scaled_dot_product_attention, scale=scale, enable_gqa=query.shape[1] != key.shape[1])
         attended = [
-            scaled_dot_product_attention(
-                *(part.transpose(0, 1)[None] for part in parts),
-                attn_mask=mask,
-                scale=scale,
-                enable_gqa=query.shape[1] != key.shape[1],
-            )[0].transpose(0, 1)
+            attention(*(part.transpose(0, 1)[None] for part in parts), attn_mask=mask)[0].transpose(0, 1)
             for mask, *parts in zip(self._masks(window), queries, keys, values, strict=True)
         ]
         return torch.cat(attended)[None]

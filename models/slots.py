@@ -1,5 +1,6 @@
 """The sampler's KV cache, with one slot for each sequence, and one forward pass over it."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -123,8 +124,8 @@ class SlotFeed:
             for values in (tokens, slots[owners], starts[owners] + offsets, counts.cumsum() - 1)
         )
         alike: dict[int, list[int]] = defaultdict(list)
-        for number, step in enumerate(np.searchsorted(_COUNT_STEPS, counts).tolist()):
-            alike[step].append(number)
+        for number, growth in enumerate(growths):
+            alike[bisect_left(_COUNT_STEPS, growth.count)].append(number)
         firsts = counts.cumsum() - counts
         self._blocks = [
             _Block(slots[some], starts[some], counts[some], firsts[some], device) for some in alike.values()

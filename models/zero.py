@@ -48,7 +48,7 @@ class ZeroOptimiser:
     def __init__(self, settings: DeepSpeedSettings, policy: Policy, weight_decay: float, max_grad_norm: float) -> None:
         self.rank, self.ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
         self.predictor, self._policy, self._shards_weights = Predictor(policy), policy, settings.zero == 3
-        config = _configuration(settings, max_grad_norm)
+        config = _configuration(settings, max_grad_norm, sum(map(torch.numel, policy.trainable().values())))
         if self._shards_weights:
             # Moves each weight to the device and cuts it up before the next, so that the whole need never fit there.
             deepspeed.zero.Init(module=self.predictor, config_dict_or_path=config, dtype=torch.float32)
@@ -118,11 +118,11 @@ class ZeroOptimiser:
         return folder / f"reference-{self.rank if self._shards_weights else 0}.pt"
 
 
-def _configuration(settings: DeepSpeedSettings, max_grad_norm: float) -> dict[str, Any]:
+def _configuration(settings: DeepSpeedSettings, max_grad_norm: float, trained: int) -> dict[str, Any]:
     """No bf16 section: the trained weights stay float32, and the policy's own autocast sets the precision."""
     zero: dict[str, Any] = {"stage": settings.zero, "overlap_comm": False}
-    # In elements. DeepSpeed's defaults would take 2 GB for each bucket.
-    zero |= {"reduce_bucket_size": 50_000_000, "allgather_bucket_size": 50_000_000}
+    # In elements. DeepSpeed's defaults would take 2 GB for each bucket, however small the model.
+    zero |= dict.fromkeys(["reduce_bucket_size", "allgather_bucket_size"], min(max(trained // 8, 1024), 50_000_000))
     if settings.offload:
         zero["offload_optimizer"] = {"device": "cpu"}
     return {

@@ -47,6 +47,16 @@ def second_half(learner):
 
 
 def main(root):
+    from ratchet.models import zero
+
+    def as_if_large(settings, *others):
+        """ZeRO-3 would keep all of so small a model gathered. It still does in the variant that offloads."""
+        config = usual(settings, *others)
+        keys = ("stage3_param_persistence_threshold", "stage3_max_reuse_distance", "stage3_prefetch_bucket_size")
+        config["zero_optimization"] |= {} if settings.offload else dict.fromkeys(keys, 0)
+        return config
+
+    usual, zero._configuration = zero._configuration, as_if_large
     for variant in VARIANTS:
         learner, folder = opened(root, variant, sharded=True), root / variant
         predictor.MOST_LOGITS = 1000
