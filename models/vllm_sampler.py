@@ -8,15 +8,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
-
 from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
 from ratchet.episodes import Reply
 from ratchet.errors import RatchetError
-from ratchet.models.codec import ChatCodec
 from ratchet.models.drafts import Draft
-from ratchet.models.policy import ADAPTER_CONFIG, BASE_FILES, CARRIED_BASE
+from ratchet.models.policy import ADAPTER_CONFIG, BASE_FILES, CARRIED_BASE, load_codec
+from ratchet.models.trust import loading
 from ratchet.models.vllm_engine import Call, Engine
 from ratchet.models.vllm_local import LocalEngine
 from ratchet.models.vllm_servers import ServerEngine
@@ -94,12 +92,10 @@ class VllmSampler:
 
 def open_vllm(source: Path | str, model: ModelSettings, settings: VllmSettings) -> Replica:
     """A replica that samples from `source`: a model's folder or Hub name, or an adapter's folder."""
+    stops = load_codec(source, model).stops
     with ExitStack() as cleanup:
-        try:
+        with loading(f"the model {source}"):
             base, source_rank = _base_and_rank(source, cleanup)
-            stops = _stops(source, base)
-        except (OSError, ValueError) as error:
-            raise RatchetError(f"Cannot load the model {source}: {str(error).splitlines()[0]}") from error
         # As in Policy.load, an adapter goes on at its own rank.
         rank = source_rank or (model.lora.rank if model.lora else None)
         engine: Engine = (
@@ -116,7 +112,7 @@ def open_vllm(source: Path | str, model: ModelSettings, settings: VllmSettings) 
 def _base_and_rank(source: Path | str, cleanup: ExitStack) -> tuple[Path | str, int | None]:
     base, rank = source, None
     if (config := Path(source, ADAPTER_CONFIG)).is_file():
-        adapter = json.loads(config.read_text())
+        adapter = json.loads(config.read_bytes())
         base, rank = adapter["base_model_name_or_path"], adapter["r"]
         if base == CARRIED_BASE:
             # vLLM would take every weights file in the folder, the adapter's too, for a part of the base.
@@ -124,13 +120,3 @@ def _base_and_rank(source: Path | str, cleanup: ExitStack) -> tuple[Path | str, 
             for name in BASE_FILES:
                 shutil.copyfile(Path(source, name), Path(base, name))
     return Path(base).resolve() if Path(base).is_dir() else base, rank
-
-
-def _stops(source: Path | str, base: Path | str) -> frozenset[int]:
-    """Those of the policy's codec, without loading its weights."""
-    try:
-        generation = GenerationConfig.from_pretrained(base)
-    except OSError:
-        generation = GenerationConfig.from_model_config(AutoConfig.from_pretrained(base))
-    ends = generation.eos_token_id
-    return ChatCodec(AutoTokenizer.from_pretrained(source), 0, ends if isinstance(ends, list) else [ends]).stops

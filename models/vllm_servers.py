@@ -1,17 +1,17 @@
 """`vllm serve` servers as one engine. They read the weights from a file system that they share with the run."""
 
 import os
-import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from time import sleep
 from typing import Any, TypeVar
 
 import httpx
 
 from ratchet.config.vllm import VllmSettings
-from ratchet.errors import OutageError, RatchetError
+from ratchet.errors import OutageError, RatchetError, WorkerLostError
 from ratchet.models.vllm_engine import Call, Continuation
 
 Item = TypeVar("Item")
@@ -102,7 +102,7 @@ class _Server:
 
     def check_weights(self) -> None:
         if self._version and self._ask("/weight_info").get("weight_version") != self._version:
-            raise OutageError(
+            raise WorkerLostError(
                 f"The vLLM server {self._url} no longer holds this run's weights: "
                 "it was restarted, or something else uses it too."
             )
@@ -116,9 +116,14 @@ class _Server:
         # The adapter is only right on top of the base that was loaded before.
         self.check_weights()
         self._take_over()
-        # Under a name that it has seen, vLLM keeps the old adapter. In place, so that a second attempt is not refused.
-        adapter = {"lora_name": self._version, "lora_path": str(folder), "load_inplace": True}
-        self._ask("/v1/load_lora_adapter", adapter, f"{_LORA} {_SHARED}", wants_json=False)
+        # Under a name that it has seen, vLLM keeps the old adapter.
+        adapter = {"lora_name": self._version, "lora_path": str(folder)}
+        try:
+            self._ask("/v1/load_lora_adapter", adapter, f"{_LORA} {_SHARED}", wants_json=False)
+        except RatchetError:
+            # A second attempt is refused where only the answer to the first was lost.
+            if self._version not in self._adapters():
+                raise
         self._adapter = self._version
         self._drop_cache()
 
@@ -127,9 +132,12 @@ class _Server:
         version = f"{_PREFIX}{uuid.uuid4().hex}"
         self._ask("/update_weight_version", {"new_version": version}, _DEV_MODE)
         self._version, self._adapter = version, None
-        for model in self._ask("/v1/models").get("data", ()):
-            if model.get("parent") and model["id"].startswith(_PREFIX):
-                self._ask("/v1/unload_lora_adapter", {"lora_name": model["id"]}, _LORA, wants_json=False)
+        for name in self._adapters():
+            self._ask("/v1/unload_lora_adapter", {"lora_name": name}, _LORA, wants_json=False)
+
+    def _adapters(self) -> list[str]:
+        models = self._ask("/v1/models").get("data", ())
+        return [model["id"] for model in models if model.get("parent") and model["id"].startswith(_PREFIX)]
 
     def _drop_cache(self) -> None:
         if not self._ask("/reset_prefix_cache?reset_running_requests=true", {}, _DEV_MODE).get("success"):
@@ -154,7 +162,7 @@ class _Server:
     def _send(self, path: str, body: dict[str, Any] | None) -> httpx.Response:
         for attempt in range(self._attempts):
             if attempt:
-                time.sleep(min(2 ** (attempt - 1), _MAX_PAUSE_SECONDS))
+                sleep(min(2 ** (attempt - 1), _MAX_PAUSE_SECONDS))
             try:
                 response = self.http.request("GET" if body is None else "POST", path, json=body)
                 if not self._may_pass(response):

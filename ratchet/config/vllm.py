@@ -10,6 +10,7 @@ _DECIDED_ELSEWHERE = {
     "model": "model.name",
     "dtype": "model.precision",
     "device_ids": "model.device",
+    "trust_remote_code": "model.trust_remote_code",
     "enable_lora": "model.lora",
     "max_lora_rank": "model.lora.rank",
     "tensor_parallel_size": "gpus",
