@@ -6,7 +6,7 @@ pull:
 
 definitions:
   shared: &shared
-    work_pool:
+    work_pool: &pool
       name: ratchet-gpu
       job_variables:
         env: {RATCHET_WORKSPACE: "{{ $RATCHET_WORKSPACE }}"}
@@ -32,3 +32,9 @@ deployments:
     entrypoint: ratchet.flows.champion.champion
     parameters: {profile: laptop}
     schedules: [{slug: daily, cron: "0 12 * * *"}]
+  - <<: *shared
+    name: cluster
+    description: Trains on the Ray cluster that its worker is part of. Each stage asks Ray for its GPUs.
+    entrypoint: ratchet.flows.continual.continual
+    parameters: {profile: gpu, settings: [engines.sampler.kind=vllm, engines.ray.address=auto, publish.push=true]}
+    work_pool: {<<: *pool, name: ratchet-cluster}

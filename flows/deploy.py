@@ -41,7 +41,8 @@ def deploy(on_workers: Path | None) -> None:
         raise RatchetError(f"Prefect refused {file}: {(finished.stderr or finished.stdout).strip().splitlines()[-1]}")
     for name, pool in pools.items():
         print(f"Deployed {name} on the work pool {pool}.")
-    print(f"On each worker, run: prefect worker start --pool {next(iter(pools.values()), 'POOL')} --limit 1")
+    for pool in dict.fromkeys(pools.values()):
+        print(f"On each worker of {pool}, run: prefect worker start --pool {pool} --limit 1")
 
 
 def _create_pool(name: str) -> None:

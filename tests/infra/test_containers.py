@@ -93,7 +93,8 @@ def test_the_copied_files_are_enough_to_install_ratchet(tmp_path):
         [UV, *sync[1:], "--dry-run", "--python", sys.executable], cwd=tmp_path, capture_output=True, text=True
     )
     assert plan.returncode == 0, plan.stderr
-    assert {"dvc-s3", "psycopg2-binary", "asyncpg", "ratchet-rl"} <= set(re.findall(r"\+ ([\w-]+)", plan.stderr))
+    planned = set(re.findall(r"\+ ([\w-]+)", plan.stderr))
+    assert {"dvc-s3", "psycopg2-binary", "asyncpg", "ratchet-rl", "ray", "deepspeed", "vllm"} <= planned
 
     subprocess.run([UV, "build", "--quiet", "--wheel", "--python", sys.executable], cwd=tmp_path, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:

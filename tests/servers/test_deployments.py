@@ -48,7 +48,7 @@ def deployments(home, servers, prefect):
     file = home.root / "prefect.yaml"
     month = (datetime.now(UTC).month + 5) % 12 + 1
     file.write_text(file.read_text().replace('* * *"', f'* {month} *"').replace('* * 6"', f'* {month} 6"'))
-    assert ratchet("deploy", cwd=home.root, env=servers).stdout.count("Deployed") == 3
+    assert ratchet("deploy", cwd=home.root, env=servers).stdout.count("Deployed") == 4
     return {one["name"]: one for one in prefect("/deployments/filter")}
 
 
@@ -78,10 +78,11 @@ def chain(finished):
     return finished("chain", scheduled=True)
 
 
-def test_three_deployments_are_scheduled_on_the_gpu_pool(deployments):
+def test_three_deployments_are_scheduled_on_the_gpu_pool_and_one_waits_on_the_clusters(deployments):
     found = {
         name: (one["work_pool_name"], [s["active"] for s in one["schedules"]]) for name, one in deployments.items()
     }
+    assert found.pop("cluster") == ("ratchet-cluster", [])
     assert found == dict.fromkeys(("chain", "sweep", "champion"), ("ratchet-gpu", [True]))
 
 
