@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from pydantic_core import to_jsonable_python
 
 from ratchet.disk import explaining_full_disk, flush
@@ -41,6 +41,13 @@ class Store:
 
     def path(self, key: str) -> Path:
         return self.root / key
+
+    def is_being_built(self, key: str) -> bool:
+        try:
+            with FileLock(self.root / ".locks" / key, blocking=False):
+                return False
+        except Timeout:
+            return True
 
     def get(self, key: str, build: Callable[[Path], object]) -> Path:
         """The result's folder, which `build` fills unless some process has already done so."""

@@ -5,12 +5,12 @@ from functools import cache
 from pathlib import Path
 
 from ratchet.config.model import POCKET
-from ratchet.config.schema import BASE, Config
+from ratchet.config.schema import BASE, Config, StageSettings
 from ratchet.envs.base import Split
-from ratchet.files import content_digest, read_json
+from ratchet.files import read_json
 from ratchet.tasks.checks import checks_job
 from ratchet.tasks.runner import Runner, Step
-from ratchet.tasks.snapshot import MODEL, Snapshot
+from ratchet.tasks.snapshot import Snapshot
 from ratchet.tasks.steps import DEMONSTRATIONS, EVALUATION, Job, Pipeline
 from ratchet.training.evaluation import Evaluation
 from ratchet.training.metrics import Metrics
@@ -42,26 +42,37 @@ class Chain:
             self._rows[BASE] = self.runner.result(Step("build", BASE), job)
         return self._rows[BASE]
 
-    def stage(self, number: int, on_step: Callable[[Sequence[Metrics]], None] = lambda history: None) -> Path:
+    def take(self, row: str, result: Path) -> None:
+        """In place of building or training it."""
+        self._rows[row] = result
+
+    def stage(
+        self,
+        number: int,
+        on_step: Callable[[Sequence[Metrics]], None] = lambda history: None,
+        begun_as: str | None = None,
+        adapt: Callable[[Job], Job] = lambda job: job,
+    ) -> Path:
         def after_step(history: Sequence[Metrics]) -> None:
             self.runner.share_checkpoint(job)
             on_step(history)
 
         settings = self.config.stages[number]
         if settings.name not in self._rows:
-            job = self._stage_job(number, after_step)
+            job = adapt(self.stage_job(number, settings, begun_as, after_step))
             self._rows[settings.name] = self.runner.result(Step("train", settings.name), job)
         return self._rows[settings.name]
 
-    def stage_key(self, number: int) -> str:
-        """Changes whenever the stage's weights may have."""
-        inherited = self.inherited.get(self.config.stages[number].name)
-        return content_digest(inherited / MODEL) if inherited else self._stage_job(number, lambda history: None).key
-
-    def _stage_job(self, number: int, on_step: Callable[[Sequence[Metrics]], None]) -> Job:
-        settings = self.config.stages[number]
+    def stage_job(
+        self,
+        number: int,
+        settings: StageSettings,
+        begun_as: str | None = None,
+        on_step: Callable[[Sequence[Metrics]], None] = lambda history: None,
+    ) -> Job:
+        """Of a stage with these settings in that place."""
         demonstrations = {env: self.demonstrations(env) for env in settings.demonstrated}
-        return self.pipeline.stage(settings, self.snapshot(number), demonstrations, on_step)
+        return self.pipeline.stage(settings, self.snapshot(number), demonstrations, on_step, begun_as)
 
     def snapshot(self, row: int) -> Snapshot:
         """The agent after `row` stages."""

@@ -67,6 +67,7 @@ def reevaluate(runner: Runner, settings: RegistrySettings) -> list[Reading]:
             for env, now in row.items()
         ]
         tracked.log_rows({0: {f"validation/success/{reading.env}": reading.now for reading in readings}})
+        tracked.deliver()
         log_traces(tracked.client, tracked.id, title, row)
         fallen = {"fallen": ", ".join(reading.env for reading in readings if reading.has_fallen) or "none"}
         tracked.tag(fallen)

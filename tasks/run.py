@@ -1,13 +1,15 @@
 """A run from start to end: its steps in order, its folder under runs/, and its records in MLflow and DVC."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ratchet.config.loading import as_layer
 from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE
+from ratchet.disk import explaining_full_disk
+from ratchet.errors import OutageError
 from ratchet.files import content_digest, copy_folder, write_json, write_jsonl, write_text
 from ratchet.results.branching import Plan
 from ratchet.results.report import render_report
@@ -16,6 +18,7 @@ from ratchet.results.summary import Summary
 from ratchet.tasks.chain import Chain
 from ratchet.tasks.checks import DATA_DOCS, require_passed
 from ratchet.tasks.contest import contest
+from ratchet.tasks.continuation import Continuation
 from ratchet.tasks.coverage import coverage_notes
 from ratchet.tasks.judging import judge_warnings
 from ratchet.tasks.lineage import dvc_hashes, source_tags
@@ -26,7 +29,7 @@ from ratchet.tasks.skill_records import log_skills
 from ratchet.tasks.snapshot import MODEL, read_history
 from ratchet.tasks.steps import Pipeline
 from ratchet.tasks.traces import log_traces
-from ratchet.tasks.tracking import TrackedRun, Tracker
+from ratchet.tasks.tracking import TrackedRun, Tracker, reaching_mlflow
 from ratchet.tasks.versioning import publish
 from ratchet.training.evaluation import Evaluation
 
@@ -45,11 +48,13 @@ class Nesting:
 class Run:
     """Call `prepare`, `train` for each stage in turn, and `conclude`."""
 
-    def __init__(self, chain: Chain, folder: RunFolder, tracked: TrackedRun) -> None:
+    def __init__(self, chain: Chain, folder: RunFolder, tracked: TrackedRun, may_grow: bool = True) -> None:
         self.chain, self.folder, self.tracked = chain, folder, tracked
         self.config, self._pipeline, self._workspace = chain.config, chain.pipeline, chain.pipeline.workspace
         self._say = chain.pipeline.progress.say
         self._sources: dict[str, str] = {}
+        self._continuation = Continuation(chain, folder, may_grow)
+        self._unregistered: list[tuple[int, TrackedRun]] = []
         self.matrix: list[dict[str, Evaluation]] = []
 
     def prepare(self) -> None:
@@ -68,7 +73,7 @@ class Run:
         for warning in judge_warnings(self._pipeline):
             self._say(warning)
         if self.config.model.name == POCKET:
-            copy_folder(self.chain.base(), self.folder.path / BASE)
+            self._keep(BASE, self.chain.base())
         self._evaluate(0, BASE)
 
     def train(self, number: int) -> None:
@@ -76,20 +81,23 @@ class Run:
         shared = config.model_dump(mode="json", include={"seed", "model", "engines", "prompt"})
         envs = {env: config.envs[env].model_dump(mode="json") for env in settings.envs}
         parameters = shared | settings.model_dump(mode="json") | {"envs": envs.get(str(settings.env), envs)}
-        with self.tracked.child(settings.name, self.chain.stage_key(number)).active(parameters) as tracked:
+        with self.tracked.child(settings.name, self._continuation.begin(number)).active(parameters) as tracked:
             tracked.tag({"ratchet.run": self.folder.name} | self._sources | self._inputs_of(number))
-            result = self.chain.stage(number, tracked.log_history)
+            result = self._continuation.train(number, tracked.log_history)
             tracked.tag(dvc_hashes(self._workspace, {"bank": self.chain.snapshot(number + 1).bank}))
             tracked.log_history(read_history(result), final=True)
-            copy_folder(result, self.folder.path / settings.name)
+            self._keep(settings.name, result)
             row = self._evaluate(number + 1, settings.name)
-            tracked.log_rows(
-                {0: {f"{config.evaluation.split}/success/{env}": cell.success for env, cell in row.items()}}
-            )
+            scores = {f"{config.evaluation.split}/success/{env}": cell.success for env, cell in row.items()}
+            tracked.log_rows({settings.train.steps - 1: scores})
             log_skills(tracked, result, config.evaluation.split, row)
-            log_traces(tracked.client, tracked.id, settings.name, row)
+            tracked.send(lambda: log_traces(tracked.client, tracked.id, settings.name, row))
             if config.registry.enabled:
-                self._register(number, result, tracked)
+                self._unregistered.append((number, tracked))
+                # The registry must be asked and answered, so through an outage the stage waits its turn.
+                with suppress(OutageError):
+                    if tracked.catch_up():
+                        self._register_waiting()
 
     def conclude(self) -> Summary:
         config, folder = self.config, self.folder
@@ -101,9 +109,26 @@ class Run:
         histories = {name: read_history(at) for name, at in results.items()}
         write_text(folder.report, render_report(summary, histories, bank))
         self.tracked.log_summary(summary, [folder.metrics, folder.report])
+        self._continuation.conclude()
         if config.publish.enabled:
             self.chain.runner.do(Step("publish"), self._publish)
         return summary
+
+    def register_remaining(self) -> None:
+        """The stages that an outage of MLflow has kept from the registry."""
+        if self._unregistered:
+            self.tracked.deliver()
+            self._register_waiting()
+
+    def _register_waiting(self) -> None:
+        while self._unregistered:
+            self._register(*self._unregistered[0])
+            self._unregistered.pop(0)
+
+    def _keep(self, row: str, result: Path) -> None:
+        if result != self.folder.path / row:
+            copy_folder(result, self.folder.path / row)
+        self._continuation.finish(row)
 
     def _inputs_of(self, number: int) -> dict[str, str]:
         stage = self.config.stages[number]
@@ -124,15 +149,16 @@ class Run:
         self.matrix.append(row)
         return row
 
-    def _register(self, number: int, result: Path, tracked: TrackedRun) -> None:
-        stage = self.config.stages[number]
+    def _register(self, number: int, tracked: TrackedRun) -> None:
+        stage, result = self.config.stages[number], self.chain.stage(number)
         registry = Registry(tracked.client, self._workspace, self.config.registry.name)
         settings = as_layer(self.config, self._workspace.root)
         settings["stages"] = settings["stages"][: number + 1]
         tags = {"run": self.folder.name, "stage": stage.name}
-        step = Step("register", stage.name)
-        version = self.chain.runner.do(step, lambda: registry.register(tracked.id, result, settings, tags))
-        verdict = contest(self.chain, registry, version, number)
+        register = reaching_mlflow()(lambda: registry.register(tracked.id, result, settings, tags))
+        version = self.chain.runner.do(Step("register", stage.name), register)
+        with reaching_mlflow():
+            verdict = contest(self.chain, registry, version, number)
         name = f"{registry.name}/{version.version}"
         tracked.tag({"registered_as": name, "promoted": str(verdict.promoted).lower(), "reason": verdict.reason})
         self._say(
@@ -146,7 +172,7 @@ class Run:
             "skills": {name: one.bank for name, one in after.items() if one.bank and one.read_bank().skills},
         }
         for pointer in publish(self._workspace, files, self.config.publish.push, self._pipeline.progress):
-            self.tracked.client.log_artifact(self.tracked.id, str(pointer), "dvc")
+            self.tracked.log_file(pointer, "dvc")
 
 
 @contextmanager
@@ -154,9 +180,9 @@ def started_run(
     runner: Runner, plan: Plan, profile: str, name: str | None, nesting: Nesting | None = None
 ) -> Iterator[Run]:
     workspace, config = runner.workspace, plan.config
-    with Pipeline(workspace, config, runner.progress) as pipeline:
+    with explaining_full_disk(workspace.root), Pipeline(workspace, config, runner.progress) as pipeline:
         preflight(pipeline)
-        tracker = Tracker(workspace)
+        tracker = Tracker(workspace, runner.progress.say)
         identity, settings = pipeline.identity() | _inheritance(plan.inherited), as_layer(config, workspace.root)
         name = default_name(profile, identity) if name is None else name
         with open_run(workspace, name, identity, settings, nesting.folder if nesting else None) as folder:
@@ -169,7 +195,10 @@ def started_run(
             with tracked.active(parameters | {"inputs": identity["inputs"]}):
                 origins = ", ".join(f"{env} ({pipeline.env(env).data.origin} data)" for env in config.columns)
                 runner.progress.say(f"Run {folder.name}: {origins}")
-                yield Run(Chain(pipeline, runner, plan.inherited), folder, tracked)
+                run = Run(Chain(pipeline, runner, plan.inherited), folder, tracked, may_grow=not nesting)
+                yield run
+                run.register_remaining()
+            runner.deliver()
 
 
 def _inheritance(inherited: Mapping[str, Path]) -> dict[str, object]:

@@ -45,10 +45,14 @@ class SharedStore:
         return cls(url) if (url := os.environ.get(VARIABLE)) else None
 
     def has(self, name: str) -> bool:
+        return bool(self.listing(name))
+
+    def listing(self, name: str) -> list[str]:
+        """The files of a finished upload whose manifest can be read."""
         try:
-            return self._manifest(name) is not None
+            return list(self._manifest(name) or ())
         except DamagedError:
-            return False
+            return []
 
     def upload(self, name: str, files: Mapping[str, Path], replace: bool = False) -> None:
         """With `replace`, what an earlier upload left under that name is then deleted."""

@@ -29,4 +29,4 @@ def log_skills(tracked: TrackedRun, result: Path, split: str, row: Mapping[str, 
             at[f"skill_use/{decision.skill}"] = decision.exposure
     tracked.log_rows(rows)
     for name in (BANK_FILE, LIFECYCLE):
-        tracked.client.log_artifact(tracked.id, str(result / name), "skills")
+        tracked.log_file(result / name, "skills")

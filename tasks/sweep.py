@@ -59,7 +59,7 @@ def started_sweep(
     name = f"sweep-{default_name(profile, whole)}" if name is None else name
     recorded = as_layer(space.base, workspace.root)
     with open_run(workspace, name, whole, recorded) as folder:
-        tracker = Tracker(workspace)
+        tracker = Tracker(workspace, runner.progress.say)
         tracked = tracker.run(folder.name, folder.id, "sweep")
         save_sweep_view(tracker, tracked, folder.name, [*short_names([*space.dimensions]).values()])
         with tracked.active({"sweep": identity(space.base.sweep) | {"space": identity(space.dimensions)}}):
@@ -126,7 +126,7 @@ def conclude_sweep(sweep: Sweep, search: Search, tracked: TrackedRun) -> Path:
     profile = sweep.root / "profiles" / f"{sweep.folder.name}-best.yaml"
     _write_profile(profile, space, best[0])
     for file in (*draw_plots(sweep.folder, space, trials, best), sweep.folder / RESULTS, profile):
-        tracked.client.log_artifact(tracked.id, str(file))
+        tracked.log_file(file)
     whole = [trial for trial in trials if trial.state == TrialState.COMPLETE]
     highest = [max(one.user_attrs["scores"]["objective"] for one in whole[: n + 1]) for n in range(len(whole))]
     tracked.log_rows({trial.number: {"best_objective": value} for trial, value in zip(whole, highest, strict=True)})

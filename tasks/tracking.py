@@ -1,30 +1,38 @@
 """MLflow: a parent run, and a child for each stage."""
 
+import math
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import httpx
+from boto3.exceptions import Boto3Error
+from botocore.exceptions import BotoCoreError
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.utils.validation import MAX_METRICS_PER_BATCH
+from requests import RequestException
 
 from ratchet.config.layers import flatten
-from ratchet.errors import RatchetError
+from ratchet.errors import OutageError, RatchetError
 from ratchet.files import content_digest
 from ratchet.results.summary import METRIC_TITLES, Summary
 from ratchet.store import fingerprint
+from ratchet.tasks.outbox import Outbox
 from ratchet.workspace import Workspace
 
 _ID_TAG = "ratchet.id"
 _LONGEST_PARAMETER = 6000
 _SECONDS_BETWEEN_WRITES = 5
+_SECONDS_TO_CATCH_UP = 10
 
 
 def legal_name(name: str) -> str:
@@ -32,81 +40,148 @@ def legal_name(name: str) -> str:
     return re.sub(r"[^\w\-. /]|(?<![^/])[./]|/$", "_", name.replace("@", "_at_"))[:250]
 
 
+@contextmanager
+def reaching_mlflow() -> Iterator[None]:
+    """Tells an outage from a refusal. MLflow reports a lost connection as an internal error."""
+    try:
+        yield
+    except (MlflowException, RequestException, BotoCoreError, Boto3Error) as error:
+        status = error.get_http_status_code() if isinstance(error, MlflowException) else 500
+        if isinstance(error, RequestException) and error.response is not None:
+            status = error.response.status_code
+        if status < 500 and status != 429:
+            raise RatchetError(f"MLflow refuses a record (see MLFLOW_TRACKING_URI): {_cause(error)}") from error
+        raise OutageError(_cause(error)) from error
+
+
+def _cause(error: Exception) -> str:
+    """Without the password that an address may hold."""
+    return re.sub(r"//[^/\s]*@", "//", str(error))[:300]
+
+
 class TrackedRun:
+    """Each record may be sent any number of times, and is kept once."""
+
     def __init__(
-        self, client: MlflowClient, experiment: str, name: str, identity: str, kind: str, parent: str | None = None
+        self, tracker: "Tracker", name: str, identity: str, kind: str, parent: "TrackedRun | str | None" = None
     ) -> None:
-        """A run with the same `identity` is continued, so that resuming logs each step once."""
-        self.client, self._experiment, self._identity = client, experiment, identity
-        found = client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{identity}'", max_results=1)
-        tags = {_ID_TAG: identity, "kind": kind} | ({"mlflow.parentRunId": parent} if parent else {})
-        run = found[0] if found else client.create_run(experiment, run_name=name, tags=tags)
-        self.id: str = run.info.run_id
-        self._logged_steps = int(run.data.metrics.get("steps_done", 0))
-        self._logged_params: dict[str, str] = dict(run.data.params)
-        self._changed_params = {key for key in run.data.params if f"now.{key}" in run.data.tags}
-        self._last_write = 0.0
+        """A run with the same `identity` is continued. It is looked up with the first record."""
+        self.client, self._tracker, self._name, self._identity = tracker.client, tracker, name, identity
+        self._kind, self._parent = kind, parent
+        self._last_write = -math.inf
+
+    @cached_property
+    def id(self) -> str:
+        experiment, parent = self._tracker.experiment, self._parent
+        found = self.client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{self._identity}'", max_results=1)
+        tags = {_ID_TAG: self._identity, "kind": self._kind}
+        if parent:
+            tags["mlflow.parentRunId"] = parent if isinstance(parent, str) else parent.id
+        run = found[0] if found else self.client.create_run(experiment, run_name=self._name, tags=tags)
+        return str(run.info.run_id)
+
+    def send(self, record: Callable[[], object]) -> None:
+        """For what calls `client`. With a server, it is called later and on another thread."""
+        self._tracker.send(record)
+
+    def catch_up(self) -> bool:
+        """Whether MLflow has every record so far. It does not wait for a server that is away or slow."""
+        return self._tracker.outbox.catch_up(_SECONDS_TO_CATCH_UP)
+
+    def deliver(self) -> None:
+        self._tracker.outbox.deliver()
 
     @contextmanager
     def active(self, settings: Mapping[str, Any]) -> Iterator["TrackedRun"]:
-        self.client.update_run(self.id, status="RUNNING")
-        self.log_params(settings)
+        """The block of a run that is no stage ends only when MLflow has all its records."""
+        is_outermost = not isinstance(self._parent, TrackedRun)
         try:
+            self.send(lambda: self.client.update_run(self.id, status="RUNNING"))
+            self.log_params(settings)
             yield self
+            self.send(lambda: self.client.set_terminated(self.id))
+            if is_outermost:
+                self.deliver()
         except BaseException as error:
-            self.client.set_terminated(self.id, "FAILED" if isinstance(error, Exception) else "KILLED")
+            status = "FAILED" if isinstance(error, Exception) else "KILLED"
+            # What stopped the run, such as a full disk, may stop this too, and is the one to report.
+            with suppress(Exception):
+                self.send(lambda: self.client.set_terminated(self.id, status))
+                if is_outermost:
+                    self.catch_up()
             raise
-        self.client.set_terminated(self.id)
+        finally:
+            if is_outermost:
+                self._tracker.outbox.abandon()
 
     def child(self, name: str, result_key: str) -> "TrackedRun":
-        identity = fingerprint([self._identity, result_key])
-        return TrackedRun(self.client, self._experiment, name, identity, "stage", self.id)
+        return TrackedRun(self._tracker, name, fingerprint([self._identity, result_key]), "stage", self)
 
     def log_params(self, settings: Mapping[str, Any]) -> None:
         values = {legal_name(key): str(value)[:_LONGEST_PARAMETER] for key, value in flatten(settings).items()}
-        self.client.log_batch(
-            self.id, params=[Param(key, value) for key, value in values.items() if key not in self._logged_params]
-        )
-        self._logged_params = values | self._logged_params
-        # MLflow refuses a new value for a parameter, and a resumed run may have been given more steps or memory.
-        self._changed_params |= {key for key, value in values.items() if value != self._logged_params[key]}
-        if changed := self._changed_params & values.keys():
-            self.tag({f"now.{key}": values[key] for key in changed})
+
+        def record() -> None:
+            known = self.client.get_run(self.id).data
+            params = [Param(key, value) for key, value in values.items() if key not in known.params]
+            # MLflow refuses a new value for a parameter, and a resumed run may have been given more steps or memory.
+            changed = {
+                f"now.{key}": value
+                for key, value in values.items()
+                if known.params.get(key, value) != value or f"now.{key}" in known.tags
+            }
+            self.client.log_batch(self.id, params=params, tags=_tags(changed))
+
+        self.send(record)
 
     def tag(self, tags: Mapping[str, str]) -> None:
-        self.client.log_batch(
-            self.id, tags=[RunTag(legal_name(key), value[:_LONGEST_PARAMETER]) for key, value in tags.items()]
-        )
+        self.send(lambda: self.client.log_batch(self.id, tags=_tags(tags)))
+
+    def log_file(self, file: Path, folder: str | None = None) -> None:
+        self.send(lambda: self.client.log_artifact(self.id, str(file), folder))
 
     def log_folder(self, folder: Path, name: str) -> None:
         """Unless the run has this very content already."""
         tag, content = f"ratchet.{name}", content_digest(folder)[:16]
-        if self.client.get_run(self.id).data.tags.get(tag) != content:
-            self.client.log_artifacts(self.id, str(folder), name)
-            self.tag({tag: content})
+
+        def record() -> None:
+            if self.client.get_run(self.id).data.tags.get(tag) != content:
+                self.client.log_artifacts(self.id, str(folder), name)
+                self.client.set_tag(self.id, tag, content)
+
+        self.send(record)
 
     def log_rows(self, rows: Mapping[int, Mapping[str, float]]) -> None:
         """Log each value at its row's step, unless it is there already."""
-        names = {legal_name(name) for row in rows.values() for name in row}
-        known = {
-            (name, metric.step, metric.value)
-            for name in names & self.client.get_run(self.id).data.metrics.keys()
-            for metric in self.client.get_metric_history(self.id, name)
-        }
-        self._write(
-            {
-                step: {name: value for name, value in row.items() if (legal_name(name), step, value) not in known}
-                for step, row in rows.items()
+        now = time.time()
+
+        def record() -> None:
+            names = {legal_name(name) for row in rows.values() for name in row}
+            known = {
+                (name, metric.step, metric.value)
+                for name in names & self.client.get_run(self.id).data.metrics.keys()
+                for metric in self.client.get_metric_history(self.id, name)
             }
-        )
+            metrics = (metric for step, row in rows.items() for metric in _metrics(row, step, now))
+            self.client.log_batch(self.id, [one for one in metrics if (one.key, one.step, one.value) not in known])
+
+        self.send(record)
 
     def log_history(self, history: Sequence[Mapping[str, float]], final: bool = False) -> None:
         """Log the steps that MLflow does not have yet. Unless `final`, they may wait for a later call."""
         if final or time.monotonic() - self._last_write > _SECONDS_BETWEEN_WRITES:
-            self._write(
-                {step: {**history[step], "steps_done": step + 1} for step in range(self._logged_steps, len(history))}
-            )
-            self._logged_steps, self._last_write = max(self._logged_steps, len(history)), time.monotonic()
+            self.send(partial(self._log_steps, history, len(history), time.time()))
+            self._last_write = time.monotonic()
+
+    def _log_steps(self, history: Sequence[Mapping[str, float]], count: int, now: float) -> None:
+        # Each request holds whole steps, so that `steps_done` is right wherever a kill or an outage falls.
+        batch: list[Metric] = []
+        for step in range(int(self.client.get_run(self.id).data.metrics.get("steps_done", 0)), count):
+            metrics = _metrics({**history[step], "steps_done": step + 1}, step, now)
+            if len(batch) + len(metrics) > MAX_METRICS_PER_BATCH:
+                self.client.log_batch(self.id, batch)
+                batch = []
+            batch += metrics
+        self.client.log_batch(self.id, batch)
 
     def log_summary(self, summary: Summary, files: Sequence[Path]) -> None:
         """The matrix is logged as one curve for each environment, whose step is the row."""
@@ -121,23 +196,27 @@ class TrackedRun:
         rows[len(rows) - 1] |= summary.model_dump(include=set(METRIC_TITLES), exclude_none=True)
         self.log_rows(rows)
         for file in files:
-            self.client.log_artifact(self.id, str(file))
+            self.log_file(file)
 
-    def _write(self, steps: Mapping[int, Mapping[str, float]]) -> None:
-        now = int(time.time() * 1000)
-        metrics = [
-            Metric(legal_name(name), value, now, step) for step, row in steps.items() for name, value in row.items()
-        ]
-        self.client.log_batch(self.id, metrics=metrics)
+
+def _tags(tags: Mapping[str, str]) -> list[RunTag]:
+    return [RunTag(legal_name(key), value[:_LONGEST_PARAMETER]) for key, value in tags.items()]
+
+
+def _metrics(row: Mapping[str, float], step: int, now: float) -> list[Metric]:
+    return [Metric(legal_name(name), value, int(now * 1000), step) for name, value in row.items()]
 
 
 class Tracker:
     """The server or database that MLFLOW_TRACKING_URI names, or else a database in the workspace."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, say: Callable[[str], None] = lambda message: None) -> None:
         named = os.environ.get("MLFLOW_TRACKING_URI")
         if named and named.startswith("http"):
             _require_answer(named)
+            # The outbox tries again. MLflow's own client would take minutes to admit an outage.
+            os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+        self.outbox = Outbox("MLflow", say)
         self.uri = named or f"sqlite:///{quote(str(workspace.private / 'mlflow.db'))}"
         artifacts = None if named else (workspace.private / "mlflow-artifacts").as_uri()
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "ratchet")
@@ -155,7 +234,17 @@ class Tracker:
             raise RatchetError(f"The MLflow experiment {name!r} is deleted. Restore it, or set MLFLOW_EXPERIMENT_NAME.")
 
     def run(self, name: str, identity: str, kind: str = "run", parent: str | None = None) -> TrackedRun:
-        return TrackedRun(self.client, self.experiment, name, identity, kind, parent)
+        run = TrackedRun(self, name, identity, kind, parent)
+        with reaching_mlflow():
+            # Now, so that two threads cannot both create it.
+            _ = run.id
+        return run
+
+    def send(self, record: Callable[[], object]) -> None:
+        if self.uri.startswith("sqlite:"):
+            record()
+        else:
+            self.outbox.send(reaching_mlflow()(record))
 
 
 def _require_answer(address: str) -> None:
@@ -163,4 +252,4 @@ def _require_answer(address: str) -> None:
     try:
         httpx.get(f"{address.rstrip('/')}/health", timeout=20, verify=False)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise RatchetError(f"The server that MLFLOW_TRACKING_URI names does not answer: {error}") from error
+        raise OutageError(f"The server that MLFLOW_TRACKING_URI names does not answer: {error}") from error

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
@@ -19,7 +19,7 @@ from ratchet.methods.settings import MethodSettings
 from ratchet.models.learner import TorchLearner
 from ratchet.models.pocket import new_pocket
 from ratchet.models.sampler import TorchSampler
-from ratchet.progress import Progress
+from ratchet.progress import Activity, Progress
 from ratchet.prompts.settings import PromptSettings
 from ratchet.results.branching import plan_run
 from ratchet.tasks.run import started_run
@@ -150,21 +150,37 @@ def run_plainly(workspace, *settings, name=None, origin=None, profile="laptop", 
     return run
 
 
-class Noted(Progress):
-    """Keeps the titles of the work that was really done, and what was said."""
+class Noted(Progress, Activity):
+    """Keeps the titles of the work that was really done, the steps that were trained, and what was said."""
 
     def __init__(self):
-        self.titles, self.said = [], []
+        self.titles, self.steps, self.said = [], [], []
 
     def activity(self, title, total):
         self.titles.append(title)
-        return super().activity(title, total)
+        return nullcontext(self)
+
+    def update(self, done, note):
+        self.steps.append(done)
 
     def say(self, message):
         self.said.append(message)
 
     def trained(self):
         return [title.removeprefix("Training: ") for title in self.titles if title.startswith("Training")]
+
+
+class Stopping(Noted):
+    """Stops the run after a step of a stage, with nothing saved for the purpose."""
+
+    def __init__(self, stage, step):
+        super().__init__()
+        self._at = (stage, step)
+
+    def update(self, done, note):
+        super().update(done, note)
+        if (self.trained()[-1], done) == self._at:
+            raise KeyboardInterrupt
 
 
 def door_stages(*names):

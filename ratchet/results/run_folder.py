@@ -1,5 +1,6 @@
 """runs/NAME: what a run was asked to do, and what came of it."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -77,6 +78,8 @@ def open_run(
         write_json(
             path / "run.json", {"version": FORMAT_VERSION, "id": run_id, "settings": settings, "identity": identity}
         )
+        for left_by_a_kill in path.glob(".*.????????/"):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
         yield RunFolder(path, run_id)
 
 

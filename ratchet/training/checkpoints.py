@@ -36,6 +36,10 @@ class Checkpoints:
         numbers = (path.name.removeprefix("step-") for path in self.folder.glob("step-*"))
         return sorted(int(number) for number in numbers if number.isdecimal())
 
+    def newest(self, at_most: int | None = None) -> Path | None:
+        steps = [step for step in self.steps() if at_most is None or step <= at_most]
+        return self.path(steps[-1]) if steps else None
+
     def save(self, step: int, learner: Learner, progress: dict[str, Any]) -> None:
         unfinished = self.folder / ".partial"
         self.folder.mkdir(parents=True, exist_ok=True)

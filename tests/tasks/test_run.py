@@ -98,18 +98,6 @@ def test_a_finished_run_is_extended_under_its_name_in_the_same_mlflow_run(home, 
         run_plainly(home, door_stages("c", "b", "d"), name="grows")
 
 
-def test_the_last_stage_may_be_given_more_steps_but_not_fewer(home, client):
-    first, progress = run_plainly(home, door_stages("a", "b"), UNREGISTERED, name="longer"), Noted()
-    more = (door_stages("a", "b"), UNREGISTERED, "stages.1.train.steps=6")
-    longer = run_plainly(home, *more, name="longer", progress=progress)
-    assert (progress.trained(), longer.tracked.id) == (["b"], first.tracked.id)
-    assert len((longer.folder.path / "b" / "history.jsonl").read_text().splitlines()) == 6
-    assert client.get_run(first.tracked.id).data.tags["now.stages.1.train.steps"] == "6"
-    for change in ("stages.1.train.steps=5", "stages.0.train.steps=6"):
-        with pytest.raises(RatchetError, match=change.partition("=")[0] + ": was"):
-            run_plainly(home, *more, change, name="longer")
-
-
 def test_a_branch_needs_only_the_other_runs_folder(home, tmp_path):
     elsewhere, progress = make_workspace(tmp_path / "elsewhere"), Noted()
     shutil.copytree(home.root / "runs" / "main", elsewhere.root / "runs" / "main")

@@ -1,0 +1,168 @@
+"""What a run has trained so far, so that neither more steps nor an upgrade of Ratchet throws it away.
+
+Either changes a stage's key in the store, and with it the place of its checkpoints.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from ratchet.config.schema import StageSettings
+from ratchet.disk import flush, link_folder, remove_folder
+from ratchet.files import check_version, content_digest, read_json, write_json
+from ratchet.methods.extending import lasting_steps, why_length_matters
+from ratchet.results.run_folder import RunFolder
+from ratchet.store import fingerprint, result_key
+from ratchet.tasks.chain import Chain
+from ratchet.tasks.snapshot import MODEL
+from ratchet.tasks.steps import TRAINING_CODE, Job
+from ratchet.training.checkpoints import Checkpoints
+from ratchet.training.metrics import Metrics
+
+FORMAT_VERSION = 1
+TRAINED_FILE = ".trained.json"
+
+
+class Attempt(BaseModel):
+    key: str
+    steps: int
+    tracked_as: str
+    """Names its run in MLflow, which it takes over from the attempt that it goes on from."""
+    begun_as: str | None = None
+
+
+class Trained(BaseModel):
+    version: int = FORMAT_VERSION
+    code: str
+    attempts: dict[str, Attempt] = Field(default_factory=dict)
+    """Each stage's latest."""
+    done: dict[str, str] = Field(default_factory=dict)
+    """For each row whose agent is in the run's folder, the code that finished it."""
+    concluded: str | None = None
+    """The stages and their steps, when the run last came to its end."""
+
+
+class Continuation:
+    def __init__(self, chain: Chain, folder: RunFolder, may_grow: bool) -> None:
+        """`may_grow` keeps the checkpoint from which the last stage can be given more steps."""
+        self._chain, self._stages, self._folder, self._may_grow = chain, chain.config.stages, folder.path, may_grow
+        self._workspace, self._say = chain.pipeline.workspace, chain.pipeline.progress.say
+        self._resume = self._workspace.private / "resume"
+        self._ends = self._resume / f"end-of-{folder.id}"
+        self._plan = fingerprint([(stage.name, stage.train.steps) for stage in self._stages])
+        self._trained = self._read(result_key("code", None, TRAINING_CODE))
+        self.kept = self._rows_of_other_code()
+        """The rows that are taken from the run's own folder."""
+        for row in self.kept:
+            chain.take(row, self._folder / row)
+        if self.kept:
+            self._say(
+                f"Ratchet has changed since this run began. It keeps the agents that it has: {', '.join(self.kept)}. "
+                "A new --name trains all with the present code."
+            )
+
+    def _read(self, code: str) -> Trained:
+        if not (file := self._folder / TRAINED_FILE).exists():
+            return Trained(code=code)
+        check_version(record := read_json(file), FORMAT_VERSION, file)
+        trained = Trained.model_validate(record)
+        if trained.code != code and trained.concluded == self._plan:
+            self._say("Ratchet has changed since this run ended, so the steps whose code differs are computed again.")
+            return Trained(code=code)
+        return trained.model_copy(update={"code": code})
+
+    def _rows_of_other_code(self) -> list[str]:
+        trained = self._trained
+        grown = {
+            stage.name
+            for stage in self._stages
+            if stage.name in trained.attempts and trained.attempts[stage.name].steps != stage.train.steps
+        }
+        older = (row for row, code in trained.done.items() if code != trained.code and row not in grown)
+        return [row for row in older if (self._folder / row / MODEL).is_dir()]
+
+    def begin(self, number: int) -> str:
+        """Put the stage's checkpoint where its training will look. Returns what its run in MLflow goes by."""
+        stage = self._stages[number]
+        before = self._trained.attempts.get(stage.name)
+        if stage.name in self._chain.inherited:
+            return content_digest(self._chain.inherited[stage.name] / MODEL)
+        if before and (stage.name in self.kept or self._job(number, before.begun_as).key == before.key):
+            return before.tracked_as
+        key = self._job(number).key
+        attempt = (before and self._going_on(number, before)) or Attempt(
+            key=key, steps=stage.train.steps, tracked_as=key
+        )
+        self._trained.attempts[stage.name] = attempt
+        self._trained.done.pop(stage.name, None)
+        self._write()
+        if before and not self._is_needed(before.key):
+            remove_folder(self._resume / before.key)
+        return attempt.tracked_as
+
+    def _going_on(self, number: int, before: Attempt) -> Attempt | None:
+        stage = self._stages[number]
+        was = stage.model_copy(update={"train": stage.train.model_copy(update={"steps": before.steps})})
+        is_same_code = self._job(number, before.begun_as, was).key == before.key
+        job = self._job(number, begun_as := before.begun_as if is_same_code else before.key)
+        has_grown = before.steps != stage.train.steps
+        if has_grown and (reason := why_length_matters(stage.method, stage.train)):
+            self._say(f"{stage.name} is trained again from its start, since its number of steps sets {reason}.")
+            return None
+        most = lasting_steps(was.method, was.train) if has_grown else before.steps
+        found = [Checkpoints(folder / before.key).newest(most) for folder in (self._resume, self._ends)]
+        if not (checkpoint := next(filter(None, found), None)):
+            if not self._workspace.store.has(job.key):
+                self._say(f"{stage.name} is trained again from its start, since no checkpoint of it is left that fits.")
+            return None
+        assert job.checkpoint
+        if not (self._workspace.store.has(job.key) or Checkpoints(job.checkpoint).steps()):
+            link_folder(checkpoint, job.checkpoint / checkpoint.name)
+        if not is_same_code:
+            self._say(
+                f"The checkpoint of {stage.name} was made with other code, another device or another starting agent. "
+                "This run goes on from it, and no other run will be given the result."
+            )
+        return Attempt(key=job.key, steps=stage.train.steps, tracked_as=before.tracked_as, begun_as=begun_as)
+
+    def train(self, number: int, on_step: Callable[[Sequence[Metrics]], None]) -> Path:
+        stage = self._stages[number]
+        attempt = self._trained.attempts.get(stage.name)
+
+        def keeping_the_end(job: Job) -> Job:
+            def build(folder: Path) -> None:
+                job.build(folder)
+                assert job.checkpoint
+                remove_folder(self._ends)
+                end = Checkpoints(job.checkpoint).newest(lasting_steps(stage.method, stage.train))
+                if end and self._may_grow and stage is self._stages[-1]:
+                    link_folder(end, self._ends / job.key / end.name)
+
+            return replace(job, build=build)
+
+        return self._chain.stage(number, on_step, attempt.begun_as if attempt else None, keeping_the_end)
+
+    def finish(self, row: str) -> None:
+        """The row's agent is in the run's folder."""
+        if row not in self.kept and row not in self._chain.inherited:
+            self._trained.done[row] = self._trained.code
+            self._write()
+
+    def conclude(self) -> None:
+        self._trained.concluded = self._plan
+        self._write()
+
+    def _job(self, number: int, begun_as: str | None = None, settings: StageSettings | None = None) -> Job:
+        return self._chain.stage_job(number, settings or self._stages[number], begun_as)
+
+    def _is_needed(self, key: str) -> bool:
+        """Runs with the same settings share a stage's checkpoints."""
+        records = self._workspace.root.glob(f"runs/*/{TRAINED_FILE}")
+        named = (attempt["key"] for file in records for attempt in read_json(file).get("attempts", {}).values())
+        return key in named or self._workspace.store.is_being_built(key)
+
+    def _write(self) -> None:
+        write_json(self._folder / TRAINED_FILE, self._trained)
+        flush(self._folder / TRAINED_FILE)

@@ -1,0 +1,123 @@
+"""A run that is given more steps, or whose code changes under it."""
+
+import json
+import shutil
+
+import pytest
+
+from ratchet import store
+from ratchet.errors import RatchetError
+from ratchet.files import content_digest
+from ratchet.methods.extending import lasting_steps
+from ratchet.methods.settings import MethodSettings
+from ratchet.results.run_folder import open_run
+from ratchet.tasks import run as running
+from ratchet.tasks.snapshot import read_history
+from ratchet.training.settings import TrainSettings
+from tests.helpers import DOORS, Noted, Stopping, door_stages, make_workspace, run_plainly
+
+QUICK = (
+    door_stages("a", "b"),
+    "train={schedule: constant, tasks: 2}",
+    "registry.enabled=false",
+    f"envs={json.dumps({DOORS: {'evaluation_tasks': 2}})}",
+)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return make_workspace(tmp_path_factory.mktemp("continuation") / "my wörk [space]")
+
+
+@pytest.fixture(autouse=True)
+def without_dear_extras(monkeypatch):
+    monkeypatch.setattr(running, "log_traces", lambda *_: None)
+    monkeypatch.setattr(running, "render_report", lambda *_: "")
+
+
+def run(home, name, *settings, progress=None):
+    progress = progress or Noted()
+    return run_plainly(home, *QUICK, *settings, name=name, progress=progress), progress
+
+
+def stage_runs(run):
+    client = run.tracked.client
+    experiment = client.get_run(run.tracked.id).info.experiment_id
+    return client.search_runs([experiment], f"tags.mlflow.parentRunId = '{run.tracked.id}' and run_name = 'b'")
+
+
+def outcome(folder):
+    history = [{name: one[name] for name in one if not name.startswith("speed/")} for one in read_history(folder)]
+    return history, [content_digest(folder / part) for part in ("model", "skills.json", "memory.json")]
+
+
+def upgrade(monkeypatch):
+    digest = store._code_digest
+    monkeypatch.setattr(store, "_code_digest", lambda part: digest(part) + "new" * (part == "methods"))
+
+
+def test_more_steps_go_on_from_the_end_to_the_result_of_a_fresh_longer_run(home):
+    first, _ = run(home, "longer")
+    longer, progress = run(home, "longer", "stages.1.train.steps=6")
+    assert (progress.steps, longer.tracked.id) == ([5, 6], first.tracked.id)
+    [stage] = stage_runs(longer)
+    assert sorted(one.step for one in first.tracked.client.get_metric_history(stage.info.run_id, "reward")) == [
+        *range(6)
+    ]
+    assert stage.data.tags["now.train.steps"] == "6"
+    assert len(list(home.private.glob("resume/**/step-*"))) == 1
+
+    shutil.rmtree(longer.chain.stage(1))
+    fresh, progress = run(home, "fresh", "stages.1.train.steps=6")
+    assert progress.steps == [*range(1, 7)]
+    assert outcome(fresh.folder.path / "b") == outcome(longer.folder.path / "b")
+    for change in ("stages.1.train.steps=5", "stages.0.train.steps=6"):
+        with pytest.raises(RatchetError, match=change.partition("=")[0] + ": was"):
+            run(home, "longer", "stages.1.train.steps=6", change)
+
+
+def test_a_stage_whose_steps_depend_on_its_length_starts_again_and_says_why(home):
+    run(home, "linear", "stages.1.train={steps: 2, schedule: linear, checkpoint_every: 1}")
+    longer, progress = run(home, "linear", "stages.1.train={steps: 3, schedule: linear}")
+    assert (progress.steps, len(stage_runs(longer))) == ([1, 2, 3], 2)
+    assert any("sets the linear schedule" in line for line in progress.said)
+
+
+@pytest.mark.parametrize(
+    ("method", "lasting"),
+    [
+        ({}, 25),
+        ({"skills": {"kind": "slim"}}, 24),
+        ({"skills": {"kind": "withdraw"}}, 0),
+        ({"supervision": {"kind": "sft_then_rl"}}, 0),
+        ({"supervision": {"kind": "sft_then_rl", "sft_steps": 3}}, 25),
+        ({"backbone": {"kind": "none"}, "supervision": {"kind": "iterative_sft"}}, 20),
+    ],
+)
+def test_only_steps_that_know_nothing_of_the_end_last(method, lasting):
+    assert lasting_steps(MethodSettings(**method), TrainSettings(steps=25)) == lasting
+
+
+@pytest.mark.slow
+def test_an_upgrade_costs_an_unfinished_run_nothing_and_its_result_stays_its_own(home, monkeypatch):
+    settings = "stages.1.train={steps: 5, checkpoint_every: 1}"
+    with pytest.raises(KeyboardInterrupt):
+        run(home, "upgraded", settings, progress=Stopping("b", 2))
+    upgrade(monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        run(home, "upgraded", settings, progress=(progress := Stopping("b", 4)))
+    assert (progress.trained(), progress.steps) == (["b"], [3, 4])
+    assert any("keeps the agents that it has: base, a" in line for line in progress.said)
+    assert any("This run goes on from it" in line for line in progress.said)
+    mixed, progress = run(home, "upgraded", settings)
+    assert (progress.steps, len(stage_runs(mixed))) == ([5], 1)
+    assert not list(home.private.glob("resume/stage-*"))
+
+    assert run(home, "other", settings)[1].trained() == ["a", "b"]
+    upgrade(monkeypatch)
+    assert run(home, "upgraded", settings)[1].trained() == ["a", "b"]
+
+
+def test_two_writers_cannot_have_one_run(home):
+    with open_run(home, "held", {}), pytest.raises(RatchetError, match="Another process is writing"):
+        run(home, "held")
