@@ -33,7 +33,7 @@ def bench(names: Sequence[str], data: Path | None, smoke: bool, as_json: bool) -
                 skipped.append({"name": benchmark.name, "reason": str(error)})
                 continue
             described = {"name": benchmark.name, "baseline": benchmark.baseline, "target": benchmark.target}
-            measured.append(described | timing.as_json())
+            measured.append({**described, **timing.as_json()})
             if not as_json:
                 print(_in_words(benchmark, timing), flush=True)
     if not measured:

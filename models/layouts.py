@@ -107,8 +107,8 @@ class _Paths:
         queries = query[0].transpose(0, 1).to(dtype).split(self.query_counts)
         attention = partial(scaled_dot_product_attention, scale=scale, enable_gqa=query.shape[1] != key.shape[1])
         attended = [
-            attention(*(part.transpose(0, 1)[None] for part in parts), attn_mask=mask)[0].transpose(0, 1)
-            for mask, *parts in zip(self._masks(window), queries, keys, values, strict=True)
+            attention(_heads_first(query), _heads_first(key), _heads_first(value), mask)[0].transpose(0, 1)
+            for query, key, value, mask in zip(queries, keys, values, self._masks(window), strict=True)
         ]
         return torch.cat(attended)[None]
 
@@ -150,3 +150,7 @@ class Padded:
             padded[number, : max(row.positions)] = _read_tokens(row)
         sources = [number * length + position - 1 for number, row in enumerate(rows) for position in row.positions]
         return Input({"input_ids": torch.as_tensor(padded, device=device)}, torch.tensor(sources, device=device))
+
+
+def _heads_first(tokens: Tensor) -> Tensor:
+    return tokens.transpose(0, 1)[None]

@@ -98,7 +98,7 @@ class Estimate:
 
     def learner_state(self) -> Parts:
         trained, frozen = _FLOAT32 * self._shape.trained, self._computed * self._shape.frozen
-        whole = {"trained weights": trained, "frozen weights": frozen, "KL reference": trained}
+        whole: dict[str, float] = {"trained weights": trained, "frozen weights": frozen, "KL reference": trained}
         if not self._zero:
             return whole | {"AdamW": 2 * trained}
         ranks = self._zero.ranks

@@ -23,7 +23,7 @@ _DAY_SECONDS = 86_400
 
 
 class EnvSettings(Settings):
-    resource_keys = ("workers", "call_seconds", "schedule")
+    resource_keys: ClassVar[tuple[str, ...]] = ("workers", "call_seconds", "schedule")
 
     data: Literal["auto", "sample", "official"] = "auto"
     """`auto` is the official data once it has been imported, and the sample until then."""

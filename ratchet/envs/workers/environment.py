@@ -128,9 +128,10 @@ class _RemoteSession(Session):
     def step(self, action: str) -> Observation:
         with self._post.lock:
             self._catch_up()
-            self.observation = self._post.call(Served.step, self._number, action)
+            observation: Observation = self._post.call(Served.step, self._number, action)
         self._actions.append(action)
-        return self.observation
+        self.observation = observation
+        return observation
 
     def every_action(self) -> Sequence[str]:
         with self._post.lock:
