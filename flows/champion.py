@@ -15,8 +15,9 @@ from ratchet.workspace import Workspace
 def champion(workspace: str = ".", profile: str = DEFAULT_PROFILE, settings: Sequence[str] = ()) -> dict[str, float]:
     """Return the champion's success on each of its environments. The settings only name the registered model."""
     found, progress = Workspace.find(Path(workspace)), flow_progress()
-    registry = load_config(found.root, profile, settings).registry
-    readings = reevaluate(PrefectRunner(found, progress), registry)
+    config = load_config(found.root, profile, settings)
+    registry = config.registry
+    readings = reevaluate(PrefectRunner(found, progress), registry, config.model.trust_remote_code)
     if readings:
         show_table("champion", registry.name, [reading.row() for reading in readings], "Success on validation tasks.")
     else:

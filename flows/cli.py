@@ -11,6 +11,7 @@ import typer
 from ratchet.errors import EnvironmentFaultError, RatchetError
 from ratchet.flows.skills_cli import skills_app
 from ratchet.tasks.quiet import turn_off_chatter
+from ratchet.text import for_terminal
 
 app = typer.Typer(
     help="Train one agent through a chain of environments, and measure what it keeps.",
@@ -275,10 +276,10 @@ def main() -> None:
     try:
         app()
     except (RatchetError, EnvironmentFaultError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(for_terminal(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, RatchetError) else 1)
     except OSError as error:
         if not error.filename:
             raise
-        print(f"Error: {error.filename}: {error.strerror}.", file=sys.stderr)
+        print(for_terminal(f"Error: {error.filename}: {error.strerror}."), file=sys.stderr)
         sys.exit(2)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pooch
 
+from ratchet.archives import is_archive, unpack
 from ratchet.config.loading import env_settings
 from ratchet.envs.downloads import download
 from ratchet.errors import RatchetError
-from ratchet.files import is_archive, unpack
 from ratchet.tasks.versioning import record_raw_data
 from ratchet.workspace import Workspace, importable
 

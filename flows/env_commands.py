@@ -14,6 +14,7 @@ from ratchet.errors import RatchetError
 from ratchet.flows.play import opened_environment
 from ratchet.flows.terminal import TerminalProgress, plain_console
 from ratchet.seeds import shuffled
+from ratchet.text import for_terminal
 
 
 def check(name: str, data: Path | None) -> None:
@@ -37,7 +38,8 @@ def measure_expert(name: str, data: Path | None, random_actions: int, limit: int
                     wins[key].append(won)
                 activity.advance()
     for (part, task_type), results in sorted(wins.items(), key=lambda item: (item[0][0] == "total", item[0])):
-        print(f"{part:<11}{task_type:<50}{sum(results):>6} of {len(results):<6}{sum(results) / len(results):>7.1%}")
+        title = for_terminal(f"{part:<11}{task_type:<50}")
+        print(f"{title}{sum(results):>6} of {len(results):<6}{sum(results) / len(results):>7.1%}")
 
 
 def compare_alfworld(data: Path | None, test_games: int | None, train_games: int, workers: int) -> bool:
@@ -59,7 +61,7 @@ def compare_alfworld(data: Path | None, test_games: int | None, train_games: int
                 wins += result.wins
                 differences += result.differences
                 for difference in result.differences:
-                    print(difference, flush=True)
+                    print(for_terminal(str(difference)), flush=True)
                 activity.advance()
     print(f"{len(tasks)} games, {verbs.total():,} steps, {wins} wins, {len(differences)} differences.")
     print(", ".join(f"{verb} {count:,}" for verb, count in verbs.most_common()))

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -13,6 +12,7 @@ from ratchet.judges.roles import ROLES
 from ratchet.judges.settings import EmbeddedJudgeSettings
 from ratchet.methods.triage import JudgedSettings
 from ratchet.tasks.judging import compare
+from ratchet.text import for_terminal
 from ratchet.workspace import Workspace
 
 
@@ -22,7 +22,7 @@ def judge(file: Path | None, profile: str, assignments: Sequence[str], as_json: 
     credit = next((one for stage in config.stages if isinstance(one := stage.method.credit, JudgedSettings)), None)
     settings, scalar = (credit.judge, credit.kind == "scalar") if credit else (EmbeddedJudgeSettings(), False)
     labelled = read_labelled(file or SHIPPED)
-    asked = settings.build(workspace.private, partial(print, file=sys.stderr))
+    asked = settings.build(workspace.private, lambda message: print(for_terminal(message), file=sys.stderr))
     compared = compare(workspace, asked, labelled, scalar, config.envs if file else {})
     # A number tells only whether an action was a setback.
     roles = [role for role in ROLES if role == "regression" or not scalar]

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from ratchet.config.loading import load_config, load_layer
+from ratchet.config.loading import explaining, load_config, load_layer
 from ratchet.config.space import Space
 from ratchet.flows.run import run_flow
 from ratchet.flows.terminal import TerminalProgress, plain_console, show_results
@@ -34,7 +34,9 @@ def sweep(profile: str, name: str | None, settings: Sequence[str]) -> None:
     workspace, console = Workspace.find(), plain_console()
     if name is not None:
         check_run_name(name)
-    check_before_start(workspace, Space(workspace.root, load_layer(workspace.root, profile, settings)).base)
+    with explaining(workspace.root, profile, settings):
+        space = Space(workspace.root, load_layer(workspace.root, profile, settings))
+    check_before_start(workspace, space.base)
     best = run_flow(workspace, console, "sweep:sweep", profile, name, list(settings))
     console.print(f"To test the best: ratchet run --profile {shlex.quote(best.stem)}", soft_wrap=True)
 

@@ -12,6 +12,7 @@ from ratchet.envs.base import Environment, Session
 from ratchet.envs.data import DataFolder
 from ratchet.envs.registry import environment_class
 from ratchet.errors import RatchetError
+from ratchet.text import for_terminal
 from ratchet.workspace import Workspace
 
 _MOST_ACTIONS_SHOWN = 60
@@ -39,11 +40,11 @@ def play(name: str, task_id: str, data: Path | None, as_json: bool) -> None:
     with opened_environment(name, data) as env, env.start(env.find_task(task_id)) as session:
         show = _show_json if as_json else _show_text
         if not as_json and session.goal not in session.observation.text:
-            print(session.goal, end="\n\n")
+            print(for_terminal(session.goal), end="\n\n")
         show(session)
         while not session.observation.done and (line := sys.stdin.readline()):
             if line.strip() == "?" and not as_json:
-                print("\n".join(session.every_action()), end="\n> ", flush=True)
+                print(for_terminal("\n".join(session.every_action())), end="\n> ", flush=True)
             else:
                 session.step(line.strip())
                 show(session)
@@ -57,9 +58,10 @@ def _show_json(session: Session) -> None:
 
 def _show_text(session: Session) -> None:
     seen = session.observation
-    print(seen.text, end="\n\n")
+    print(for_terminal(seen.text), end="\n\n")
     if seen.done:
         print(f"{'You won' if seen.success else 'You did not win'}. Score: {seen.score:.2f}")
     else:
         more = "; …" * (len(seen.actions) > _MOST_ACTIONS_SHOWN)
-        print(f"Actions (? lists all): {'; '.join(seen.actions[:_MOST_ACTIONS_SHOWN])}{more}", end="\n> ", flush=True)
+        actions = for_terminal("; ".join(seen.actions[:_MOST_ACTIONS_SHOWN]))
+        print(f"Actions (? lists all): {actions}{more}", end="\n> ", flush=True)

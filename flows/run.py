@@ -12,7 +12,7 @@ from rich.console import Console
 
 from ratchet.disk import explaining_full_disk
 from ratchet.errors import RatchetError
-from ratchet.files import read_json
+from ratchet.files import read_model
 from ratchet.flows.terminal import TerminalProgress, plain_console, show_results
 from ratchet.results.branching import plan_run
 from ratchet.results.run_folder import check_run_name
@@ -45,7 +45,7 @@ def run(
         )
         return
     folder = run_flow(workspace, console, "continual:continual", profile, name, list(settings), origin)
-    show_results(console, Summary.model_validate(read_json(folder / "metrics.json")), folder / "report.html")
+    show_results(console, read_model(folder / "metrics.json", Summary), folder / "report.html")
 
 
 def run_flow(workspace: Workspace, console: Console, flow: str, *parameters: object) -> Any:

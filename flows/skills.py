@@ -18,6 +18,7 @@ from ratchet.skills.evidence import counted, points
 from ratchet.skills.formats import UNKNOWN_ENV, read_bank
 from ratchet.skills.seeding import starting_skills
 from ratchet.tasks.versioning import record_raw_data
+from ratchet.text import for_terminal
 from ratchet.workspace import Workspace
 
 
@@ -33,7 +34,7 @@ def _bank(name: str, env: str | None = None) -> Bank:
 def list_skills(name: str, env: str | None, as_json: bool) -> None:
     bank = _bank(name, env)
     if as_json:
-        print(bank.model_dump_json(indent=1))
+        print(for_terminal(bank.model_dump_json(indent=1)))
         return
     numbers = (Column(title, justify="right") for title in ("points", "shown"))
     table = Table(Column("id", overflow="fold"), Column("type", overflow="fold"), "state", *numbers, box=SIMPLE_HEAD)

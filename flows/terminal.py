@@ -1,10 +1,11 @@
-"""Progress and results in the terminal. Names are always printed as plain text, never as markup."""
+"""Progress and results in the terminal. Names are always printed as plain text, never as markup or escape sequences."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from rich import progress as bars
 from rich.box import SIMPLE_HEAD
@@ -12,14 +13,21 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ratchet.credentials import without_secrets
 from ratchet.progress import Activity, Progress
 from ratchet.results.summary import Summary
+from ratchet.text import for_terminal
 
 _SECONDS_BETWEEN_LINES = 20
 
 
+class _PlainConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(for_terminal(without_secrets(text)), **options)
+
+
 def plain_console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False)
+    return _PlainConsole(markup=False, highlight=False, emoji=False)
 
 
 def _clock(seconds: float) -> str:
@@ -31,7 +39,7 @@ class _Bar(Activity):
 
     def __init__(self, display: bars.Progress, title: str, total: int) -> None:
         self._display, self._title, self._total = display, title, total
-        self._task = display.add_task(title, total=total, note="")
+        self._task = display.add_task(for_terminal(title), total=total, note="")
         self._done, self._last_line = 0, 0.0
         self.started = time.monotonic()
         self._first: tuple[int, float] | None = None
@@ -49,7 +57,7 @@ class _Bar(Activity):
             if overdue and not self._display.console.is_terminal:
                 self._display.console.print(f"{self._title}: {done}/{self._total}, {note}", soft_wrap=True)
                 self._last_line = now
-        self._display.update(self._task, completed=done, note=note)
+        self._display.update(self._task, completed=done, note=for_terminal(note))
 
 
 class TerminalProgress(Progress):
@@ -82,11 +90,9 @@ def show_results(console: Console, summary: Summary, report: Path) -> None:
     table = Table(title=f"Success on {summary.split} tasks, % (mean score)", box=SIMPLE_HEAD)
     table.add_column("")
     for env, episodes in zip(summary.envs, summary.episodes, strict=True):
-        table.add_column(Text(f"{env}\n{summary.data[env]}, n={episodes}"), justify="right", overflow="fold")
+        table.add_column(f"{env}\n{summary.data[env]}, n={episodes}", justify="right", overflow="fold")
     for row in range(len(summary.rows)):
-        table.add_row(
-            Text(summary.row_title(row)), *(_cell(summary, row, column) for column in range(len(summary.envs)))
-        )
+        table.add_row(summary.row_title(row), *(_cell(summary, row, column) for column in range(len(summary.envs))))
     console.print("", table)
     console.print("   ".join(f"{title} {value}" for title, value in summary.headline().items()))
     if lost := sum(map(sum, summary.lost_episodes)):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 
+from ratchet.credentials import without_credentials
 from ratchet.errors import RatchetError
 from ratchet.tasks.orchestration import configure_prefect
 from ratchet.tasks.tracking import Tracker
@@ -47,7 +48,7 @@ def ui(mlflow_port: int, prefect_port: int, open_browser: bool) -> None:
         while not all(server.answers() for server in servers):
             time.sleep(0.5)
         for name, page in {"MLflow": f"{mlflow}/{runs_page(tracker)}", "Prefect": prefect}.items():
-            print(f"{name}: {page}", flush=True)
+            print(f"{name}: {without_credentials(page)}", flush=True)
             if open_browser:
                 webbrowser.open(page)
         if servers:

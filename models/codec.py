@@ -1,5 +1,6 @@
 """Takes a Hugging Face chat template apart, so that prompts can be joined from token ids."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -8,6 +9,7 @@ from ratchet.errors import RatchetError
 from ratchet.prompts.codec import Tokens
 
 _FIRST, _REPLY, _SECOND = "FIRSTMESSAGE", "THEREPLY", "SECONDMESSAGE"
+_MARKER = re.compile(r"[<\[].+[>\]]")
 
 
 class ChatCodec:
@@ -28,15 +30,41 @@ class ChatCodec:
         self.end: int = tokenizer.eos_token_id if closing is None else between[closing]
         self.to_message = between if closing is None else between[closing + 1 :]
         self.stops = frozenset({self.end, tokenizer.eos_token_id, *other_stops} - {None})
+        self._control = _control_tokens(tokenizer, opening + to_reply + after_reply)
 
     def encode(self, text: str) -> Tokens:
         return self._encode(text)
 
     def _encode_text(self, text: str) -> Tokens:
+        # JSON can spell half a surrogate pair, which no tokenizer takes.
+        tokens = self._tokens(text.encode(errors="replace").decode())
+        if self._control.keys().isdisjoint(tokens):
+            return tokens
+        return tuple(piece for token in tokens for piece in self._as_text(token))
+
+    def _tokens(self, text: str) -> Tokens:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False))
+
+    def _as_text(self, token: int) -> Iterable[int]:
+        """`split_special_tokens` misses a marker that is not flagged as special, or is also an ordinary piece."""
+        if token not in self._control:
+            return (token,)
+        return (piece for letter in self._control[token] for piece in self._tokens(letter) if piece != token)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
+
+def _control_tokens(tokenizer: Any, frames: str) -> dict[int, str]:
+    """The special tokens and the chat template's markers. The think tags stay, since replies are written with them."""
+    template = f"{tokenizer.chat_template}{frames}"
+    return {
+        token: added.content
+        for token, added in tokenizer.added_tokens_decoder.items()
+        if (added.special or (_MARKER.fullmatch(added.content) and added.content in template))
+        and token != tokenizer.unk_token_id
+        and added.content not in ("<think>", "</think>")
+    }
 
 
 def _template_frames(tokenizer: Any) -> tuple[str, str, str]:

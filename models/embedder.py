@@ -9,6 +9,7 @@ from transformers import AutoModel, AutoTokenizer
 from transformers.utils.hub import cached_file
 
 from ratchet.files import read_json
+from ratchet.models.hub import load_options
 from ratchet.models.trust import loading
 from ratchet.skills.embeddings import Vector
 
@@ -25,9 +26,16 @@ class TextEmbedder:
     @cached_property
     def _parts(self) -> tuple[Any, Any, dict[str, Any]]:
         with loading(f"the embedder {self._source}"):
-            tokenizer = AutoTokenizer.from_pretrained(self._source, trust_remote_code=self._trust)
-            model = AutoModel.from_pretrained(self._source, dtype=torch.float32, trust_remote_code=self._trust)
-            pooling = cached_file(self._source, _POOLING_FILE, _raise_exceptions_for_missing_entries=False)
+            options = load_options(self._source, self._trust)
+            # First, so that a cache with the weights has this too.
+            pooling = cached_file(
+                self._source,
+                _POOLING_FILE,
+                local_files_only=options["local_files_only"],
+                _raise_exceptions_for_missing_entries=False,
+            )
+            tokenizer = AutoTokenizer.from_pretrained(self._source, **options)
+            model = AutoModel.from_pretrained(self._source, dtype=torch.float32, **options)
         return tokenizer, model.to(self._device).eval(), read_json(Path(pooling)) if pooling else {}
 
     @torch.no_grad()

@@ -9,6 +9,7 @@ from transformers.utils.hub import cached_file
 from ratchet.config.model import POCKET, ModelSettings
 from ratchet.errors import RatchetError, suggestion
 from ratchet.files import content_digest
+from ratchet.models.hub import is_local, load_options
 from ratchet.models.policy import ADAPTER_CONFIG
 from ratchet.models.trust import loading
 
@@ -21,7 +22,7 @@ def model_identity(source: str, setting: str = "model.name") -> str:
             raise RatchetError(f"{folder} is not a Hugging Face model folder: it has no config.json.")
         return content_digest(folder)
     try:
-        config = cached_file(source, "config.json")
+        config = cached_file(source, "config.json", local_files_only=is_local(source))
     except (OSError, ValueError) as error:
         raise RatchetError(
             f"{setting} is {source!r}, which is neither a folder nor a model that Hugging Face gives out: "
@@ -39,7 +40,7 @@ def check_lora_targets(settings: ModelSettings) -> None:
         config = (
             Qwen3Config(num_hidden_layers=1)
             if settings.name == POCKET
-            else AutoConfig.from_pretrained(settings.name, trust_remote_code=trust)
+            else AutoConfig.from_pretrained(settings.name, **load_options(settings.name, trust))
         )
         shape = AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
     names = [f".{name}" for name, _ in shape.named_modules()]

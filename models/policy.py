@@ -15,6 +15,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from ratchet.config.model import POCKET_MARKER, ModelSettings
 from ratchet.errors import RatchetError
 from ratchet.models.codec import ChatCodec
+from ratchet.models.hub import is_local, load_options
 from ratchet.models.trust import loading
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -61,11 +62,11 @@ class Policy:
         trust = settings.trust_remote_code
         with loading(f"the model {source}"):
             model: Any
-            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=trust)
+            tokenizer = AutoTokenizer.from_pretrained(source, **load_options(source, trust))
             model = (
                 _load_adapted(source, dtype, trust)
                 if is_adapter
-                else AutoModelForCausalLM.from_pretrained(source, dtype=dtype, trust_remote_code=trust)
+                else AutoModelForCausalLM.from_pretrained(source, dtype=dtype, **load_options(source, trust))
             )
             if settings.lora and training and not is_adapter:
                 model = add_adapter(model, settings, seed)
@@ -77,13 +78,12 @@ class Policy:
         """`trained` stands in for the trainable weights, where the model itself holds only shards of them."""
         if adapter := getattr(self.model, "active_peft_config", None):
             self._make_portable(adapter, folder)
-        # To decide this itself, peft would ask the Hub about a carried base.
-        is_carried = adapter and adapter.base_model_name_or_path == CARRIED_BASE
-        options: dict[str, Any] = {"save_embedding_layers": False} if is_carried else {}
+        # To decide this itself, peft would ask the Hub about the base, whose embeddings an adapter never changes.
+        options: dict[str, Any] = {"save_embedding_layers": False} if adapter else {}
         if trained:
             weights = dict(self.model.named_parameters(remove_duplicate=False))
             buffers = {name: value for name, value in self.model.state_dict().items() if name not in weights}
-            options |= {"state_dict": buffers | dict(trained)} | ({"save_embedding_layers": False} if adapter else {})
+            options["state_dict"] = buffers | dict(trained)
         self.model.save_pretrained(folder, **options)
         if adapter:
             # A blank model card, with this machine's path to the base in it.
@@ -140,13 +140,13 @@ def load_codec(source: str | Path, settings: ModelSettings) -> ChatCodec:
     trust = settings.trust_remote_code
     with loading(f"the model {source}"):
         base = base_of(source)
-        config = AutoConfig.from_pretrained(base, trust_remote_code=trust)
+        config = AutoConfig.from_pretrained(base, **load_options(base, trust))
         try:
-            generation = GenerationConfig.from_pretrained(base)
+            generation = GenerationConfig.from_pretrained(base, local_files_only=is_local(base))
         except OSError:
             generation = GenerationConfig.from_model_config(config)
         return _codec(
-            AutoTokenizer.from_pretrained(source, trust_remote_code=trust), config.get_text_config(), generation
+            AutoTokenizer.from_pretrained(source, **load_options(source, trust)), config.get_text_config(), generation
         )
 
 
@@ -166,7 +166,7 @@ def _load_adapted(folder: str | Path, dtype: torch.dtype, trust: bool) -> Any:
         base.generation_config = GenerationConfig.from_pretrained(folder)
         load_model(base, Path(folder, "model.safetensors"))
     else:
-        base = AutoModelForCausalLM.from_pretrained(named, dtype=dtype, trust_remote_code=trust)
+        base = AutoModelForCausalLM.from_pretrained(named, dtype=dtype, **load_options(named, trust))
     return PeftModel.from_pretrained(base, folder, is_trainable=True)
 
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Annotated, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
 from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Task, is_refusal
 from ratchet.errors import EnvironmentFaultError, OutageError, RatchetError, as_fault
-from ratchet.files import read_records
+from ratchet.files import read_records, up_to
 from ratchet.seeds import generator
 
 MAX_LOST_SHARE = 0.02
@@ -22,9 +22,9 @@ Result = TypeVar("Result")
 
 
 class Demonstration(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, str_strip_whitespace=True)
 
-    version: Literal[1] = 1
+    version: Annotated[int, up_to(1)] = 1
     task: str
     actions: tuple[str, ...] = Field(min_length=1)
     reasons: tuple[str, ...] = ()

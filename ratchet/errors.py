@@ -2,8 +2,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+from ratchet.credentials import without_secrets
 
-class RatchetError(Exception):
+
+class _MaskedError(Exception):
+    """Its message is printed and stored, and may quote what a library or a server said."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_secrets(str(message)))
+
+
+class RatchetError(_MaskedError):
     """A problem that the user can put right. Commands print its message and exit 2."""
 
 
@@ -19,7 +28,7 @@ class OutOfMemoryError(RatchetError):
     """Smaller micro-batches may fit, but the processes have to be started afresh."""
 
 
-class EnvironmentFaultError(Exception):
+class EnvironmentFaultError(_MaskedError):
     """The environment broke down. The episode says nothing about the agent and is never scored."""
 
 
@@ -34,6 +43,12 @@ def as_fault() -> Iterator[None]:
         raise EnvironmentFaultError(f"{type(error).__name__}: {error}") from error
 
 
+def closest(mistyped: str, known: Iterable[str]) -> list[str]:
+    """One name, or none."""
+    spellings = {name.lower(): name for name in sorted(known)}
+    return [spellings[match] for match in get_close_matches(mistyped.lower()[:200], spellings, n=1)]
+
+
 def suggestion(mistyped: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing."""
-    return "".join(f" Did you mean {match}?" for match in get_close_matches(mistyped, list(known), n=1))
+    return "".join(f" Did you mean {match}?" for match in closest(mistyped, known))

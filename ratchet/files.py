@@ -1,25 +1,27 @@
 """Reading files with errors that name them, and writing so that no half-finished result is ever seen."""
 
 import hashlib
-import json
-import lzma
 import re
 import shutil
 import sqlite3
-import tarfile
 import tempfile
-import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from ratchet.errors import RatchetError
+from ratchet.errors import RatchetError, closest
+from ratchet.strict_json import parse_json
 
+MAX_FILE_BYTES = 512 << 20
+"""Of a file that is read whole. JSONL is not."""
+MAX_LINE_CHARACTERS = 32_000_000
 Record = TypeVar("Record")
+Model = TypeVar("Model", bound=BaseModel)
 
 
 @contextmanager
@@ -30,31 +32,46 @@ def opened_text(path: Path) -> Iterator[TextIO]:
     except OSError as error:
         raise RatchetError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
-        raise RatchetError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        raise RatchetError(f"{path}, line {_undecodable_line(path)}: not UTF-8 text. Save it as UTF-8.") from error
 
 
-def read_text(path: Path) -> str:
+def _undecodable_line(path: Path) -> int:
+    with path.open(encoding="utf-8", errors="surrogateescape") as file:
+        return next((number for number, line in enumerate(file, start=1) if re.search("[\udc80-\udcff]", line)), 1)
+
+
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
     with opened_text(path) as file:
+        if path.stat().st_size > max_bytes:
+            raise RatchetError(f"{path} is larger than the limit for such a file, {max_bytes >> 20} MiB.")
         return file.read()
 
 
 def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def read_model(path: Path, model: type[Model]) -> Model:
     try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise RatchetError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from error
+        return model.model_validate(read_json(path))
+    except ValidationError as error:
+        raise RatchetError(f"{path}: {first_problem(error, model.model_fields)}.") from error
 
 
 def read_records(path: Path, record_type: TypeAdapter[Record]) -> Iterator[Record]:
     """The rows of a JSONL file, checked one at a time."""
     with opened_text(path) as file:
-        for number, line in enumerate(file, start=1):
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS + 1), ""), start=1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise RatchetError(f"{path}, line {number}: longer than the limit, {MAX_LINE_CHARACTERS:,} characters.")
+            if line.lstrip().startswith("[") or line.strip() == "{":
+                raise RatchetError(f"{path}, line {number}: JSONL has one whole object on each line, and no list.")
             if line.strip():
                 try:
-                    yield record_type.validate_json(line)
+                    yield record_type.validate_python(parse_json(line.rstrip("\n"), path, number))
                 except ValidationError as error:
-                    problem = re.sub(r"at line \d+ column", "at column", first_problem(error))
-                    raise RatchetError(f"{path}, line {number}: {problem}.") from error
+                    keys = record_type.json_schema().get("properties", ())
+                    raise RatchetError(f"{path}, line {number}: {first_problem(error, keys)}.") from error
 
 
 def open_read_only(database: Path) -> sqlite3.Connection:
@@ -62,16 +79,40 @@ def open_read_only(database: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{database.absolute().as_uri()}?immutable=1", uri=True, check_same_thread=False)
 
 
-def first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    return ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")]))
+def first_problem(error: ValidationError, keys: Iterable[str] = ()) -> str:
+    """With no full stop. `keys` are those that the record may have. A newer version explains any other problem."""
+    problem = min(error.errors(), key=lambda one: (one["loc"][-1:] != ("version",), one["type"] != "extra_forbidden"))
+    where, cause = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        return f"there is no key {where}" + "".join(f" (did you mean {key}?)" for key in closest(where, keys))
+    if problem["type"] == "missing" and isinstance(problem["input"], dict):
+        others = set(map(str, problem["input"])) - set(keys)
+        return f"{where} is missing" + "".join(f" (is {key} meant to be it?)" for key in closest(where, others))
+    return ": ".join(filter(None, [where, cause]))
 
 
-def check_version(record: dict[str, Any], supported: int, path: Path) -> None:
-    if record["version"] > supported:
-        raise RatchetError(
-            f"{path} has format version {record['version']}, and this Ratchet reads up to {supported}. Upgrade Ratchet."
-        )
+def _version_problem(version: object, supported: int) -> str | None:
+    if not isinstance(version, int) or version < 1:
+        return f'needs a format version, as in "version": {supported}'
+    if version > supported:
+        return f"has format version {version}, and this Ratchet reads up to {supported}. Upgrade Ratchet"
+    return None
+
+
+def check_version(record: object, supported: int, path: Path) -> None:
+    if problem := _version_problem(record.get("version") if isinstance(record, dict) else None, supported):
+        raise RatchetError(f"{path} {problem}.")
+
+
+def up_to(supported: int) -> AfterValidator:
+    """For a model's `version: Annotated[int, up_to(1)]`."""
+
+    def check(version: int) -> int:
+        if problem := _version_problem(version, supported):
+            raise ValueError(f"it {problem}")
+        return version
+
+    return AfterValidator(check)
 
 
 @contextmanager
@@ -112,17 +153,6 @@ def replacing_folder(destination: Path) -> Iterator[Path]:
 def copy_folder(source: Path, destination: Path) -> None:
     with replacing_folder(destination) as fresh:
         shutil.copytree(source, fresh, dirs_exist_ok=True)
-
-
-def is_archive(path: Path) -> bool:
-    return path.is_file() and path.name.endswith((".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2"))
-
-
-def unpack(archive: Path, folder: Path) -> None:
-    try:
-        shutil.unpack_archive(archive, folder, filter=None if archive.suffix == ".zip" else "data")
-    except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, EOFError) as error:
-        raise RatchetError(f"{archive} is damaged or incomplete: {error}.") from error
 
 
 def content_digest(root: Path, pattern: str = "*") -> str:

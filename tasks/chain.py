@@ -7,7 +7,7 @@ from pathlib import Path
 from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE, Config, StageSettings
 from ratchet.envs.base import Split
-from ratchet.files import read_json
+from ratchet.files import read_model
 from ratchet.tasks.checks import checks_job
 from ratchet.tasks.runner import Runner, Step
 from ratchet.tasks.snapshot import Snapshot
@@ -83,7 +83,7 @@ class Chain:
     def evaluation(self, snapshot: Snapshot, env: str, title: str, split: Split | None = None) -> Evaluation:
         step = Step("validate" if split == "validation" else "evaluate", f"{title} on {env}")
         job = self.pipeline.evaluation(snapshot, env, f"{title} on {split}" if split else title, split)
-        return Evaluation.model_validate(read_json(self.runner.result(step, job) / EVALUATION))
+        return read_model(self.runner.result(step, job) / EVALUATION, Evaluation)
 
     def under(self, config: Config) -> "Chain":
         """For evaluating with other settings. Environments that both have are not opened twice. Close its pipeline."""

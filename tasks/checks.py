@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ratchet.demonstrations import read_demonstrations, replay_all
 from ratchet.errors import RatchetError
-from ratchet.files import content_digest, read_json, write_json
+from ratchet.files import check_version, content_digest, read_json, write_json
 from ratchet.store import result_key
 from ratchet.tasks.steps import ENV_CODE, Job, Pipeline
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ratchet.tasks.data_rules import Suite
 
 DATA_DOCS, FINDINGS = "data-docs", "checks.json"
+FORMAT_VERSION = 1
 EXPERT_MIN_COVERAGE = 0.1
 _CODE = (*ENV_CODE, "skills", "tasks/checks.py", "tasks/data_rules.py", "tasks/validation.py")
 
@@ -27,7 +28,7 @@ def checks_job(pipeline: Pipeline, demonstrations: Mapping[str, Path], banks: Ma
         from ratchet.tasks.validation import validate_suites
 
         broken = validate_suites(list(_suites(pipeline, demonstrations, banks)), folder / DATA_DOCS)
-        write_json(folder / FINDINGS, {"version": 1, "suites": broken})
+        write_json(folder / FINDINGS, {"version": FORMAT_VERSION, "suites": broken})
 
     config = pipeline.config
     envs = [pipeline.env_identity(name, {"evaluation_tasks", "evaluation_samples"}) for name in config.used_envs]
@@ -56,7 +57,9 @@ def _suites(pipeline: Pipeline, demonstrations: Mapping[str, Path], banks: Mappi
 
 
 def findings(result: Path) -> dict[str, list[str]]:
-    return dict(read_json(result / FINDINGS)["suites"])
+    record = read_json(result / FINDINGS)
+    check_version(record, FORMAT_VERSION, result / FINDINGS)
+    return dict(record["suites"])
 
 
 def require_passed(result: Path, docs: Path | None = None) -> None:

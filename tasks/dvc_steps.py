@@ -24,6 +24,7 @@ from ratchet.tasks.runner import Runner, Step
 from ratchet.tasks.snapshot import read_history
 from ratchet.tasks.steps import DEMONSTRATIONS, Job, Pipeline
 from ratchet.tasks.versioning import slug
+from ratchet.text import for_spreadsheet
 from ratchet.workspace import Workspace
 
 
@@ -103,14 +104,15 @@ def _report(runner: DvcRunner, config: Config, profile: str) -> Summary:
         shutil.copyfile(file, output / file.name)
 
     by_stage = [
-        {"stages_done": done, "stage": summary.rows[done]}
+        {"stages_done": done, "stage": for_spreadsheet(summary.rows[done])}
         | retention_metrics(summary.success[: done + 1], summary.trained[:done])
         | {f"success/{env}": value for env, value in zip(summary.envs, summary.success[done], strict=True)}
         for done in range(1, len(summary.rows))
     ]
     pd.DataFrame(by_stage).fillna({"forgetting": 0}).to_csv(output / dvc_plan.RETENTION, index=False)
     by_step = [
-        {"stage": stage.name} | {name: metrics.get(name, 0) for name in ("success", "trigger_rate", "lambda")}
+        {"stage": for_spreadsheet(stage.name)}
+        | {name: metrics.get(name, 0) for name in ("success", "trigger_rate", "lambda")}
         for stage in config.stages
         for metrics in read_history(run.folder.path / stage.name)
     ]

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from ratchet.config.operations import RegistrySettings
 from ratchet.config.schema import envs_of
-from ratchet.files import read_json
+from ratchet.files import read_model
 from ratchet.results.promotion import has_fallen
 from ratchet.tasks.lineage import source_tags
 from ratchet.tasks.registry import Registry, recorded_success
@@ -41,14 +41,14 @@ class Reading:
         return f"{self.env}: {100 * self.now:.1f} now{before}.{' It has fallen past the tolerance.' * self.has_fallen}"
 
 
-def reevaluate(runner: Runner, settings: RegistrySettings) -> list[Reading]:
+def reevaluate(runner: Runner, settings: RegistrySettings, trust_remote_code: bool = False) -> list[Reading]:
     """Nothing if there is no champion. The alias stays where it is."""
     workspace, tracker = runner.workspace, Tracker(runner.workspace)
     registry = Registry(tracker.client, workspace, settings.name)
     if not (version := registry.champion()):
         return []
     agent, title = registry.fetch(version), f"{settings.name}/{version.version}"
-    config = agent.config(workspace.root)
+    config = agent.config(workspace.root, trust_remote_code)
     with (
         Pipeline(workspace, config, runner.progress) as pipeline,
         tracker.run(f"champion {title}", uuid4().hex, "champion").active({"model": title}) as tracked,
@@ -79,4 +79,4 @@ def _afresh(job: Job) -> Evaluation:
     """Not from the store, whose keys know nothing of a retrieval server or a library that has changed."""
     with tempfile.TemporaryDirectory() as folder:
         job.build(Path(folder))
-        return Evaluation.model_validate(read_json(Path(folder, EVALUATION)))
+        return read_model(Path(folder, EVALUATION), Evaluation)

@@ -36,11 +36,15 @@ class RegisteredAgent:
     settings: Layer
     """Its run's, with the stages that it has been through."""
 
-    def config(self, root: Path) -> Config:
-        """For evaluating it. The files that only its training read may be gone by now."""
+    def config(self, root: Path, trust_remote_code: bool = False) -> Config:
+        """For evaluating it. The files that only its training read may be gone by now.
+
+        Whoever registered it chose its settings, so they grant no trust and name no engine.
+        """
         stages = [{"env": stage["env"], "name": stage["name"]} for stage in self.settings["stages"]]
         envs = {name: own | {"demonstrations": None} for name, own in self.settings["envs"].items()}
-        return resolve(self.settings | {"stages": stages, "envs": envs}, root)
+        model = self.settings["model"] | {"trust_remote_code": trust_remote_code}
+        return resolve(self.settings | {"stages": stages, "envs": envs, "model": model, "engines": {}}, root)
 
 
 def _content(folder: Path) -> str:

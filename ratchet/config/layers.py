@@ -6,29 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from ratchet.errors import RatchetError
 from ratchet.files import read_text, replacing_file
 from ratchet.methods.settings import MethodAxes
 from ratchet.settings import Settings
+from ratchet.strict_yaml import MAX_BYTES, MAX_DEPTH, parse_yaml
 
 Layer = dict[str, Any]
 _KINDS = {name: kind for axis in MethodAxes.model_fields for name, kind in MethodAxes.kinds(axis).items()}
 
 
-def _parse_yaml(text: str, source: object) -> Any:
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f", line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise RatchetError(f"{source}{where}: not valid YAML ({problem}).") from error
-
-
 def read_layer(path: Path) -> Layer:
-    layer = _parse_yaml(read_text(path), path)
+    layer = parse_yaml(read_text(path, MAX_BYTES), path)
     if not isinstance(layer, dict | None):
         raise RatchetError(f"{path} must hold `key: value` settings.")
     return layer or {}
@@ -65,9 +55,9 @@ def assign(layer: Layer, assignment: str) -> Layer:
     # An environment's name may have dots of its own, as in envs.package.module:Class.max_turns.
     own = re.fullmatch(r"(envs|model\.pocket\.episodes)\.([^:]+:[^.]+)\.?(.*)", key.strip())
     path = [*own[1].split("."), own[2], *filter(None, own[3].split("."))] if own else key.strip().split(".")
-    if not equals or not all(path):
+    if not equals or not all(path) or len(path) > MAX_DEPTH:
         raise RatchetError(f"--set {assignment}: write it as key=value, such as train.steps=20.")
-    return dict(_assigned(layer, path, _parse_yaml(text, f"--set {key}"), key))
+    return dict(_assigned(layer, path, parse_yaml(text, f"--set {key}"), key))
 
 
 def _assigned(current: Any, path: list[str], value: Any, key: str) -> Any:

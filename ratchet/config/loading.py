@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,8 +13,9 @@ from ratchet.config.engines import EngineSettings
 from ratchet.config.layers import Layer, assign, overlay, read_layer
 from ratchet.config.model import POCKET, POCKET_MARKER, ModelSettings
 from ratchet.config.operations import Operations
+from ratchet.config.places import naming_places
 from ratchet.config.schema import Config, OnEnvs, StageSettings, envs_of
-from ratchet.config.validation import validate
+from ratchet.config.validation import SettingError, refuse_secrets, validate
 from ratchet.envs.base import EnvSettings
 from ratchet.envs.registry import environment_class
 from ratchet.errors import RatchetError, suggestion
@@ -53,7 +55,13 @@ class _Written(Operations):
 
 
 def load_config(root: Path, profile: str = DEFAULT_PROFILE, assignments: Sequence[str] = ()) -> Config:
-    return resolve(load_layer(root, profile, assignments), root)
+    with explaining(root, profile, assignments):
+        return resolve(load_layer(root, profile, assignments), root)
+
+
+def explaining(root: Path, profile: str, assignments: Sequence[str]) -> AbstractContextManager[None]:
+    """A setting that is refused within the block is named with its file and line."""
+    return naming_places([root / PARAMS_FILE, profile_file(root, profile)], assignments)
 
 
 def load_layer(root: Path, profile: str, assignments: Sequence[str], over_params: Layer | None = None) -> Layer:
@@ -78,7 +86,8 @@ def as_layer(config: Config, root: Path) -> Layer:
 def profile_file(root: Path, profile: str) -> Path:
     if profile.endswith((".yaml", ".yml")):
         return Path(profile)
-    known = {path.stem: path for folder in (_HERE, root) for path in sorted((folder / "profiles").glob("*.yaml"))}
+    files = (path for folder in (_HERE, root) for path in sorted((folder / "profiles").glob("*"), reverse=True))
+    known = dict(sorted({path.stem: path for path in files if path.suffix in (".yaml", ".yml")}.items()))
     if profile not in known:
         raise RatchetError(
             f"There is no profile {profile!r}.{suggestion(profile, known)} There are: {', '.join(known)}."
@@ -87,6 +96,7 @@ def profile_file(root: Path, profile: str) -> Path:
 
 
 def resolve(layer: Layer, root: Path) -> Config:
+    refuse_secrets(layer)
     model = validate(ModelSettings, layer.get("model", {}), "model")
     name = str(root / model.name) if model.name != POCKET and (root / model.name).is_dir() else model.name
     defaults = read_layer(_HERE / "defaults" / ("pocket.yaml" if _is_pocket(name) else "pretrained.yaml"))
@@ -102,7 +112,12 @@ def resolve(layer: Layer, root: Path) -> Config:
     ]
     base_envs = [env for env, count in written.model.pocket.episodes.items() if count and name == POCKET]
     used = dict.fromkeys([*envs_of(stages), *written.probes, *base_envs])
-    envs = {env: _env_settings(env, written.envs.get(env, {}), root) for env in (*used, *layer.get("envs", ()))}
+    named_at = {env: f"envs.{env}" for env in layer.get("envs", ())} | dict.fromkeys(written.probes, "probes")
+    named_at |= {env: f"stages.{number}.env" for number, stage in enumerate(stages) for env in stage.envs}
+    envs = {
+        env: _env_settings(env, written.envs.get(env, {}), root, named_at.get(env, f"model.pocket.episodes.{env}"))
+        for env in (*used, *layer.get("envs", ()))
+    }
     shared = {key: value for key, value in written if key not in ("method", "train")}
     model = written.model.model_copy(update={"name": name})
     return validate(Config, shared | {"model": model, "stages": stages, "envs": {env: envs[env] for env in used}})
@@ -110,9 +125,12 @@ def resolve(layer: Layer, root: Path) -> Config:
 
 def env_settings(root: Path, name: str) -> EnvSettings:
     """An environment's settings by params.yaml alone, for commands that train nothing."""
-    layer = read_layer(root / PARAMS_FILE) if (root / PARAMS_FILE).exists() else {}
-    written = validate(_Written, _over_defaults({}, layer) | {"stages": [{"env": name}]})
-    return _env_settings(name, written.envs.get(name, {}), root)
+    files = [root / PARAMS_FILE] if (root / PARAMS_FILE).exists() else []
+    layer = read_layer(files[0]) if files else {}
+    with naming_places(files):
+        refuse_secrets(layer)
+        written = validate(_Written, _over_defaults({}, layer) | {"stages": [{"env": name}]})
+        return _env_settings(name, written.envs.get(name, {}), root)
 
 
 def _is_pocket(name: str) -> bool:
@@ -139,8 +157,12 @@ def _over_defaults(defaults: Layer, layer: Layer) -> Layer:
     return dict(overlay(defaults | {"method": fitting}, whole))
 
 
-def _env_settings(name: str, values: Any, root: Path) -> EnvSettings:
-    return _anchored(validate(environment_class(name).Settings, values, f"envs.{name}"), root, f"envs.{name}")
+def _env_settings(name: str, values: Any, root: Path, named_at: str = "") -> EnvSettings:
+    try:
+        environment = environment_class(name)
+    except RatchetError as error:
+        raise SettingError(str(error), named_at) from error
+    return _anchored(validate(environment.Settings, values, f"envs.{name}"), root, f"envs.{name}")
 
 
 def _anchored(settings: SomeSettings, root: Path, where: str) -> SomeSettings:
@@ -152,7 +174,7 @@ def _anchored(settings: SomeSettings, root: Path, where: str) -> SomeSettings:
         if isinstance(value, dict):
             return {name: anchor(part, f"{key}.{name}") for name, part in value.items()}
         if isinstance(value, Path) and not (value := root / value.expanduser()).exists():
-            raise RatchetError(f"{key} names {value}, which does not exist.")
+            raise SettingError(f"{key} names {value}, which does not exist.", key)
         return value
 
     anchored: SomeSettings = anchor(settings, where)

@@ -11,6 +11,7 @@ from ratchet.methods.settings import MethodSettings
 from ratchet.methods.sft_then_rl import SftThenRlSettings
 from ratchet.prompts.settings import PromptSettings
 from ratchet.settings import Settings
+from ratchet.text import for_terminal
 from ratchet.training.settings import EvaluationSettings, TrainSettings
 
 BASE = "base"
@@ -62,8 +63,11 @@ def envs_of(stages: Iterable[StageSettings]) -> list[str]:
 
 
 def folder_name(name: str) -> str:
-    if not name.strip() or name.startswith(".") or len(name.encode()) > 200 or any(c in "/\\" or c < " " for c in name):
-        raise ValueError(f"{name!r} cannot name a folder: use up to 200 bytes, with no slash and no leading dot")
+    is_plain = for_terminal(name) == name and not any(character in "/\\\t\n" for character in name)
+    if not (is_plain and name.strip()) or name.startswith(".") or len(name.encode()) > 200:
+        raise ValueError(
+            f"{name!r} cannot name a folder: use up to 200 bytes, with no slash, control character or leading dot"
+        )
     return name
 
 

@@ -9,6 +9,7 @@ from ratchet.config.layers import Layer, assign, flatten
 from ratchet.config.loading import resolve
 from ratchet.config.operations import Choice, Dimension, Operations, Range
 from ratchet.config.schema import Config
+from ratchet.config.validation import SettingError
 from ratchet.errors import RatchetError
 from ratchet.settings import identity
 from ratchet.store import fingerprint
@@ -82,7 +83,7 @@ class Space:
         try:
             experiments = {experiment_of(self.config({key: value})) for value in values}
         except RatchetError as error:
-            raise RatchetError(f"In sweep.space: {error}") from error
+            raise SettingError(f"In sweep.space: {error}", f"sweep.space.{key}") from error
         if len(experiments) == 1 < len(values):
             why = "δ matters only in steps of 1/group_size" if key.endswith(".delta") else "it may be a resource key"
             raise RatchetError(

@@ -1,39 +1,99 @@
 """Checks settings, and words what is wrong in terms of the keys that the user wrote."""
 
+import re
 from collections.abc import Iterator
+from datetime import date
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ratchet.errors import RatchetError, suggestion
+from ratchet.credentials import SECRET_NAME, without_credentials
+from ratchet.errors import RatchetError, closest, suggestion
 
 Model = TypeVar("Model", bound=BaseModel)
+_LONGEST_QUOTE = 200
+_STORED = "Settings are stored with the results, so"
+
+
+class SettingError(RatchetError):
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+        """Dotted, as --set takes it."""
 
 
 def validate(model: type[Model], values: Any, where: str = "") -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        raise RatchetError(_describe(error.errors()[0], model, values, where)) from error
+        # A mistyped key also leaves the right one missing.
+        problem = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+        key = ".".join(filter(None, [where, *_written_path(problem, values)]))
+        message = _describe(problem, model, key)
+        # Without the cause, which quotes every value.
+        raise SettingError(message, f"{key}.kind" if problem["type"] == "union_tag_invalid" else key) from None
 
 
-def _describe(problem: ErrorDetails, model: type[BaseModel], values: Any, where: str) -> str:
-    key = ".".join(filter(None, [where, *_written_path(problem, values)]))
-    if problem["type"] == "extra_forbidden":
-        return f"There is no setting {key}.{suggestion(str(problem['loc'][-1]), _keys_within(model))}"
-    if problem["type"] == "value_error":
+def refuse_secrets(value: Any, key: str = "") -> None:
+    """Whatever the setting, even one of a user's own environment."""
+    if isinstance(value, dict | list):
+        for name, part in value.items() if isinstance(value, dict) else enumerate(value):
+            refuse_secrets(part, f"{key}.{name}".removeprefix("."))
+    elif isinstance(value, str) and without_credentials(value) != value:
+        raise SettingError(
+            f"Bad setting {key}: its address holds a key or a password. {_STORED} pass it another way: through "
+            "api_key_variable for an LLM, VLLM_API_KEY for vLLM, or a file that NETRC names for a search service.",
+            key,
+        )
+    elif isinstance(value, str) and value and SECRET_NAME.search(key.rpartition(".")[2]):
+        raise SettingError(
+            f"Bad setting {key}: {_STORED.lower()} a key or a password must come from an environment variable, "
+            "such as the one that an endpoint's api_key_variable names.",
+            key,
+        )
+
+
+def _describe(problem: ErrorDetails, model: type[BaseModel], key: str) -> str:
+    kind, written = problem["type"], problem["input"]
+    quoted = repr(written)[:_LONGEST_QUOTE]
+    if kind in ("extra_forbidden", "invalid_key"):
+        return f"There is no setting {key}.{_key_meant(problem, model)}"
+    if kind == "value_error":
         return f"Bad setting{f' {key}' if key else ''}: {problem['msg'].removeprefix('Value error, ')}."
-    if problem["type"] == "missing":
+    if kind == "missing":
         return f"The setting {key} is missing."
-    if problem["type"] == "union_tag_invalid":
+    if kind == "union_tag_invalid":
         kinds, written = problem["ctx"]["expected_tags"], problem["ctx"]["tag"]
-        return f"Bad setting {key}.kind: it should be one of {kinds}, not {written!r}."
-    if problem["type"] == "union_tag_not_found" and isinstance(problem["input"], dict):
+        return f"Bad setting {key}.kind: it should be one of {kinds}, not {written!r}.{_choice_meant(written, kinds)}"
+    if kind == "union_tag_not_found" and isinstance(written, dict):
         return f"The setting {key}.kind is missing."
-    if problem["type"] in ("model_type", "model_attributes_type", "dict_type", "union_tag_not_found"):
-        return f"Bad setting {key}: it should hold `key: value` settings, not {problem['input']!r}."
-    return f"Bad setting {key}: {problem['msg'].replace('Input should', 'it should')}, not {problem['input']!r}."
+    if kind in ("model_type", "model_attributes_type", "dict_type", "union_tag_not_found"):
+        instead = "and it is empty. Write {} or leave it out" if written is None else f"not {quoted}"
+        return f"Bad setting {key}: it should hold `key: value` settings, {instead}."
+    if key.endswith("key_variable"):
+        return f"Bad setting {key}: it should be the name of an environment variable, in capitals, and not the key."
+    hint = _choice_meant(written, problem["ctx"]["expected"]) if kind == "literal_error" else ""
+    if kind == "string_type" and isinstance(written, int | float | date):
+        quoted, hint = str(written), " Put it in quotes."
+    return f"Bad setting {key}: {problem['msg'].replace('Input should', 'it should')}, not {quoted}.{hint}"
+
+
+def _choice_meant(written: object, choices: str) -> str:
+    return suggestion(str(written), re.findall(r"'([^']+)'", choices))
+
+
+def _key_meant(problem: ErrorDetails, model: type[BaseModel]) -> str:
+    """One beside it, or else one that belongs elsewhere, as when a line is indented wrongly."""
+    *above, written = map(str, problem["loc"])
+    paths = list(_paths_within(model))
+    names = {part for path in paths for part in path}
+    place = tuple(part for part in above if part in names)
+    beside = {path[-1] for path in paths if path[:-1] == place} - {written}
+    elsewhere = sorted((path for path in paths if path[-1] == written and path[:-1] != place), key=len)
+    if elsewhere and not closest(written, beside):
+        return f" Did you mean {'.'.join(elsewhere[0])}?"
+    return suggestion(written, beside)
 
 
 def _written_path(problem: ErrorDetails, values: Any) -> Iterator[str]:
@@ -46,8 +106,10 @@ def _written_path(problem: ErrorDetails, values: Any) -> Iterator[str]:
         yield str(problem["loc"][-1])
 
 
-def _keys_within(annotation: Any) -> set[str]:
+def _paths_within(annotation: Any) -> Iterator[tuple[str, ...]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        fields = annotation.model_fields
-        return set(fields).union(*(_keys_within(field.annotation) for field in fields.values()))
-    return set().union(*map(_keys_within, get_args(annotation)))
+        for name, field in annotation.model_fields.items():
+            yield (name,)
+            yield from ((name, *path) for path in _paths_within(field.annotation))
+    for argument in get_args(annotation):
+        yield from _paths_within(argument)

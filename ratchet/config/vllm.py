@@ -9,8 +9,8 @@ from ratchet.settings import Settings
 _DECIDED_ELSEWHERE = {
     "model": "model.name",
     "dtype": "model.precision",
-    "device_ids": "model.device",
     "trust_remote_code": "model.trust_remote_code",
+    "device_ids": "model.device",
     "enable_lora": "model.lora",
     "max_lora_rank": "model.lora.rank",
     "tensor_parallel_size": "gpus",

@@ -1,22 +1,36 @@
 """Calls to a JSON service that the user has named, such as a retriever."""
 
+import os
 import time
 from collections.abc import Callable
+from netrc import NetrcParseError
 from typing import Any, TypeVar
 
 import httpx
 
-from ratchet.errors import EnvironmentFaultError
+from ratchet.errors import EnvironmentFaultError, RatchetError
 
 ATTEMPTS = 3
 FIRST_PAUSE_SECONDS = 0.5
 Answer = TypeVar("Answer")
 
 
+def _logins() -> httpx.Auth | None:
+    """A password cannot be part of the address, which is stored with the results."""
+    if not (file := os.environ.get("NETRC")):
+        return None
+    try:
+        return httpx.NetRCAuth(file)
+    except OSError as error:
+        raise RatchetError(f"Cannot read {file}, which NETRC names: {error.strerror}.") from error
+    except NetrcParseError as error:
+        raise RatchetError(f"{file}, line {error.lineno}: not a netrc file.") from None
+
+
 class JsonService:
     def __init__(self, url: str, timeout_seconds: float) -> None:
         self._url = httpx.URL(url)
-        self._client = httpx.Client(timeout=timeout_seconds, follow_redirects=True)
+        self._client = httpx.Client(timeout=timeout_seconds, follow_redirects=True, auth=_logins())
 
     def ask(self, read: Callable[[Any], Answer], method: str, **request: Any) -> Answer:
         """A failure is the environment's fault, not the agent's. Its message never holds the query."""

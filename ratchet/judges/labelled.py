@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from ratchet.envs.base import Environment
 from ratchet.episodes import Episode, Reply, Turn
 from ratchet.errors import RatchetError
-from ratchet.files import read_records
+from ratchet.files import read_records, up_to
 from ratchet.judges.roles import ROLES, Role
 
 SHIPPED = Path(__file__).with_name("model_labelled.jsonl")
@@ -21,7 +21,7 @@ Comparison = tuple[Outcome, Role, Role | None]
 class LabelledEpisode(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    version: Literal[1] = 1
+    version: Annotated[int, up_to(1)] = 1
     env: str
     data: Literal["auto", "sample", "official"] = "auto"
     task: str

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from ratchet.credentials import MASK
 from ratchet.files import first_problem
 from ratchet.llm.settings import LlmSettings
+from ratchet.text import for_chat_server
 
 Answer = TypeVar("Answer", bound=BaseModel)
 MAX_PAUSE_SECONDS = 60
@@ -38,7 +40,7 @@ class LlmClient:
     def ask(self, instructions: str, question: str, form: type[Answer]) -> Answer:
         settings, schema = self.settings, form.model_json_schema()
         system = f"{instructions}\n\nReply with one JSON object that fits this schema:\n{json.dumps(schema)}"
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": for_chat_server(question)}]
         request = settings.model_dump(include={"model", "temperature", "max_tokens"}) | {"messages": messages}
         if settings.enforce_schema:
             request["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
@@ -67,6 +69,8 @@ class LlmClient:
             wait = response.headers.get("retry-after", "")
             # Some servers quote the key that they refuse.
             detail = "" if response.status_code in (401, 403) else " ".join(body.decode(errors="replace").split())
+            for authorization in self._headers.values():
+                detail = detail.replace(authorization.removeprefix("Bearer "), MASK)
             raise _AttemptError(
                 f"it answered {response.status_code} {response.reason_phrase} {detail[:_SHOWN_CHARACTERS]}".strip(),
                 final=not (response.is_server_error or response.status_code in _PASSING_REFUSALS),

@@ -13,7 +13,7 @@ class LlmSettings(Settings):
     url: HttpUrl
     """What comes before /chat/completions, such as http://localhost:8000/v1."""
     model: str = Field(min_length=1)
-    api_key_variable: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$")
+    api_key_variable: str | None = Field(default=None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the key. Settings are stored with results, so the key is never one."""
     temperature: NonNegativeFloat = 0.0
     max_tokens: PositiveInt = 2048

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ratchet.config.layers import Layer, overlay
-from ratchet.config.loading import load_layer, resolve
+from ratchet.config.loading import explaining, load_config, load_layer, resolve
 from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE, Config
 from ratchet.errors import RatchetError, suggestion
@@ -24,7 +24,12 @@ class Plan:
 def plan_run(root: Path, profile: str, assignments: Sequence[str], origin: str | None = None) -> Plan:
     """`origin` is RUN or RUN/STAGE. Its stages up to there come first, and then those of the settings that are new."""
     if origin is None:
-        return Plan(resolve(load_layer(root, profile, assignments), root), {})
+        return Plan(load_config(root, profile, assignments), {})
+    with explaining(root, profile, assignments):
+        return _plan_from(root, profile, assignments, origin)
+
+
+def _plan_from(root: Path, profile: str, assignments: Sequence[str], origin: str) -> Plan:
     name, _, last = origin.partition("/")
     folder = root / "runs" / check_run_name(name)
     recorded = _settings_of(folder)
@@ -53,4 +58,7 @@ def _settings_of(folder: Path) -> Layer:
     if not (folder / "run.json").is_file():
         known = [record.parent.name for record in folder.parent.glob("*/run.json")]
         raise RatchetError(f"There is no run {folder.name!r} in {folder.parent}.{suggestion(folder.name, known)}")
-    return dict(read_record(folder)["settings"])
+    settings = dict(read_record(folder)["settings"])
+    # The folder may be somebody else's, and whether to trust its model is for this user to say.
+    settings["model"].pop("trust_remote_code", None)
+    return settings

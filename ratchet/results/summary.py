@@ -1,11 +1,12 @@
 """metrics.json."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel
 
 from ratchet.config.schema import BASE, Config
+from ratchet.files import up_to
 from ratchet.results.retention import retention_metrics
 from ratchet.training.evaluation import Evaluation
 
@@ -15,7 +16,7 @@ METRIC_TITLES = {"acc": "ACC", "bwt": "BWT", "fwt": "FWT", "forgetting": "Forget
 class Summary(BaseModel):
     """Each matrix has a row for each of `rows` and a column for each of `envs`."""
 
-    version: int = 1
+    version: Annotated[int, up_to(1)] = 1
     name: str
     model: str
     split: str

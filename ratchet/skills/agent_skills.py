@@ -7,12 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
-from ratchet.errors import RatchetError
+from ratchet.errors import RatchetError, closest
 from ratchet.files import read_text, write_text
 from ratchet.skills.bank import ANY, Skill, unused_name
+from ratchet.strict_yaml import MAX_BYTES, parse_yaml
 
 SKILL_FILE = "SKILL.md"
 MAX_DESCRIPTION = 1024
@@ -43,16 +41,17 @@ def read_entry(file: Path) -> dict[str, Any]:
 
 
 def _split(file: Path) -> tuple[dict[str, Any], str]:
-    if not (parts := _FRONT_MATTER.fullmatch(read_text(file))):
+    if not (parts := _FRONT_MATTER.fullmatch(read_text(file, MAX_BYTES))):
         raise RatchetError(f"{file} must start with front matter between two lines of `---`.")
-    try:
-        # Every value of the format is a string, so `name: 2024` must not become a number.
-        front = YAML(typ="base", pure=True).load(parts[1])
-    except YAMLError as error:
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise RatchetError(f"{file}: its front matter is not valid YAML ({problem}).") from error
-    if not isinstance(front, dict):
-        raise RatchetError(f"{file}: its front matter must hold `name:` and `description:`.")
+    lines_before = "\n" * parts.string.count("\n", 0, parts.start(1))
+    # Every value of the format is a string, so `name: 2024` must not become a number.
+    front = parse_yaml(lines_before + parts[1], file, "base")
+    keys = front if isinstance(front, dict) else ()
+    for missing in (key for key in ("name", "description") if key not in keys):
+        hint = "".join(f" Is `{key}:` meant to be it?" for key in closest(missing, keys))
+        raise RatchetError(f"{file}: its front matter must hold `{missing}:`.{hint}")
+    if not parts[2].strip():
+        raise RatchetError(f"{file} has no advice below its front matter.")
     return front, parts[2].strip()
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints
 
+from ratchet.files import up_to
 from ratchet.settings import Settings
 
 FORMAT_VERSION = 1
@@ -54,7 +55,7 @@ class Measurement(BaseModel):
 class Decision(BaseModel):
     """A line of lifecycle.jsonl."""
 
-    version: int = FORMAT_VERSION
+    version: Annotated[int, up_to(FORMAT_VERSION)] = FORMAT_VERSION
     stage: str
     step: int
     """How many steps of the stage had been taken."""

@@ -1,19 +1,24 @@
 """Reads a bank in any format: Ratchet's, SLIM's and SkillRL's JSON, Skill0's Markdown, or SKILL.md folders."""
 
+import re
 from collections import Counter
+from collections.abc import Collection
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from ratchet.errors import RatchetError
-from ratchet.files import check_version, first_problem, read_json
+from ratchet.files import check_version, first_problem, read_json, read_text
 from ratchet.skills import agent_skills, skill0
 from ratchet.skills.bank import BANK_FILE, FORMAT_VERSION, GENERAL, Bank, Skill
 
 ROW_KEYS = ("id", "env", "type", "title", "principle", "when_to_apply", "active")
 UNKNOWN_ENV = "unknown"
 _TYPED_SECTIONS = ("task_specific_skills", "query_type_skills")
+_PUBLISHED_SECTIONS = ("general_skills", *_TYPED_SECTIONS)
+_PUBLISHED_KEYS = ("title", "principle", "when_to_apply", "brief")
 _FORMATS = (
     "Ratchet reads its own skills.json, SLIM's and SkillRL's JSON, "
     f"a folder with Skill0's {skill0.MAPPING_FILE}, and folders with a {agent_skills.SKILL_FILE}."
@@ -31,7 +36,10 @@ def read_bank(path: Path, env: str = UNKNOWN_ENV) -> Bank:
     defaults = {"env": env, "provenance": {"source": f"imported from {path.resolve().name}"}}
     skills = [_skill(defaults, entry, path, number) for number, entry in enumerate(document["skills"], start=1)]
     if repeated := [key for key, times in Counter((skill.env, skill.id) for skill in skills).items() if times > 1]:
-        raise RatchetError(f"{path}: the id {repeated[0][1]!r} is used twice.")
+        raise RatchetError(f"{_place(path, repeated[0][1])}: the id {repeated[0][1]!r} is used twice.")
+    # It would be left out in silence, as another environment's skill.
+    for skill in (one for one in skills if one.env != env and one.env.lower().strip(".") == env.lower()):
+        raise RatchetError(f"{_place(path, skill.id)}: there is no environment {skill.env}. Did you mean {env}?")
     try:
         return Bank(retrieval=document.get("retrieval", {}), skills=skills)
     except ValidationError as error:
@@ -45,7 +53,15 @@ def _skill(defaults: dict[str, Any], entry: dict[str, Any], path: Path, number: 
         return Skill.model_validate(defaults | given)
     except ValidationError as error:
         name = f" ({entry['id']})" if entry.get("id") else ""
-        raise RatchetError(f"{path}, skill {number}{name}: {first_problem(error)}.") from error
+        problem = first_problem(error, Skill.model_fields)
+        raise RatchetError(f"{_place(path, entry.get('id'))}, skill {number}{name}: {problem}.") from error
+
+
+def _place(path: Path, skill_id: object) -> str:
+    """With the last line that gives the id, if the bank is a JSON file."""
+    text = read_text(path) if path.suffix.lower() == ".json" and path.is_file() else ""
+    found = [*re.finditer(rf'"(?:skill_)?id"\s*:\s*"{re.escape(str(skill_id))}"', text)]
+    return f"{path}, line {text.count(chr(10), 0, found[-1].start()) + 1}" if found else str(path)
 
 
 def _document(path: Path) -> dict[str, Any]:
@@ -62,13 +78,23 @@ def _document(path: Path) -> dict[str, Any]:
     if isinstance(document, dict) and "skill_files" in document:
         return {"skills": skill0.read_entries(path, document)}
     if isinstance(document, dict) and "skills" in document:
-        if not isinstance(document.get("version"), int):
-            raise RatchetError(f'{path} needs a format version, as in "version": {FORMAT_VERSION}.')
         check_version(document, FORMAT_VERSION, path)
+        _refuse_mistyped(document, Bank.model_fields, path)
         return document | {"skills": _entries(document["skills"], path, "skills")}
-    if isinstance(document, dict) and {"general_skills", *_TYPED_SECTIONS} & set(document):
+    if isinstance(document, dict) and {*_PUBLISHED_SECTIONS} & set(document):
+        _refuse_mistyped(document, _PUBLISHED_SECTIONS, path)
         return {"skills": _published_entries(document, path)}
+    if isinstance(document, dict):
+        _refuse_mistyped(document, ("skills", "skill_files", *_PUBLISHED_SECTIONS), path)
     raise RatchetError(f"{path} is not a skill bank. {_FORMATS}")
+
+
+def _refuse_mistyped(written: dict[str, Any], known: Collection[str], where: object) -> None:
+    """Published banks have keys of their own, so only one that is nearly a missing key is taken for a mistake."""
+    absent = [key for key in known if key not in written]
+    for key in (key for key in written if key not in known):
+        for meant in get_close_matches(key.lower()[:200], absent, n=1, cutoff=0.8):
+            raise RatchetError(f"{where}: there is no key {key}. Did you mean {meant}?")
 
 
 def _only_json_in(folder: Path) -> Path:
@@ -87,9 +113,11 @@ def _published_entries(document: dict[str, Any], path: Path) -> list[dict[str, A
         if not isinstance(by_type := document.get(section, {}), dict):
             raise RatchetError(f"{path}: {section} should map each task type to a list of skills.")
         sections += [(name, _entries(entries, path, f"{section}.{name}")) for name, entries in by_type.items()]
+    for name, entries in sections:
+        for number, entry in enumerate(entries, start=1):
+            _refuse_mistyped(entry, ("skill_id", *_PUBLISHED_KEYS), f"{path}, skill {number} of {name}")
     return [
-        {"id": entry.get("skill_id"), "type": name}
-        | {key: entry.get(key) for key in ("title", "principle", "when_to_apply", "brief")}
+        {"id": entry.get("skill_id"), "type": name} | {key: entry.get(key) for key in _PUBLISHED_KEYS}
         for name, entries in sections
         for entry in entries
     ]

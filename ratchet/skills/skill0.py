@@ -16,6 +16,9 @@ def read_entries(mapping_file: Path, mapping: dict[str, Any]) -> list[dict[str, 
     files = mapping["skill_files"]
     if not (isinstance(files, dict) and all(isinstance(file, str) for file in files.values())):
         raise RatchetError(f"{mapping_file}: skill_files should map each task type to a file's name.")
+    for file in files.values():
+        if not (mapping_file.parent / file).resolve().is_relative_to(mapping_file.parent.resolve()):
+            raise RatchetError(f"{mapping_file}: {file!r} lies outside the bank's folder.")
     return [
         _entry(GENERAL if name == "general_skills" else name, number, paragraph)
         for name, file in files.items()

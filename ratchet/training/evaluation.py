@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import Annotated
 
 from pydantic import BaseModel
 
 from ratchet.envs.base import Environment, Split, Task
 from ratchet.episodes import Episode
+from ratchet.files import up_to
 from ratchet.seeds import derive_seed
 from ratchet.training.rollout import Agent, Play, roll_out
 
@@ -39,7 +41,7 @@ class Transcript(BaseModel):
 
 
 class Evaluation(BaseModel):
-    version: int = 1
+    version: Annotated[int, up_to(1)] = 1
     outcomes: list[Outcome]
     lost: int
     """Episodes in which the environment broke down. They are left out, not scored."""

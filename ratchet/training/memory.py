@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ratchet.files import check_version, read_json
+from ratchet.files import read_model, up_to
 from ratchet.training.samples import Row
 
 FORMAT_VERSION = 1
@@ -21,11 +22,9 @@ class EnvMemory(BaseModel):
 
 
 class Memory(BaseModel):
-    version: int = FORMAT_VERSION
+    version: Annotated[int, up_to(FORMAT_VERSION)] = FORMAT_VERSION
     envs: dict[str, EnvMemory] = Field(default_factory=dict)
 
 
 def read_memory(path: Path) -> Memory:
-    document = read_json(path)
-    check_version(document, FORMAT_VERSION, path)
-    return Memory.model_validate(document)
+    return read_model(path, Memory)

@@ -75,7 +75,11 @@ def test_dev_is_the_test_split_where_there_is_no_other(tmp_path):
 
 @pytest.mark.parametrize(
     ("second_line", "message"),
-    [('{"id": 2, "question": "?"}', "line 2: golden_answers"), ("{", "line 2: Invalid JSON"), (None, "used twice")],
+    [
+        ('{"id": 2, "question": "?"}', "line 2: golden_answers"),
+        ("{", "line 2: JSONL has one whole object"),
+        (None, "used twice"),
+    ],
 )
 def test_a_bad_row_is_named(tmp_path, second_line, message):
     good = '{"id": 1, "question": "?", "golden_answers": ["x"]}'

@@ -43,7 +43,7 @@ def test_a_download_that_breaks_off_is_retried_and_imported(workspace, samples, 
     [
         ((404, {}, b""), [], "Cannot download.*404"),
         ((200, {}, PROBLEMS), [f"aime24.jsonl={'0' * 64}"], "does not match"),
-        ((200, {}, b"<html>Please sign in</html>"), [], "line 1: Invalid JSON"),
+        ((200, {}, b"<html>Please sign in</html>"), [], "line 1: not valid JSON"),
     ],
 )
 def test_a_bad_download_places_nothing_and_a_later_one_succeeds(workspace, answer, checksums, message):

@@ -3,11 +3,14 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import accumulate
 
 Facts = dict[str, list[tuple[str, ...]]]
 """Each predicate with the arguments for which it holds."""
 
-_ATOM = re.compile(r"\((\w+|=)\s+([^()]*)\)")
+MAX_DEPTH = 100
+_STEP = {"(": 1, ")": -1}
+_ATOM = re.compile(r"\(\s*+(\w++|=)\s++([^()]*+)\)")
 _PLACED = ("inreceptacle", "objecttype", "receptacletype")
 _TREATED = {"isclean": "cleanable", "ishot": "heatable", "iscool": "coolable"}
 _UNDER_LAMP = (
@@ -30,6 +33,7 @@ class Goal:
 def read_problem(problem: str) -> tuple[Facts, Goal]:
     """Raises ValueError for anything but a problem with one of ALFWorld's six goals."""
     text = re.sub(r";.*", "", problem).lower()
+    _check_parentheses(text)
     _, has_init, rest = text.partition("(:init")
     init, has_goal, goal = rest.partition("(:goal")
     if not (has_init and has_goal):
@@ -40,12 +44,20 @@ def read_problem(problem: str) -> tuple[Facts, Goal]:
     return facts, _read_goal(goal)
 
 
+def _check_parentheses(text: str) -> None:
+    """Facts are picked out by a pattern, which would pass over one that has lost a parenthesis."""
+    if text.count("(") != text.count(")"):
+        raise ValueError("the parentheses of its problem do not pair up")
+    if max(accumulate(map(_STEP.__getitem__, re.findall(r"[()]", text))), default=0) > MAX_DEPTH:
+        raise ValueError(f"its problem is nested deeper than the limit, {MAX_DEPTH} levels")
+
+
 def _read_goal(text: str) -> Goal:
     atoms = [(predicate, arguments.split()) for predicate, arguments in _ATOM.findall(text)]
     shape = sorted(predicate for predicate, _ in atoms)
     objects = [arguments[-1] for predicate, arguments in atoms if predicate == "objecttype"]
     places = [arguments[-1] for predicate, arguments in atoms if predicate == "receptacletype"]
-    negations = len(re.findall(r"\((?:not|or|imply|forall)\b", text))
+    negations = len(re.findall(r"\(\s*+(?:not|or|imply|forall)\b", text))
     if negations == shape.count("="):
         if shape == sorted(_UNDER_LAMP):
             return Goal(objects[1], lamp_type=objects[0])

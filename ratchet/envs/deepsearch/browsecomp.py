@@ -17,7 +17,7 @@ VALIDATION_SHARE = 0.15
 
 
 def encrypted_files(folder: Path) -> list[Path]:
-    return sorted(folder.rglob("*.csv"))
+    return sorted(folder.rglob("[!.]*.csv"))
 
 
 def decrypt(ciphertext: str, canary: str) -> str:
