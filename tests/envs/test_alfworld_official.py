@@ -124,3 +124,9 @@ def test_a_worker_that_dies_is_a_fault_and_is_replaced(engines, samples):
         with pytest.raises(EnvironmentFaultError):
             session.step("look")
     assert demonstrations.record(official, task) == demonstrations.record(fast, task)
+
+
+def test_an_engine_that_takes_longer_than_call_seconds_is_a_fault(open_env):
+    env = open_env("alfworld", engine="official", call_seconds=0.01)
+    with pytest.raises(EnvironmentFaultError, match="stopped or hung"):
+        env.start(env.tasks("test")[0])

@@ -4,10 +4,12 @@ import os
 import re
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 from examples.colour_doors import ColourDoors, Hallway, NoteReader
-from ratchet.envs import EnvSettings
+from ratchet.envs import EnvSettings, Observation
 
 
 class UnreliableSettings(EnvSettings):
@@ -24,7 +26,13 @@ class Unreliable(ColourDoors):
         for order in Path(self.settings.folder).glob(f"{call}-{task.id}-*"):
             order.unlink()
             how = order.name.split("-")[2]
-            if how == "exit":
+            if how == "differ":
+                return Observation("The hall has changed.", ())
+            if how == "unpicklable":
+                return Observation("A lock.", (), view=threading.Lock())
+            if how == "abandon" and os.fork() == 0:
+                time.sleep(600)
+            if how in ("exit", "abandon"):
                 os._exit(7)
             if how == "hang":
                 child = subprocess.Popen(["sleep", "600"])
@@ -32,12 +40,13 @@ class Unreliable(ColourDoors):
                 # Holds the interpreter's lock, so no thread of the worker could end it.
                 re.fullmatch("(a+)+", "a" * 99 + "b")
             raise ConnectionError("the simulator died")
+        return None
 
     def start(env, task):
         class Session(Hallway):
             def step(self, action):
-                env.misbehave("step", task)
-                return super().step(action)
+                self.observation = env.misbehave("step", task) or super().step(action)
+                return self.observation
 
             def close(self):
                 env.misbehave("close", task)

@@ -1,6 +1,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -58,7 +58,8 @@ class Alfworld(Environment):
         super().__init__(settings, data)
         self._games = games_root(data.path)
         self._load = lru_cache(maxsize=256)(load_game)
-        self._official = Pool(settings.simulators, OfficialEngine) if settings.engine == "official" else None
+        start_engine = partial(OfficialEngine, settings.call_seconds)
+        self._official = Pool(settings.simulators, start_engine) if settings.engine == "official" else None
         self.lanes = settings.simulators if self._official else None
 
     @classmethod

@@ -12,10 +12,9 @@ from pathlib import Path
 
 from ratchet.envs.base import Observation, Session
 from ratchet.envs.pool import Pool
+from ratchet.envs.process_group import ProcessGroup
 from ratchet.errors import EnvironmentFaultError, RatchetError
 from ratchet.files import read_json
-
-_ANSWER_SECONDS = 120
 
 
 def require_official_engine() -> None:
@@ -24,12 +23,13 @@ def require_official_engine() -> None:
 
 
 class OfficialEngine:
-    def __init__(self) -> None:
+    def __init__(self, call_seconds: float) -> None:
         require_official_engine()
+        self._call_seconds = call_seconds
         self._scratch = tempfile.TemporaryDirectory(prefix="ratchet-alfworld-")
         self._log = Path(self._scratch.name, "log")
         with self._log.open("w") as log:
-            self.process = subprocess.Popen(
+            self._group = ProcessGroup(
                 [sys.executable, "-P", str(Path(__file__).with_name("official_worker.py"))],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -39,6 +39,7 @@ class OfficialEngine:
                 # Importing alfworld creates this folder.
                 env=os.environ | {"ALFWORLD_DATA": self._scratch.name},
             )
+        self.process = self._group.process
 
     @property
     def alive(self) -> bool:
@@ -46,7 +47,7 @@ class OfficialEngine:
 
     def ask(self, **request: object) -> Observation:
         assert self.process.stdin and self.process.stdout
-        watchdog = threading.Timer(_ANSWER_SECONDS, self.process.kill)
+        watchdog = threading.Timer(self._call_seconds, self.process.kill)
         watchdog.start()
         try:
             print(json.dumps(request), file=self.process.stdin, flush=True)
@@ -60,7 +61,7 @@ class OfficialEngine:
         return Observation(text, tuple(actions), score=float(won), done=won, success=won)
 
     def close(self) -> None:
-        self.process.kill()
+        self._group.kill()
         with suppress(OSError), self.process:
             pass
         self._scratch.cleanup()

@@ -26,15 +26,20 @@ class Post:
         if self.worker is not None and self.worker.alive:
             return self.worker
         self._dismiss()
-        if self._closed:
-            raise EnvironmentFaultError("The environment has been closed.")
+        self._refuse_if_closed()
         worker = self.worker = self._start()
         try:
+            # A close from another thread would have found no worker to end.
+            self._refuse_if_closed()
             self.call(Served.ready, seconds=max(OPENING_SECONDS, self._seconds))
         except BaseException:
             self._dismiss()
             raise
         return worker
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise EnvironmentFaultError("The environment has been closed.")
 
     def call(self, method: Callable[..., object], *arguments: object, seconds: float | None = None) -> Any:
         """Of a method of `Served`, in the present worker."""

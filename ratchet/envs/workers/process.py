@@ -1,5 +1,6 @@
 """A worker as a child process of this one. Run as a program, this is the child."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -45,6 +46,9 @@ class ProcessWorker:
 
 
 def serve(connection: Connection) -> None:
+    # A child that held the connection open would hide this process's death until the call's time was up.
+    os.set_inheritable(connection.fileno(), False)
+    os.register_at_fork(after_in_child=connection.close)
     with suppress(EOFError, ConnectionError):
         host: Host = connection.recv()
         while True:
