@@ -1,22 +1,23 @@
 """Asks for one JSON object of a given form, and tries again where that may help."""
 
 import json
-import re
 import time
+from functools import cache
 from typing import Any, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
 from ratchet.credentials import MASK
+from ratchet.envs.http_calls import MAX_PAUSE_SECONDS, answer_within, asked_pause, may_pass
 from ratchet.files import first_problem
 from ratchet.llm.settings import LlmSettings
 from ratchet.text import for_chat_server
 
 Answer = TypeVar("Answer", bound=BaseModel)
-MAX_PAUSE_SECONDS = 60
-_PASSING_REFUSALS = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
 _SHOWN_CHARACTERS = 200
+# Or every request would read all the certificates again.
+_tls_context = cache(httpx.create_ssl_context)
 
 
 class LlmError(Exception):
@@ -66,15 +67,14 @@ class LlmClient:
     def _complete(self, request: dict[str, Any]) -> str:
         response, body = self._post(request)
         if not response.is_success:
-            wait = response.headers.get("retry-after", "")
             # Some servers quote the key that they refuse.
             detail = "" if response.status_code in (401, 403) else " ".join(body.decode(errors="replace").split())
             for authorization in self._headers.values():
                 detail = detail.replace(authorization.removeprefix("Bearer "), MASK)
             raise _AttemptError(
                 f"it answered {response.status_code} {response.reason_phrase} {detail[:_SHOWN_CHARACTERS]}".strip(),
-                final=not (response.is_server_error or response.status_code in _PASSING_REFUSALS),
-                pause=float(wait) if re.fullmatch(r"\d+(\.\d+)?", wait) else None,
+                final=not may_pass(response),
+                pause=asked_pause(response),
             )
         try:
             content: str = json.loads(body)["choices"][0]["message"]["content"]
@@ -84,15 +84,11 @@ class LlmClient:
 
     def _post(self, request: dict[str, Any]) -> tuple[httpx.Response, bytes]:
         seconds = self.settings.timeout_seconds
-        deadline, body = time.monotonic() + seconds, b""
         try:
-            with httpx.stream("POST", self._url, json=request, headers=self._headers, timeout=seconds) as response:
-                # httpx times each read apart, so a reply that trickles in would never time out.
-                for chunk in response.iter_bytes():
-                    body += chunk
-                    if time.monotonic() > deadline:
-                        raise httpx.ReadTimeout("")
-                return response, body
+            call = httpx.stream(
+                "POST", self._url, json=request, headers=self._headers, timeout=seconds, verify=_tls_context()
+            )
+            return answer_within(seconds, call)
         except httpx.TimeoutException as error:
             raise _AttemptError(f"it took more than {seconds:g} s") from error
         except httpx.HTTPError as error:

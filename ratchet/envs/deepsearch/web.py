@@ -4,7 +4,7 @@ from typing import Any
 
 from ratchet.envs.deepsearch.viewer import PageError, Viewer
 from ratchet.envs.searchqa.corpus import Corpus, Passage
-from ratchet.envs.service import JsonService
+from ratchet.envs.service import JsonService, NoAnswerError
 
 
 class LocalWeb:
@@ -40,6 +40,9 @@ class OpenWeb:
 
 
 def _results(answer: Any) -> list[Passage]:
+    # SearXNG answers 200 even when the engines behind it are down or have rate-limited it.
+    if not answer["results"] and answer.get("unresponsive_engines"):
+        raise NoAnswerError("it found nothing, and some of its engines did not answer")
     return [_page(hit["url"], hit.get("title") or "", hit.get("content") or "") for hit in answer["results"]]
 
 
