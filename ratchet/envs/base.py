@@ -78,7 +78,11 @@ class Observation:
 
 
 def is_refusal(before: Observation, after: Observation) -> bool:
-    return after.text == before.text or after.text.startswith(("Nothing happens", "No known action"))
+    return after.text == before.text or is_stated_refusal(after)
+
+
+def is_stated_refusal(after: Observation) -> bool:
+    return after.text.startswith(("Nothing happens", "No known action"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from ratchet.demonstrations import Demonstration, record
 from ratchet.episodes import Episode, Group
-from ratchet.errors import EnvironmentFaultError, OutageError, as_fault
+from ratchet.errors import EnvironmentFaultError, as_fault
 from ratchet.llm.client import LlmClient
-from ratchet.methods.teacher import LlmTeacher
+from ratchet.methods.teacher import CheckedTeacher, LlmTeacher
 from ratchet.prompts.codec import Codec
 from ratchet.prompts.replies import reasoning_in
 from ratchet.training.imitation import correction_rows
@@ -18,7 +18,6 @@ from ratchet.training.samples import Row
 from ratchet.training.stage import Stage
 
 Result = TypeVar("Result")
-MAX_UNANSWERED = 16
 
 
 def counts_as_success(episode: Episode, success_score: float | None) -> bool:
@@ -67,21 +66,20 @@ class OnlineExpert(Source):
 
     def lessons(self, stage: Stage, groups: Sequence[Group]) -> list[list[Row]]:
         env, tasks = stage.env, [group.task for group in groups]
-        teacher = self._client and LlmTeacher(self._client, env, stage.agent.prompt)
+        teacher = self._client and LlmTeacher(self._client, env, stage.agent.prompt, self._unanswered)
         played = teacher.play(tasks) if teacher else [_unless_faulty(partial(record, env, task)) for task in tasks]
         lessons = [stage.demonstration_rows(one, self._success_score) if one else [] for one in played]
         for rows, group in zip(lessons, groups, strict=True) if self._label_visited else ():
             failed = [one for one in group.episodes if not counts_as_success(one, self._success_score)]
-            if failed and (expert := teacher or _unless_faulty(partial(env.expert, group.task))):
+            checked = teacher and CheckedTeacher(teacher, env, group.task)
+            if failed and (expert := checked or _unless_faulty(partial(env.expert, group.task))):
                 rows += correction_rows(stage.agent, env, failed[0], expert, stage.skills_for(group.task))
         if teacher:
             self._report(stage, teacher)
         return lessons
 
     def _report(self, stage: Stage, teacher: LlmTeacher) -> None:
-        self._unanswered = 0 if teacher.has_answered else self._unanswered + len(teacher.failures)
-        if self._unanswered > MAX_UNANSWERED:
-            raise OutageError(f"The teacher gave no answer {self._unanswered} times in a row: {teacher.failures[-1]}.")
+        self._unanswered = teacher.unanswered
         if teacher.failures:
             stage.say(f"The teacher gave no answer to {len(teacher.failures)} questions: {teacher.failures[-1]}.")
 
