@@ -51,7 +51,8 @@ def test_the_report_gains_no_element_and_no_attribute(tmp_path):
             names.update([tag, *dict(attributes)])
 
     summary, bank = summary_and_bank(tmp_path)
-    page = render_report(summary, {TEXT: [{"success": 0.5, f"drift/{TEXT}": 0.1, "skills/active": 1}]}, bank)
+    step = {"success": 0.5, f"drift/{TEXT}": 0.1, f"energy/{TEXT}": 0.1, "skills/active": 1}
+    page = render_report(summary, {TEXT: [step]}, bank)
     Names().feed(page)
     assert {"polyline", "details"} < names
     assert not names & {"img", "src", "onerror", "script"}
