@@ -1,5 +1,6 @@
 # The one configuration. A profile (--profile) and then each --set key=value lie over it.
 # `ratchet run --dry-run` prints every setting with the value that it ends up with.
+version: 1                       # of this file's format
 seed: 0
 model: {name: pocket}            # or a Hugging Face name or folder
 method:                          # a stage may override any part

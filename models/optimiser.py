@@ -11,8 +11,9 @@ from torch import Tensor
 from ratchet.files import check_version
 from ratchet.models.policy import Policy
 from ratchet.models.predictor import Predictor
+from ratchet.versions import VERSIONS
 
-STATE_VERSION = 1
+STATE_VERSION = VERSIONS["learner.pt"]
 Value = TypeVar("Value")
 
 

@@ -15,6 +15,7 @@ from ratchet.envs.base import Advice, Environment, Expert, History, Observation,
 from ratchet.errors import EnvironmentFaultError, OutageError, RatchetError, as_fault
 from ratchet.files import read_records, up_to
 from ratchet.seeds import generator
+from ratchet.versions import VERSIONS
 
 MAX_LOST_SHARE = 0.02
 Item = TypeVar("Item")
@@ -24,7 +25,7 @@ Result = TypeVar("Result")
 class Demonstration(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, str_strip_whitespace=True)
 
-    version: Annotated[int, up_to(1)] = 1
+    version: Annotated[int, up_to(VERSIONS["demonstrations.jsonl"])] = 1
     task: str
     actions: tuple[str, ...] = Field(min_length=1)
     reasons: tuple[str, ...] = ()

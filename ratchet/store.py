@@ -13,8 +13,11 @@ from pydantic_core import to_jsonable_python
 
 from ratchet.disk import explaining_full_disk, flush
 from ratchet.files import content_digest, replacing_folder, write_json
+from ratchet.versions import VERSIONS, refuse_newer
 
-FORMAT_VERSION = 1
+RESULT_FILE = "result.json"
+"""Its version is that of the folder's layout, and of a model in it."""
+FORMAT_VERSION = VERSIONS[RESULT_FILE]
 _PACKAGE = Path(__file__).parent
 
 
@@ -55,6 +58,7 @@ class Store:
             with FileLock(self.root / ".locks" / key):
                 if not self.has(key):
                     self._build(key, build)
+        refuse_newer([self.path(key) / RESULT_FILE])
         return self.path(key)
 
     def _build(self, key: str, build: Callable[[Path], object]) -> None:
@@ -62,7 +66,9 @@ class Store:
             shutil.rmtree(left_by_a_kill, ignore_errors=True)
         with replacing_folder(self.path(key)) as folder, explaining_full_disk(self.root):
             build(folder)
-            write_json(folder / "result.json", {"version": FORMAT_VERSION})
+            # It may have been fetched, and must not be passed off as this release's.
+            refuse_newer([folder / RESULT_FILE])
+            write_json(folder / RESULT_FILE, {"version": FORMAT_VERSION})
             # A result is never checked again, and a stage's checkpoints are deleted once it is there.
             flush(*(path for path in folder.rglob("*") if not path.is_symlink()), folder)
         flush(self.root)

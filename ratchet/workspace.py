@@ -14,9 +14,13 @@ from ratchet.envs.base import Environment, EnvSettings
 from ratchet.envs.data import DataFolder
 from ratchet.envs.registry import BENCHMARKS, Benchmark, environment_class
 from ratchet.errors import RatchetError, suggestion
-from ratchet.files import replacing_folder
+from ratchet.files import replacing_folder, write_json
 from ratchet.skills.agent_skills import slug
 from ratchet.store import Store
+from ratchet.versions import VERSIONS, refuse_newer
+
+IMPORT_MARKER = "imported.json"
+"""Its version is that of the folder's layout, and of the files that an import adds, such as WebShop's prices."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Workspace:
             raise RatchetError(
                 f"The official {name} data is not in {official}. Run `ratchet data import {benchmark.data} DIR`."
             )
+        refuse_newer([official / IMPORT_MARKER])
         return DataFolder(official, "official", self.store)
 
     def open_environment(self, name: str, settings: EnvSettings) -> Environment:
@@ -100,7 +105,10 @@ class Workspace:
         if not source.exists():
             raise RatchetError(f"{source} does not exist.")
         destination = self.raw_data / "official" / benchmark.data
+        refuse_newer([destination / IMPORT_MARKER])
         with FileLock(self.private / "data.lock"), replacing_folder(destination) as folder:
+            # First, since what the importer derives is kept under the digest of the whole folder.
+            write_json(folder / IMPORT_MARKER, {"version": VERSIONS[IMPORT_MARKER]})
             for earlier in filter(Path.exists, (destination / name for name in benchmark.separable)):
                 shutil.copy(earlier, folder)
             try:

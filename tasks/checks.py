@@ -10,12 +10,13 @@ from ratchet.errors import RatchetError
 from ratchet.files import check_version, content_digest, read_json, write_json
 from ratchet.store import result_key
 from ratchet.tasks.steps import ENV_CODE, Job, Pipeline
+from ratchet.versions import VERSIONS
 
 if TYPE_CHECKING:
     from ratchet.tasks.data_rules import Suite
 
 DATA_DOCS, FINDINGS = "data-docs", "checks.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = VERSIONS["checks.json"]
 EXPERT_MIN_COVERAGE = 0.1
 _CODE = (*ENV_CODE, "skills", "tasks/checks.py", "tasks/data_rules.py", "tasks/validation.py")
 

@@ -20,8 +20,9 @@ from ratchet.tasks.snapshot import MODEL
 from ratchet.tasks.steps import TRAINING_CODE, Job
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.metrics import Metrics
+from ratchet.versions import VERSIONS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = VERSIONS[".trained.json"]
 TRAINED_FILE = ".trained.json"
 
 
@@ -103,6 +104,7 @@ class Continuation:
         return attempt.tracked_as
 
     def _going_on(self, number: int, before: Attempt) -> Attempt | None:
+        Checkpoints(self._resume / before.key).refuse_newer()
         stage = self._stages[number]
         was = stage.model_copy(update={"train": stage.train.model_copy(update={"steps": before.steps})})
         is_same_code = self._job(number, before.begun_as, was).key == before.key

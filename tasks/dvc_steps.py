@@ -1,7 +1,7 @@
 """What each stage of dvc.yaml does: the same step that the flow runs, then a copy of its result to outputs/."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from ratchet.tasks.snapshot import read_history
 from ratchet.tasks.steps import DEMONSTRATIONS, Job, Pipeline
 from ratchet.tasks.versioning import slug
 from ratchet.text import for_spreadsheet
+from ratchet.training.metrics import Metrics
 from ratchet.workspace import Workspace
 
 
@@ -102,7 +103,11 @@ def _report(runner: DvcRunner, config: Config, profile: str) -> Summary:
     )
     for file in (run.folder.report, run.folder.metrics):
         shutil.copyfile(file, output / file.name)
+    write_tables(output, summary, {stage.name: read_history(run.folder.path / stage.name) for stage in config.stages})
+    return summary
 
+
+def write_tables(output: Path, summary: Summary, histories: Mapping[str, Sequence[Metrics]]) -> None:
     by_stage = [
         {"stages_done": done, "stage": for_spreadsheet(summary.rows[done])}
         | retention_metrics(summary.success[: done + 1], summary.trained[:done])
@@ -111,10 +116,9 @@ def _report(runner: DvcRunner, config: Config, profile: str) -> Summary:
     ]
     pd.DataFrame(by_stage).fillna({"forgetting": 0}).to_csv(output / dvc_plan.RETENTION, index=False)
     by_step = [
-        {"stage": for_spreadsheet(stage.name)}
+        {"stage": for_spreadsheet(stage)}
         | {name: metrics.get(name, 0) for name in ("success", "trigger_rate", "lambda")}
-        for stage in config.stages
-        for metrics in read_history(run.folder.path / stage.name)
+        for stage, history in histories.items()
+        for metrics in history
     ]
     pd.DataFrame(by_step).to_csv(output / dvc_plan.CURVES, index_label="step")
-    return summary

@@ -6,6 +6,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -21,10 +22,11 @@ from ratchet.results.promotion import Verdict
 from ratchet.skills.bank import BANK_FILE
 from ratchet.store import fingerprint
 from ratchet.tasks.snapshot import MODEL, Snapshot
+from ratchet.versions import VERSIONS
 from ratchet.workspace import Workspace
 
 CHAMPION = "champion"
-FORMAT_VERSION = 1
+FORMAT_VERSION = VERSIONS["agent.json"]
 _FOLDER, _RECORD = "agent", "agent.json"
 SUCCESS_TAG = "validation_success"
 _CONTENT_TAG = "ratchet.content"
@@ -35,6 +37,12 @@ class RegisteredAgent:
     snapshot: Snapshot
     settings: Layer
     """Its run's, with the stages that it has been through."""
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        record = read_json(folder / _RECORD)
+        check_version(record, FORMAT_VERSION, folder / _RECORD)
+        return cls(Snapshot.of(folder), record["settings"])
 
     def config(self, root: Path, trust_remote_code: bool = False) -> Config:
         """For evaluating it. The files that only its training read may be gone by now.
@@ -105,9 +113,7 @@ class Registry:
                     shutil.move(part, folder)
 
         folder = self._workspace.store.get(f"agent-{fingerprint([run_id, content])[:24]}", download)
-        record = read_json(folder / _RECORD)
-        check_version(record, FORMAT_VERSION, folder / _RECORD)
-        return RegisteredAgent(Snapshot.of(folder), record["settings"])
+        return RegisteredAgent.of(folder)
 
     def tag(self, version: ModelVersion, tags: dict[str, str]) -> None:
         for key, value in tags.items():

@@ -32,6 +32,7 @@ from ratchet.tasks.traces import log_traces
 from ratchet.tasks.tracking import TrackedRun, Tracker, reaching_mlflow
 from ratchet.tasks.versioning import publish
 from ratchet.training.evaluation import Evaluation
+from ratchet.versions import VERSIONS
 
 EPISODES = "episodes.jsonl"
 
@@ -144,7 +145,8 @@ class Run:
 
     def _evaluate(self, number: int, name: str) -> dict[str, Evaluation]:
         row = {env: self.chain.evaluation(self.chain.snapshot(number), env, name) for env in self.config.columns}
-        episodes = ({"version": 1, "env": env, **outcome.model_dump()} for env in row for outcome in row[env].outcomes)
+        version = {"version": VERSIONS[EPISODES]}
+        episodes = (version | {"env": env, **outcome.model_dump()} for env in row for outcome in row[env].outcomes)
         write_jsonl(self.folder.path / name / EPISODES, episodes)
         self.matrix.append(row)
         return row

@@ -20,9 +20,10 @@ from pooch import file_hash
 
 from ratchet.errors import OutageError, RatchetError
 from ratchet.files import check_version, replacing_file
+from ratchet.versions import VERSIONS
 
 VARIABLE = "RATCHET_STORE_URL"
-FORMAT_VERSION = 1
+FORMAT_VERSION = VERSIONS["shared store"]
 _MANIFEST = "manifest.json"
 
 

@@ -13,7 +13,7 @@ from ratchet.methods.extending import lasting_steps
 from ratchet.seeds import derive_seed
 from ratchet.skills.bank import BANK_FILE
 from ratchet.tasks.engines import Trainee
-from ratchet.tasks.snapshot import HISTORY, LIFECYCLE, MODEL, Snapshot
+from ratchet.tasks.snapshot import LIFECYCLE, MODEL, Snapshot, write_history
 from ratchet.tasks.stage_skills import admit, revisited_envs
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.drift import Drift
@@ -95,7 +95,7 @@ def _train(
             on_step(history)
 
         lasting = lasting_steps(settings.method, settings.train)
-        write_jsonl(folder / HISTORY, train(parts, checkpoint, config.evaluation.temperature, report, lasting))
+        write_history(folder, train(parts, checkpoint, config.evaluation.temperature, report, lasting))
     trainee.learner.save_model(folder / MODEL)
     decisions = (decision for library in libraries.values() for decision in library.decisions)
     write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))

@@ -26,6 +26,7 @@ from ratchet.tasks.steps import Pipeline
 from ratchet.tasks.sweep_plots import draw_plots
 from ratchet.tasks.tracking import TrackedRun, Tracker
 from ratchet.tasks.views import save_sweep_view
+from ratchet.versions import VERSIONS
 
 RESULTS = "sweep.json"
 Train = Callable[[Run, int], None]
@@ -122,7 +123,8 @@ def conclude_sweep(sweep: Sweep, search: Search, tracked: TrackedRun) -> Path:
         | {"reason": trial.user_attrs.get("reason")}
         for trial in trials
     ]
-    write_json(sweep.folder / RESULTS, {"version": 1, "best": [trial.number for trial in best], "trials": rows})
+    numbers = [trial.number for trial in best]
+    write_json(sweep.folder / RESULTS, {"version": VERSIONS[RESULTS], "best": numbers, "trials": rows})
     profile = sweep.root / "profiles" / f"{sweep.folder.name}-best.yaml"
     _write_profile(profile, space, best[0])
     for file in (*draw_plots(sweep.folder, space, trials, best), sweep.folder / RESULTS, profile):

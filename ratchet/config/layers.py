@@ -8,10 +8,11 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from ratchet.errors import RatchetError
-from ratchet.files import read_text, replacing_file
+from ratchet.files import check_version, read_text, replacing_file
 from ratchet.methods.settings import MethodAxes
 from ratchet.settings import Settings
 from ratchet.strict_yaml import MAX_BYTES, MAX_DEPTH, parse_yaml
+from ratchet.versions import VERSIONS
 
 Layer = dict[str, Any]
 _KINDS = {name: kind for axis in MethodAxes.model_fields for name, kind in MethodAxes.kinds(axis).items()}
@@ -22,6 +23,13 @@ def read_layer(path: Path) -> Layer:
     if not isinstance(layer, dict | None):
         raise RatchetError(f"{path} must hold `key: value` settings.")
     return layer or {}
+
+
+def read_settings(path: Path) -> Layer:
+    """Of params.yaml or a profile. One that names no version is of the first."""
+    layer = read_layer(path)
+    check_version({"version": layer.pop("version", 1)}, VERSIONS["params.yaml"], path)
+    return layer
 
 
 def write_yaml(path: Path, value: object, comment: str) -> None:

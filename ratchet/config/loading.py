@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from ratchet.config.engines import EngineSettings
-from ratchet.config.layers import Layer, assign, overlay, read_layer
+from ratchet.config.layers import Layer, assign, overlay, read_layer, read_settings
 from ratchet.config.model import POCKET, POCKET_MARKER, ModelSettings
 from ratchet.config.operations import Operations
 from ratchet.config.places import naming_places
@@ -66,8 +66,8 @@ def explaining(root: Path, profile: str, assignments: Sequence[str]) -> Abstract
 
 def load_layer(root: Path, profile: str, assignments: Sequence[str], over_params: Layer | None = None) -> Layer:
     """All that the user wrote, without the defaults."""
-    params = overlay(read_layer(root / PARAMS_FILE), over_params or {})
-    return reduce(assign, assignments, overlay(params, read_layer(profile_file(root, profile))))
+    params = overlay(read_settings(root / PARAMS_FILE), over_params or {})
+    return reduce(assign, assignments, overlay(params, read_settings(profile_file(root, profile))))
 
 
 def as_layer(config: Config, root: Path) -> Layer:
@@ -126,7 +126,7 @@ def resolve(layer: Layer, root: Path) -> Config:
 def env_settings(root: Path, name: str) -> EnvSettings:
     """An environment's settings by params.yaml alone, for commands that train nothing."""
     files = [root / PARAMS_FILE] if (root / PARAMS_FILE).exists() else []
-    layer = read_layer(files[0]) if files else {}
+    layer = read_settings(files[0]) if files else {}
     with naming_places(files):
         refuse_secrets(layer)
         written = validate(_Written, _over_defaults({}, layer) | {"stages": [{"env": name}]})

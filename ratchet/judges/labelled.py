@@ -11,6 +11,7 @@ from ratchet.episodes import Episode, Reply, Turn
 from ratchet.errors import RatchetError
 from ratchet.files import read_records, up_to
 from ratchet.judges.roles import ROLES, Role
+from ratchet.versions import VERSIONS
 
 SHIPPED = Path(__file__).with_name("model_labelled.jsonl")
 Outcome = Literal["won", "lost"]
@@ -21,7 +22,7 @@ Comparison = tuple[Outcome, Role, Role | None]
 class LabelledEpisode(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    version: Annotated[int, up_to(1)] = 1
+    version: Annotated[int, up_to(VERSIONS["labels.jsonl"])] = 1
     env: str
     data: Literal["auto", "sample", "official"] = "auto"
     task: str

@@ -10,6 +10,7 @@ from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE, Config
 from ratchet.errors import RatchetError, suggestion
 from ratchet.results.run_folder import check_run_name, read_record
+from ratchet.versions import refuse_newer
 
 _INHERITED_KEYS = ("seed", "model", "engines", "prompt", "evaluation", "envs", "probes")
 
@@ -40,6 +41,7 @@ def _plan_from(root: Path, profile: str, assignments: Sequence[str], origin: str
     inherited = {row: folder / row for row in rows if row != BASE or recorded["model"]["name"] == POCKET}
     if unfinished := [row for row, path in inherited.items() if not (path / "model").is_dir()]:
         raise RatchetError(f"The run {name!r} has not finished {unfinished[0]!r}, or its folder is gone.")
+    refuse_newer(path for row in inherited.values() for path in row.iterdir())
 
     layer = load_layer(root, profile, assignments, over_params={key: recorded[key] for key in _INHERITED_KEYS})
     listed = resolve(layer, root)

@@ -10,13 +10,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ratchet.config.layers import flatten
+from ratchet.config.loading import as_layer, resolve
 from ratchet.config.schema import folder_name
 from ratchet.errors import RatchetError
 from ratchet.files import check_version, read_json, write_json
 from ratchet.store import fingerprint
+from ratchet.versions import VERSIONS, refuse_newer
 from ratchet.workspace import Workspace
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = VERSIONS["run.json"]
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,12 @@ def open_run(
         ) from error
     with lock:
         run_id = fingerprint([place, identity])[:32]
+        refuse_newer([*path.glob("*"), *path.glob("[!.]*/*")])
         if (path / "run.json").exists():
             record = read_record(path)
-            _refuse_changes(name, flatten(record["identity"]), flatten(_unextended(identity, record["identity"])))
+            before, now = flatten(record["identity"]), flatten(_unextended(identity, record["identity"]))
+            added = _added_settings(record["settings"], workspace.root) if now.keys() - before.keys() else {}
+            _refuse_changes(name, {key: added[key] for key in added.keys() & now.keys()} | before, now)
             run_id = record["id"]
         write_json(
             path / "run.json", {"version": FORMAT_VERSION, "id": run_id, "settings": settings, "identity": identity}
@@ -81,6 +86,15 @@ def open_run(
         for left_by_a_kill in path.glob(".*.????????/"):
             shutil.rmtree(left_by_a_kill, ignore_errors=True)
         yield RunFolder(path, run_id)
+
+
+def _added_settings(recorded: Any, root: Path) -> dict[str, Any]:
+    """The keys that Ratchet has gained since a run recorded its settings, each with its default."""
+    try:
+        today, known = flatten(as_layer(resolve(recorded or {}, root), root)), flatten(recorded)
+    except RatchetError:
+        return {}
+    return {key: value for key, value in today.items() if key not in known}
 
 
 def _unextended(now: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:

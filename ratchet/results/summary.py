@@ -9,6 +9,7 @@ from ratchet.config.schema import BASE, Config
 from ratchet.files import up_to
 from ratchet.results.retention import retention_metrics
 from ratchet.training.evaluation import Evaluation
+from ratchet.versions import VERSIONS
 
 METRIC_TITLES = {"acc": "ACC", "bwt": "BWT", "fwt": "FWT", "forgetting": "Forgetting"}
 
@@ -16,7 +17,7 @@ METRIC_TITLES = {"acc": "ACC", "bwt": "BWT", "fwt": "FWT", "forgetting": "Forget
 class Summary(BaseModel):
     """Each matrix has a row for each of `rows` and a column for each of `envs`."""
 
-    version: Annotated[int, up_to(1)] = 1
+    version: Annotated[int, up_to(VERSIONS["metrics.json"])] = VERSIONS["metrics.json"]
     name: str
     model: str
     split: str

@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 from ratchet.files import up_to
 from ratchet.settings import Settings
+from ratchet.versions import VERSIONS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = VERSIONS["skills.json"]
 BANK_FILE = "skills.json"
 GENERAL = "general"
 """The type of the skills that every task is shown."""
@@ -55,7 +56,7 @@ class Measurement(BaseModel):
 class Decision(BaseModel):
     """A line of lifecycle.jsonl."""
 
-    version: Annotated[int, up_to(FORMAT_VERSION)] = FORMAT_VERSION
+    version: Annotated[int, up_to(VERSIONS["lifecycle.jsonl"])] = VERSIONS["lifecycle.jsonl"]
     stage: str
     step: int
     """How many steps of the stage had been taken."""

@@ -17,8 +17,9 @@ from pydantic_core import to_json
 from ratchet.disk import explaining_full_disk, flush, remove_folder
 from ratchet.files import check_version, content_digest
 from ratchet.training.ports import Learner
+from ratchet.versions import VERSIONS, refuse_newer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = VERSIONS["checkpoint"]
 KEPT = 2
 """So that one is left if the newest turns out to be damaged."""
 _MANIFEST, _PROGRESS, _LEARNER = "manifest.json", "progress.json", "learner"
@@ -39,6 +40,9 @@ class Checkpoints:
     def newest(self, at_most: int | None = None) -> Path | None:
         steps = [step for step in self.steps() if at_most is None or step <= at_most]
         return self.path(steps[-1]) if steps else None
+
+    def refuse_newer(self) -> None:
+        refuse_newer((self.path(step) / _MANIFEST for step in self.steps()), "checkpoint")
 
     def save(self, step: int, learner: Learner, progress: dict[str, Any]) -> None:
         unfinished = self.folder / ".partial"

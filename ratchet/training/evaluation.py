@@ -13,6 +13,7 @@ from ratchet.episodes import Episode
 from ratchet.files import up_to
 from ratchet.seeds import derive_seed
 from ratchet.training.rollout import Agent, Play, roll_out
+from ratchet.versions import VERSIONS
 
 TRANSCRIPTS_OF_EACH_OUTCOME = 2
 
@@ -41,7 +42,7 @@ class Transcript(BaseModel):
 
 
 class Evaluation(BaseModel):
-    version: Annotated[int, up_to(1)] = 1
+    version: Annotated[int, up_to(VERSIONS["evaluation.json"])] = VERSIONS["evaluation.json"]
     outcomes: list[Outcome]
     lost: int
     """Episodes in which the environment broke down. They are left out, not scored."""

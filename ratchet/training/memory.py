@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 
 from ratchet.files import read_model, up_to
 from ratchet.training.samples import Row
+from ratchet.versions import VERSIONS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = VERSIONS["memory.json"]
 MEMORY_FILE = "memory.json"
 
 

@@ -94,4 +94,4 @@ def test_an_import_keeps_the_parts_that_it_does_not_bring(workspace, samples, tm
     for source in (samples / "searchqa", samples / "searchqa" / "one_hop"):
         import_data("searchqa", source)
     kept = {path.name for path in (workspace.raw_data / "official").glob("*/*")}
-    assert kept == {"aime24.jsonl", "aime25.jsonl", "corpus.jsonl", "train.jsonl", "test.jsonl"}
+    assert kept == {"aime24.jsonl", "aime25.jsonl", "corpus.jsonl", "train.jsonl", "test.jsonl", "imported.json"}

@@ -1,5 +1,6 @@
 """Text from tasks, models and skills is never markup, an escape sequence, a formula or a control token."""
 
+import csv
 import io
 import json
 from html.parser import HTMLParser
@@ -23,6 +24,7 @@ from ratchet.prompts.settings import PromptSettings
 from ratchet.results.report import render_report
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Bank, Decision, Measurement
+from ratchet.tasks.dvc_steps import write_tables
 from ratchet.text import for_spreadsheet
 from ratchet.training.evaluation import Evaluation, Outcome
 from tests.helpers import completion, doors, serving
@@ -96,6 +98,14 @@ def test_a_live_bar_shows_its_title_as_text(monkeypatch):
 def test_a_name_that_is_not_plain_text_names_no_folder(name):
     with pytest.raises(ValueError, match="cannot name a folder"):
         folder_name(name)
+
+
+def test_a_stages_name_is_no_formula_in_any_table(tmp_path):
+    summary = summary_and_bank(tmp_path)[0].model_copy(update={"rows": ["base", "=1+1"], "envs": ["=2+2"]})
+    write_tables(tmp_path, summary, {"=1+1": [{"success": 0.5}]})
+    tables = [list(csv.reader(file.read_text().splitlines())) for file in tmp_path.glob("*.csv")]
+    assert [[cell for row in table for cell in row if "1+1" in cell] for table in tables] == [["'=1+1"]] * 2
+    assert not any(cell.startswith("=") for table in tables for row in table for cell in row)
 
 
 def test_a_cell_is_no_formula():

@@ -1,0 +1,70 @@
+"""Where each format lies in a fixture, and the ways in which the product opens them."""
+
+import json
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from ratchet.config.loading import as_layer, env_settings, load_config
+from ratchet.results.run_folder import open_run
+from ratchet.tasks.chain import Chain
+from ratchet.tasks.continuation import Continuation
+from ratchet.tasks.runner import Runner
+from ratchet.tasks.steps import Pipeline
+from tests.compatibility.bucket import shared_store_in
+
+FIXTURES = Path(__file__).with_name("fixtures")
+PLACES = {
+    "params.yaml": "params.yaml",
+    "imported.json": "data/raw/official/webshop/imported.json",
+    "demonstrations.jsonl": ".ratchet/store/demonstrations/demonstrations.jsonl",
+    "labels.jsonl": "labels.jsonl",
+    "run.json": "runs/stopped/run.json",
+    ".trained.json": "runs/stopped/.trained.json",
+    "metrics.json": "runs/adapted/metrics.json",
+    "sweep.json": "runs/swept/sweep.json",
+    "result.json": "runs/stopped/first/result.json",
+    "episodes.jsonl": "runs/stopped/first/episodes.jsonl",
+    "history.jsonl": "runs/stopped/first/history.jsonl",
+    "lifecycle.jsonl": "runs/stopped/first/lifecycle.jsonl",
+    "memory.json": "runs/stopped/first/memory.json",
+    "skills.json": "runs/stopped/first/skills.json",
+    "evaluation.json": ".ratchet/store/evaluation/evaluation.json",
+    "checks.json": ".ratchet/store/checks/checks.json",
+    "agent.json": "agent.json",
+    "checkpoint": ".ratchet/resume/*/*/manifest.json",
+    "learner.pt": ".ratchet/resume/*/*/learner/learner.pt",
+    "shared store": "bucket/results/demonstrations/manifest.json",
+}
+
+
+def place(root, name):
+    [path] = root.glob(PLACES[name])
+    return path
+
+
+def written(path):
+    """As any program would read it, to set beside what Ratchet makes of it."""
+    text = path.read_text()
+    return list(map(json.loads, text.splitlines())) if path.suffix == ".jsonl" else json.loads(text)
+
+
+@contextmanager
+def stopped_run(workspace, *settings, progress=None):
+    """What `ratchet run --profile every-axis --name stopped` does up to its training, without MLflow."""
+    config = load_config(workspace.root, "every-axis", settings)
+    with (
+        Pipeline(workspace, config, progress) as pipeline,
+        open_run(workspace, "stopped", pipeline.identity(), as_layer(config, workspace.root)) as folder,
+    ):
+        continuation = Continuation(Chain(pipeline, Runner(workspace, progress)), folder, may_grow=False)
+        continuation.begin(1)
+        yield continuation
+
+
+def imported_shop(workspace):
+    return closing(workspace.open_environment("webshop", env_settings(workspace.root, "webshop")))
+
+
+def download(workspace, folder):
+    with shared_store_in(workspace.root / "bucket") as shared:
+        return shared.download("results/demonstrations", folder)

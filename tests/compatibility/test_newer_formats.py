@@ -1,0 +1,127 @@
+"""What a later release stored is refused by name, and left as it was."""
+
+import re
+import shutil
+
+import pytest
+import torch
+from pydantic import TypeAdapter
+
+from ratchet.config.loading import load_config
+from ratchet.demonstrations import read_demonstrations
+from ratchet.errors import RatchetError
+from ratchet.files import read_model, read_records
+from ratchet.judges.labelled import read_labelled
+from ratchet.models.optimiser import read_state
+from ratchet.results.branching import plan_run
+from ratchet.results.run_folder import open_run
+from ratchet.results.summary import Summary
+from ratchet.skills.bank import Decision
+from ratchet.skills.formats import read_bank
+from ratchet.tasks.checks import findings
+from ratchet.tasks.registry import RegisteredAgent
+from ratchet.tasks.snapshot import Snapshot, read_history
+from ratchet.training.checkpoints import Checkpoints
+from ratchet.training.evaluation import Evaluation
+from ratchet.training.memory import read_memory
+from ratchet.versions import VERSIONS
+from tests.compatibility.stored import FIXTURES, PLACES, download, imported_shop, place, stopped_run
+
+VERSION = re.compile(r'(version"?: ?)(\d+)')
+
+
+def run_again(old, path):
+    with open_run(old, path.relative_to(old.root / "runs").parts[0], {}):
+        pass
+
+
+def resume(old, path):
+    with stopped_run(old):
+        pass
+
+
+def go_on_from(old, path):
+    plan_run(old.root, "laptop", ["stages.0.name=next"], "stopped/first")
+
+
+def take_from_the_store(old, path):
+    shutil.copytree(path.parent, old.store.path("copy"))
+    old.store.get("copy", pytest.fail)
+
+
+def fetch_into_the_store(old, path):
+    old.store.get("fetched", lambda folder: shutil.copy(path, folder))
+
+
+OPENERS = {
+    "params.yaml": [lambda old, path: load_config(old.root)],
+    "imported.json": [lambda old, path: imported_shop(old), lambda old, path: old.import_data("webshop", path.parent)],
+    "demonstrations.jsonl": [lambda old, path: read_demonstrations(path)],
+    "labels.jsonl": [lambda old, path: read_labelled(path)],
+    "run.json": [run_again, go_on_from],
+    ".trained.json": [run_again],
+    "metrics.json": [run_again, lambda old, path: read_model(path, Summary)],
+    "sweep.json": [run_again],
+    "result.json": [
+        *(run_again, go_on_from, take_from_the_store, fetch_into_the_store),
+        lambda old, path: Snapshot.of(path.parent),
+    ],
+    "episodes.jsonl": [run_again],
+    "history.jsonl": [run_again, go_on_from, lambda old, path: read_history(path.parent)],
+    "lifecycle.jsonl": [run_again, go_on_from, lambda old, path: list(read_records(path, TypeAdapter(Decision)))],
+    "memory.json": [run_again, go_on_from, lambda old, path: read_memory(path)],
+    "skills.json": [run_again, go_on_from, lambda old, path: read_bank(path)],
+    "evaluation.json": [lambda old, path: read_model(path, Evaluation)],
+    "checks.json": [lambda old, path: findings(path.parent)],
+    "agent.json": [lambda old, path: RegisteredAgent.of(path.parent)],
+    "checkpoint": [resume, lambda old, path: Checkpoints(path.parent.parent).load(None, pytest.fail)],
+    "learner.pt": [lambda old, path: read_state(path)],
+    "shared store": [lambda old, path: download(old, old.root / "fetched")],
+}
+
+
+def version_of(path):
+    if path.suffix == ".pt":
+        return torch.load(path, weights_only=True)["version"]
+    return int(VERSION.search(path.read_text())[2])
+
+
+def make_newer(path, version):
+    """With a field of its own too, which must not be what the message is about."""
+    if path.suffix == ".pt":
+        torch.save({"version": version, "novel": []}, path)
+    else:
+        novel = "\nnovel: []" if path.suffix == ".yaml" else ', "novel": []'
+        path.write_text(VERSION.sub(lambda found: f"{found[1]}{version}{novel}", path.read_text(), count=1))
+
+
+def test_every_format_has_a_fixture_of_its_present_version():
+    assert PLACES.keys() == OPENERS.keys() == VERSIONS.keys()
+    newest = {name: max(version_of(place(folder, name)) for folder in FIXTURES.glob("*/")) for name in VERSIONS}
+    assert newest == VERSIONS, "Add a fixture, as docs/formats.md says."
+
+
+@pytest.mark.parametrize("name", VERSIONS)
+def test_a_newer_version_is_refused_and_left_unchanged(old, name):
+    path, supported = place(old.root, name), VERSIONS[name]
+    make_newer(path, supported + 1)
+    # A run records its settings anew before it looks for its checkpoint.
+    kept = [file for file in old.root.rglob("*") if file.is_file() and (name, file.name) != ("checkpoint", "run.json")]
+    before = [file.read_bytes() for file in kept]
+    for opener in OPENERS[name]:
+        with pytest.raises(RatchetError, match=f"version {supported + 1}, .* up to {supported}. Upgrade") as refusal:
+            opener(old, path)
+        assert path.name in str(refusal.value) or str(path.parent) in str(refusal.value)
+        assert [file.read_bytes() for file in kept] == before
+
+
+def test_a_newer_profile_is_refused(old):
+    (old.root / "profiles/later.yaml").write_text(f"version: {VERSIONS['params.yaml'] + 1}\nnovel: 1\n")
+    with pytest.raises(RatchetError, match=r"later\.yaml has format version"):
+        load_config(old.root, "later")
+
+
+def test_a_damaged_file_that_a_run_writes_anew_does_not_stop_it(old):
+    (old.root / "runs/stopped/metrics.json").write_text('{"version": ')
+    with stopped_run(old) as run:
+        assert run.kept == ["base", "first"]

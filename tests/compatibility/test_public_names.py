@@ -1,0 +1,111 @@
+"""public.txt lists all that users type or import. No line may leave it, and nothing public may be missing from it."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+import pytest
+from pydantic import BaseModel
+from typer.main import get_command
+
+from ratchet import envs
+from ratchet.config import loading
+from ratchet.envs.gym import GymSettings
+from ratchet.envs.registry import BENCHMARKS, ENTRY_POINT_GROUP, environment_class
+from ratchet.flows.cli import app
+from ratchet.results.summary import Summary
+
+PINNED = Path(__file__).with_name("public.txt")
+
+
+def commands(command, path="ratchet"):
+    arguments = [one for one in command.params if one.param_type_name == "argument"]
+    shown = [(f"{one.name.upper()}{'...' * (one.nargs == -1)}", one.required) for one in arguments]
+    yield " ".join(["command", path, *(name if required else f"[{name}]" for name, required in shown)])
+    for option in (one for one in command.params if one not in arguments):
+        for flag in (*option.opts, *option.secondary_opts):
+            yield f"flag {path} {flag}{' VALUE' * (not option.is_flag)}{' (required)' * option.required}"
+    for name, child in getattr(command, "commands", {}).items():
+        yield from commands(child, f"{path} {name}")
+
+
+def keys(annotation, path):
+    """One of several kinds is named in brackets, and each word that a key takes has a line."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        own = dict(annotation.model_fields)
+        if kind := own.pop("kind", None):
+            path += f"[{kind.default}]"
+            yield f"key {path}"
+        for name, field in own.items():
+            yield f"key {(key := f'{path}.{field.alias or name}'.removeprefix('.'))}"
+            yield from keys(field.annotation, key)
+    elif get_origin(annotation) is Literal:
+        yield from (f"key {path}={word}" for word in get_args(annotation))
+    else:
+        is_collection = isinstance(origin := get_origin(annotation), type) and issubclass(origin, Mapping | list)
+        for part in get_args(annotation):
+            yield from keys(part, f"{path}.*" if is_collection else path)
+
+
+def environment_keys():
+    shared = set(keys(envs.EnvSettings, "envs.*"))
+    yield from shared
+    built_in = {name: environment_class(name).Settings for name in BENCHMARKS}
+    for name, settings in (built_in | {"gym": GymSettings}).items():
+        yield f"environment {name}"
+        own = keys(settings, f"envs.{name}")
+        yield from (line for line in own if line.replace(f"envs.{name}", "envs.*") not in shared)
+
+
+def parameters(function):
+    """Their names, order and defaults, without their types."""
+    signature = inspect.signature(function)
+    bare = [one.replace(annotation=one.empty) for one in signature.parameters.values() if one.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def python_names():
+    for name in envs.__all__:
+        value, title = getattr(envs, name), f"python ratchet.envs.{name}"
+        if not inspect.isclass(value) or issubclass(value, BaseModel):
+            yield title
+            continue
+        yield title + (parameters(value.__init__) if "__init__" in vars(value) else "")
+        members = dict.fromkeys(inspect.get_annotations(value)) | vars(value)
+        for part in members.keys() - ({field.name for field in fields(value)} if is_dataclass(value) else set()):
+            if not part.startswith("_"):
+                member = getattr(value, part, None)
+                is_method = inspect.isroutine(member) and not isinstance(member, cached_property)
+                abstract = " (abstract)" * (part in getattr(value, "__abstractmethods__", ()))
+                yield f"{title}.{part}{parameters(member) if is_method else ''}{abstract}"
+
+
+def public():
+    profiles = Path(loading.__file__).with_name("profiles").glob("*.yaml")
+    return {
+        *commands(get_command(app)),
+        *keys(loading._Written, ""),
+        *environment_keys(),
+        *(f"profile {path.stem}" for path in profiles),
+        *python_names(),
+        f"entry-point {ENTRY_POINT_GROUP}",
+        *(f"metrics.json {name}" for name in Summary.model_fields),
+    }
+
+
+@pytest.fixture(scope="module")
+def today():
+    return public()
+
+
+def test_nothing_public_is_removed_or_renamed(today):
+    if gone := sorted(set(PINNED.read_text().splitlines()) - today):
+        pytest.fail("\n".join(["Users rely on these, and they are gone. Keep them working:", *gone]), pytrace=False)
+
+
+def test_all_that_is_public_is_pinned(today):
+    if new := sorted(today - set(PINNED.read_text().splitlines())):
+        pytest.fail("\n".join([f"These are new. Add each line to {PINNED}:", *new]), pytrace=False)
