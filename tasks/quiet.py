@@ -43,4 +43,10 @@ def turn_off_chatter() -> None:
     _set_unless_chosen(_NO_CHATTER)
     for library in ("py4j", "alembic", "urllib3", "great_expectations"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    # Saving any model imports DeepSpeed where it is installed, and it sets its own level as it is imported.
+    logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
+    # It logs the traceback of each error that it then raises.
+    logging.getLogger("mlflow.store.db.utils").addFilter(lambda record: not record.exc_info)
+    # Or Prefect reports each batch of logs that its server does not take.
+    logging.raiseExceptions = False
     warnings.filterwarnings("ignore", module="torch|peft|transformers|prefect|mlflow|great_expectations")

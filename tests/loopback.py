@@ -20,6 +20,16 @@ def run_on_loopback(command, **options):
     return finished
 
 
+def attempts_to_leave(counters):
+    """By the namespace's /proc/net/snmp and snmp6: packets that had no route, and questions to a name server."""
+    rows = [line.split() for line in counters.splitlines()]
+    counts = dict(row for row in rows if len(row) == 2)
+    for protocol in ("Ip", "Udp"):
+        names, values = (row[1:] for row in rows if row[0] == f"{protocol}:")
+        counts |= {protocol + name: value for name, value in zip(names, values, strict=True)}
+    return {name: counts[name] for name in ("IpOutNoRoutes", "Ip6OutNoRoutes", "UdpNoPorts") if counts[name] != "0"}
+
+
 if __name__ == "__main__":
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SET_FLAGS, struct.pack("16sH14x", b"lo", _UP))

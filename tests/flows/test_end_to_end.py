@@ -1,31 +1,26 @@
-"""Whole runs as users start them: from installed packages, two at once, and with a kill in the middle."""
+"""Whole runs as users start them: from installed packages, and two at once."""
 
 import json
 import os
 import shutil
-import signal
 import sqlite3
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import contextmanager
 
-import psutil
 import pytest
 
-from tests.helpers import DOORS, RATCHET, REPOSITORY, make_workspace, ratchet
+from tests.helpers import DOORS, REPOSITORY, ratchet
+from tests.loopback import attempts_to_leave, run_on_loopback
 
 pytestmark = pytest.mark.slow
 UV = os.environ.get("UV", "uv")
+KEY = "k3y-that-must-n0t-be-kept"
 
 
 def metrics_of(root, name):
     return json.loads((root / "runs" / name / "metrics.json").read_text())
-
-
-def weights_of(root, name):
-    return (root / "runs" / name / "ColourDoors" / "model" / "model.safetensors").read_bytes()
 
 
 def test_two_first_runs_at_once(workspace, tmp_path, monkeypatch):
@@ -37,42 +32,6 @@ def test_two_first_runs_at_once(workspace, tmp_path, monkeypatch):
     # Later workspaces start from the cached database, so it must hold nothing of this one.
     databases = [workspace.private / "prefect" / "prefect.db", *tmp_path.glob("cache/ratchet/*.db")]
     assert [sqlite3.connect(one).execute("SELECT count(*) FROM flow_run").fetchone()[0] for one in databases] == [4, 0]
-
-
-def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(workspace, tmp_path):
-    arguments = ["run", "--name", "n", "--set", "train={steps: 150, checkpoint_every: 3}"]
-    unbroken = make_workspace(tmp_path / "unbroken").root
-    ratchet(*arguments, cwd=unbroken)
-
-    with subprocess.Popen([RATCHET, *arguments], cwd=workspace.root, stdout=subprocess.DEVNULL) as running:
-        while not list(workspace.private.glob("resume/*/step-*")):
-            assert running.poll() is None
-            time.sleep(0.02)
-        for process in (*psutil.Process(running.pid).children(recursive=True), running):
-            process.send_signal(signal.SIGKILL)
-    assert not list(workspace.store.root.glob("stage-*"))
-    ratchet(*arguments, cwd=workspace.root)
-
-    assert weights_of(workspace.root, "n") == weights_of(unbroken, "n")
-    assert metrics_of(workspace.root, "n") == metrics_of(unbroken, "n")
-    refused = ratchet(*arguments, "--set", "seed=3", cwd=workspace.root, expect=2)
-    assert "seed: was 0, now 3" in refused.stderr
-
-
-def test_ctrl_c_stops_cleanly_and_leaves_no_process(workspace):
-    command, pipes = [RATCHET, "run", "--set", "train.steps=5000"], dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
-    restore_interrupt = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(
-        command, cwd=workspace.root, text=True, process_group=0, preexec_fn=restore_interrupt, **pipes
-    ) as running:
-        next(line for line in running.stdout if line.startswith("Training"))
-        children = psutil.Process(running.pid).children(recursive=True)
-        os.killpg(running.pid, signal.SIGINT)
-        shown, errors = running.communicate(timeout=120)
-    assert (running.returncode, errors) == (130, "")
-    assert "goes on from the last checkpoint" in shown
-    assert children
-    assert psutil.wait_procs(children, timeout=10)[1] == []
 
 
 def test_question_stages_with_probes_and_an_environment_with_no_expert(workspace, archives):
@@ -118,8 +77,9 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_installed_package_makes_a_workspace_and_runs(source, tmp_path):
+@contextmanager
+def installed(source, tmp_path):
+    """The `ratchet` program of a new environment, after it has made the workspace `work`."""
     environment, versions = tmp_path / "venv", tmp_path / "versions.txt"
     subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, environment], check=True)
     export = [UV, "export", "--quiet", "--frozen", "--no-emit-project", "--no-hashes", "--output-file", versions]
@@ -128,10 +88,29 @@ def test_an_installed_package_makes_a_workspace_and_runs(source, tmp_path):
     subprocess.run([*install, source(tmp_path / "source")], cwd=tmp_path, check=True)
     [packages] = environment.glob("lib/*/site-packages")
     assert not any((packages / name).exists() for name in ("flows", "tasks", "models"))
-
     ratchet("init", "work", cwd=tmp_path, program=environment / "bin" / "ratchet")
     (tmp_path / "work" / "tasks.py").write_text("raise SystemExit('the wrong tasks')")
-    ratchet("run", "--profile", "smoke", "--name", "n", cwd=tmp_path / "work", program=environment / "bin" / "ratchet")
-
-    assert len(metrics_of(tmp_path / "work", "n")["success"]) == 4
+    yield environment / "bin" / "ratchet"
     shutil.rmtree(environment)
+
+
+def test_a_package_installed_from_git_makes_a_workspace_and_plans_a_run(tmp_path):
+    with installed(git_url, tmp_path) as program:
+        assert "scienceworld" in ratchet("run", "--dry-run", cwd=tmp_path / "work", program=program).stdout
+
+
+def test_an_installed_wheel_runs_with_no_connection_beyond_loopback_and_writes_down_no_key(tmp_path):
+    # Without the switches that the tests have set, since Ratchet must turn telemetry off by itself.
+    plain = {name: os.environ[name] for name in ("PATH", "JAVA_HOME") if name in os.environ}
+    keys = dict.fromkeys(("OPENAI_API_KEY", "HF_TOKEN", "AWS_SECRET_ACCESS_KEY"), KEY)
+    (home := tmp_path / "home").mkdir()
+    work, then_count = tmp_path / "work", '"$@" && cat /proc/net/snmp /proc/net/snmp6 > ../counters'
+    with installed(wheel, tmp_path) as program:
+        command = ["sh", "-c", then_count, "sh", program, "run", "--profile", "smoke", "--name", "n"]
+        finished = run_on_loopback(command, cwd=work, env=plain | keys | {"HOME": str(home)})
+
+    assert len(metrics_of(work, "n")["success"]) == 4
+    assert attempts_to_leave((tmp_path / "counters").read_text()) == {}
+    assert KEY not in finished.stdout + finished.stderr
+    files = (path for folder in (work, home) for path in folder.rglob("*") if path.is_file())
+    assert [path for path in files if KEY.encode() in path.read_bytes()] == []

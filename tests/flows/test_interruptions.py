@@ -1,0 +1,53 @@
+"""`ratchet run` is killed, stopped, or runs out of disk."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from functools import partial
+
+import psutil
+import pytest
+
+from benchmarks import kill_points
+from tests.flows.full_disk_scenario import SETTINGS
+from tests.helpers import RATCHET, REPOSITORY, ratchet, run_plainly
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_run_with_all_five_axes_that_is_killed_twice_ends_as_an_unbroken_one(tmp_path):
+    assert kill_points.trials(tmp_path, kills=2, seed=1) == []
+
+
+@pytest.mark.parametrize(("number", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
+def test_a_signal_saves_says_how_to_resume_and_leaves_no_process(workspace, number, send):
+    command = [RATCHET, "run", "--set", "train={steps: 5000, checkpoint_every: 5000}"]
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    restore_interrupt = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, cwd=workspace.root, text=True, process_group=0, preexec_fn=restore_interrupt, **pipes
+    ) as running:
+        next(line for line in running.stdout if line.startswith("Training"))
+        children = psutil.Process(running.pid).children(recursive=True)
+        send(running.pid, number)
+        shown, errors = running.communicate(timeout=120)
+    assert (running.returncode, errors) == (128 + number, "")
+    assert "ratchet run --set 'train={steps: 5000, checkpoint_every: 5000}'" in shown
+    assert len(list(workspace.private.glob("resume/*/step-*"))) == 1
+    assert children
+    assert psutil.wait_procs(children, timeout=10)[1] == []
+
+
+def test_a_disk_that_fills_again_and_again_costs_nothing_but_the_steps_since_a_checkpoint(workspace, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    scenario = [sys.executable, "-m", "tests.flows.full_disk_scenario", disk, tmp_path / "kept"]
+    assert ratchet("--map-root-user", "--mount", *scenario, program="unshare", cwd=REPOSITORY).stdout == ""
+
+    stops = json.loads((tmp_path / "kept" / "stops.json").read_text())
+    assert len(stops) == 4
+    assert all("There is no room left" in message and "the same command goes on" in message for message in stops)
+    unbroken = run_plainly(workspace, *SETTINGS, name="n").folder.path
+    for name in ("metrics.json", "a/model/model.safetensors"):
+        assert (tmp_path / "kept" / name).read_bytes() == (unbroken / name).read_bytes()
