@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
-from pydantic import AfterValidator, BaseModel, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, PositiveInt, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from ratchet.errors import RatchetError, closest
@@ -20,6 +20,7 @@ from ratchet.strict_json import parse_json
 MAX_FILE_BYTES = 512 << 20
 """Of a file that is read whole. JSONL is not."""
 MAX_LINE_CHARACTERS = 32_000_000
+_VERSION = TypeAdapter(PositiveInt)
 Record = TypeVar("Record")
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -92,10 +93,12 @@ def first_problem(error: ValidationError, keys: Iterable[str] = ()) -> str:
 
 
 def _version_problem(version: object, supported: int) -> str | None:
-    if not isinstance(version, int) or version < 1:
+    try:
+        number = _VERSION.validate_python(version)
+    except ValidationError:
         return f'needs a format version, as in "version": {supported}'
-    if version > supported:
-        return f"has format version {version}, and this Ratchet reads up to {supported}. Upgrade Ratchet"
+    if number > supported:
+        return f"has format version {number}, and this Ratchet reads up to {supported}. Upgrade Ratchet"
     return None
 
 

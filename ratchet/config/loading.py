@@ -19,7 +19,7 @@ from ratchet.config.validation import SettingError, refuse_secrets, validate
 from ratchet.envs.base import EnvSettings
 from ratchet.envs.registry import environment_class
 from ratchet.errors import RatchetError, suggestion
-from ratchet.files import read_json
+from ratchet.files import read_json, read_text
 from ratchet.methods.settings import MethodAxes
 from ratchet.prompts.settings import PromptSettings
 from ratchet.settings import Settings
@@ -67,7 +67,10 @@ def explaining(root: Path, profile: str, assignments: Sequence[str]) -> Abstract
 def load_layer(root: Path, profile: str, assignments: Sequence[str], over_params: Layer | None = None) -> Layer:
     """All that the user wrote, without the defaults."""
     params = overlay(read_settings(root / PARAMS_FILE), over_params or {})
-    return reduce(assign, assignments, overlay(params, read_settings(profile_file(root, profile))))
+    changes = read_settings(file := profile_file(root, profile))
+    if not (changes or read_text(file).strip()):
+        raise RatchetError(f"{file} is empty. If it is meant to change no setting, write {{}} in it.")
+    return reduce(assign, assignments, overlay(params, changes))
 
 
 def as_layer(config: Config, root: Path) -> Layer:

@@ -89,6 +89,8 @@ def _key_meant(problem: ErrorDetails, model: type[BaseModel]) -> str:
     paths = list(_paths_within(model))
     names = {part for path in paths for part in path}
     place = tuple(part for part in above if part in names)
+    if (*place, written) in paths and (kinds := [part for part in above if part not in names and not part.isdecimal()]):
+        return f" It belongs to another kind than {kinds[-1]}."
     beside = {path[-1] for path in paths if path[:-1] == place} - {written}
     elsewhere = sorted((path for path in paths if path[-1] == written and path[:-1] != place), key=len)
     if elsewhere and not closest(written, beside):

@@ -6,13 +6,14 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from pydantic import ValidationError
 
 from ratchet.errors import RatchetError
 from ratchet.files import check_version, first_problem, read_json, read_text
 from ratchet.skills import agent_skills, skill0
-from ratchet.skills.bank import BANK_FILE, FORMAT_VERSION, GENERAL, Bank, Skill
+from ratchet.skills.bank import ANY, BANK_FILE, FORMAT_VERSION, GENERAL, Bank, Skill
 
 ROW_KEYS = ("id", "env", "type", "title", "principle", "when_to_apply", "active")
 UNKNOWN_ENV = "unknown"
@@ -37,13 +38,20 @@ def read_bank(path: Path, env: str = UNKNOWN_ENV) -> Bank:
     skills = [_skill(defaults, entry, path, number) for number, entry in enumerate(document["skills"], start=1)]
     if repeated := [key for key, times in Counter((skill.env, skill.id) for skill in skills).items() if times > 1]:
         raise RatchetError(f"{_place(path, repeated[0][1])}: the id {repeated[0][1]!r} is used twice.")
-    # It would be left out in silence, as another environment's skill.
-    for skill in (one for one in skills if one.env != env and one.env.lower().strip(".") == env.lower()):
-        raise RatchetError(f"{_place(path, skill.id)}: there is no environment {skill.env}. Did you mean {env}?")
+    for skill in skills:
+        _refuse_misspelt(skill, env, path)
     try:
         return Bank(retrieval=document.get("retrieval", {}), skills=skills)
     except ValidationError as error:
         raise RatchetError(f"{path}: {first_problem(error)}.") from error
+
+
+def _refuse_misspelt(skill: Skill, env: str, path: Path) -> None:
+    """It would never be shown, as a skill for another environment or for a type that no task has."""
+    names = [("environment", skill.env, env), ("type", skill.type, GENERAL), ("type", skill.type, ANY)]
+    for key, written, meant in names:
+        if written != meant and normalize("NFKC", written).lower().strip(".") == meant.lower():
+            raise RatchetError(f"{_place(path, skill.id)}: there is no {key} {written}. Did you mean {meant}?")
 
 
 def _skill(defaults: dict[str, Any], entry: dict[str, Any], path: Path, number: int) -> Skill:

@@ -94,6 +94,13 @@ def test_a_number_may_be_spelled_in_any_way(tmp_path, written):
     assert config.stages[0].train.learning_rate == 1e-6
 
 
+@pytest.mark.parametrize("written", ["1.0", '"1"'])
+def test_a_version_may_be_spelled_as_any_number(tmp_path, written):
+    assert read(tmp_path, "params.yaml", f"version: {written}\n{CLEAN['params.yaml']}").seed == 3
+    bank = CLEAN["skills.json"].replace('"version": 1', f'"version": {written}')
+    assert read(tmp_path, "skills.json", bank) == ["Café: Read the note. When: First."]
+
+
 def test_a_merged_mapping_may_be_overridden(tmp_path):
     text = "train: &all {steps: 5, tasks: 3}\nstages: [{env: alfworld, train: {<<: *all, steps: 7}}]"
     train = read(tmp_path, "params.yaml", text).stages[0].train
@@ -138,6 +145,13 @@ def test_spaces_around_a_demonstrated_action_do_not_count(tmp_path):
         ("skills.json", '{"version": 1, "skills": [\n{"id": "{",\n"id": "b"}]}', "line 3: duplicate key 'id'"),
         ("skills.json", CLEAN["skills.json"].replace("principle", "principal"), "line 5, … did you mean principle?"),
         ("skills.json", CLEAN["skills.json"].replace('"type"', '"env": "ALFWorld", "type"'), "line 5: … alfworld?"),
+        (
+            "skills.json",
+            CLEAN["skills.json"].replace('"type"', '"env": "\uff41lfworld", "type"'),
+            "line 5: … alfworld?",
+        ),
+        ("skills.json", CLEAN["skills.json"].replace("heat", "General"), "line 5: … Did you mean general?"),
+        ("params.yaml", f"{STAGES}method:\n  skills:\n    rule: paper", "line 4: … another kind than none."),
         ("SKILL.md", "\n---\nname: a\nname: b\n---\nAct.", "line 4: duplicate key 'name'"),
         ("SKILL.md", "---\nname: a\ndescription: When: cold\n---\nAct.", "line 3: not valid YAML"),
     ],
@@ -154,6 +168,8 @@ def test_a_mistake_is_named_with_its_file_and_line(tmp_path, name, content, mess
         ("published.json", CLEAN["published.json"].replace("when_to_apply", "when_to_aply"), "mean when_to_apply"),
         ("SKILL.md", "---\nname: a\ndescripton: b\n---\nAct.", "Is `descripton:` meant"),
         ("params.yaml", "", "The setting stages is missing"),
+        ("profile.yml", "\n", "is empty"),
+        ("skills.json", '{"version": "one", "skills": []}', "needs a format version"),
         ("params.yaml", "seed: !!bool maybe", "not valid YAML"),
     ],
 )
