@@ -1,9 +1,9 @@
 """This process's connection to Ray, and what it asks of the cluster."""
 
 import logging
-import signal
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -20,6 +20,8 @@ class Cluster:
 
     def __init__(self, settings: RaySettings) -> None:
         self.settings, self._lock, self._is_ours = settings, threading.Lock(), False
+        # A local Ray dies with the thread that started it. Off the main thread it also leaves SIGTERM to the run.
+        self._keeper = ThreadPoolExecutor(1)
         self.is_local = settings.address == "local"
         # On one machine the actors share the cores, however few. On a cluster each has one, and is placed by that.
         self.cpus = 0.01 if self.is_local else 1
@@ -28,23 +30,21 @@ class Cluster:
         with self._lock:
             if ray.is_initialized():
                 return
-            on_termination = signal.getsignal(signal.SIGTERM)
             options = {"include_dashboard": False} if self.is_local else {}
             try:
-                ray.init(self.settings.address, logging_level=logging.ERROR, log_to_driver=False, **options)
+                self._keeper.submit(
+                    ray.init, self.settings.address, logging_level=logging.ERROR, log_to_driver=False, **options
+                ).result()
             except ConnectionError as error:
                 raise OutageError(
                     f"Cannot reach Ray at engines.ray.address={self.settings.address}: {error}"
                 ) from error
-            finally:
-                # Ray puts in a handler that exits at once, and the run's own has to save first.
-                if threading.current_thread() is threading.main_thread():
-                    signal.signal(signal.SIGTERM, on_termination)
             self._is_ours = True
 
     def close(self) -> None:
         if self._is_ours:
             ray.shutdown()
+        self._keeper.shutdown()
 
     @contextmanager
     def reserved(self, gpus: Sequence[int]) -> Iterator[list[dict[str, Any]]]:

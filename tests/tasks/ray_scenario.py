@@ -2,12 +2,15 @@
 
 import json
 import sys
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
 
+from ratchet.config.engines import RaySettings
 from ratchet.progress import Activity
+from ratchet.tasks.engines import _cluster
 from ratchet.workspace import Workspace
 from tests.helpers import DOORS, Noted, run_plainly
 
@@ -37,6 +40,10 @@ class Killer(Noted, Activity):
 
 if __name__ == "__main__":
     root, killer = Path(sys.argv[1]), Killer()
-    run_plainly(Workspace(root), *SETTINGS, *ON_RAY, name="ray", progress=killer)
+    # From a thread that then ends, as when an environment's lane is the first to need Ray.
+    with closing(_cluster(RaySettings(address="local"))) as cluster:
+        with ThreadPoolExecutor(1) as lane:
+            lane.submit(cluster.connect).result()
+        run_plainly(Workspace(root), *SETTINGS, *ON_RAY, name="ray", progress=killer)
     left = [child.name() for child in psutil.wait_procs(killer.seen, timeout=30)[1] if child.status() != "zombie"]
     (root / "seen.json").write_text(json.dumps({"said": killer.said, "steps": killer.steps, "left": left}))
