@@ -1,10 +1,11 @@
 """The right-hand column of the design on a real pretrained model: window, free and LoRA."""
 
+import httpx2
 import pytest
 
 from ratchet.config.model import ModelSettings
 from ratchet.models.decoders import PackedDecoder
-from ratchet.models.policy import Policy
+from ratchet.models.policy import Policy, load_codec
 from ratchet.prompts.settings import PromptSettings
 from ratchet.training.loop import run_step
 from ratchet.training.rollout import Play, roll_out
@@ -17,6 +18,19 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @pytest.fixture(scope="module")
 def smol():
     return Policy.load(MODEL, ModelSettings(name=MODEL, device="cpu", lora={"rank": 4}))
+
+
+def test_a_cached_model_is_loaded_and_saved_without_asking_the_hub(smol, monkeypatch, tmp_path):
+    asked = []
+    monkeypatch.setattr(httpx2.Client, "send", lambda client, request, **_: asked.append(request.url))
+    smol.save(tmp_path)
+    for source in (MODEL, tmp_path):
+        assert (
+            Policy.load(source, smol.settings).codec.stops
+            == load_codec(source, smol.settings).stops
+            == smol.codec.stops
+        )
+    assert asked == []
 
 
 def test_joined_frames_equal_the_models_own_template(smol):
