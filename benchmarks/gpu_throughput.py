@@ -80,7 +80,8 @@ def compare_rollouts(policy: Policy, rounds: Rounds) -> tuple[Timing, list[float
     sampler, peaks = TorchSampler(policy), []
 
     def padded(requests: Sequence[Request]) -> list[Tokens]:
-        with policy.autocast():
+        # The usual autocast, which keeps its copies of the weights from one token to the next.
+        with torch.autocast(policy.device.type, torch.bfloat16, enabled=policy.bfloat16):
             return generate(policy.model, policy.codec, requests)
 
     def timed(sample: Callable[[Sequence[Request]], list[Tokens]]) -> tuple[Side, list[Tokens]]:

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts Ray on every node of a Slurm allocation, and runs `ratchet run ARGUMENTS` on it. In a workspace that all the
 # nodes share, with Ratchet's virtual environment active:
-#   sbatch --nodes=2 --gpus-per-node=8 CHECKOUT/infra/slurm-run.sh --profile gpu
+#   sbatch --nodes=1 --gpus-per-node=8 CHECKOUT/infra/slurm-run.sh --profile cluster
 # See docs/starting-a-cluster.md.
 #SBATCH --job-name=ratchet
 #SBATCH --exclusive

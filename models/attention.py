@@ -1,15 +1,22 @@
 """Hands a model's attention to the `feed` argument of its forward pass, which knows what each token may see."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Protocol
 
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
+from ratchet.models.memory_errors import is_out_of_memory
+
 _NAME = "ratchet_feed"
-UNSUPPORTED = (TypeError, ValueError, KeyError, AttributeError, RuntimeError)
-"""What a model raises if it cannot be driven in this way."""
+# What a model raises if it cannot be driven in this way.
+_UNSUPPORTED = (TypeError, ValueError, KeyError, AttributeError, RuntimeError)
+# Not cuDNN's, which makes a plan for each new shape, and nearly every call here has one.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Feed(Protocol):
@@ -40,6 +47,26 @@ AttentionInterface.register(_NAME, _fed_attention)
 def fed_attention(config: Any) -> Iterator[None]:
     usual, config._attn_implementation = config._attn_implementation, _NAME
     try:
-        yield
+        with sdpa_kernel(_KERNELS):
+            yield
     finally:
         config._attn_implementation = usual
+
+
+def passes_trial(agrees: Callable[[], bool], otherwise: str) -> bool:
+    """Whether a fast path gives what the model's own does. If not, the user is told what happens `otherwise`."""
+    try:
+        if agrees():
+            return True
+        cause = "its results differ"
+    except _UNSUPPORTED as error:
+        if isinstance(error, RuntimeError) and is_out_of_memory(error):
+            raise
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+    _warn_once(f"A fast path does not suit this model ({cause}), so {otherwise}.")
+    return False
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning(message)

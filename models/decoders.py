@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from ratchet.models.attention import UNSUPPORTED, fed_attention
+from ratchet.models.attention import fed_attention, passes_trial
 from ratchet.models.policy import Policy
 from ratchet.models.slots import Growth, SlotFeed, shared_length, with_prefixes_borrowed
 from ratchet.prompts.codec import Tokens
@@ -90,12 +90,12 @@ def best_decoder(policy: Policy) -> Decoder:
     """The packed decoder, if on a trial it gives what the model's plain forward pass gives."""
     packed = PackedDecoder(policy)
     first, second = policy.codec.encode("one two three four five six"), policy.codec.encode("a red door is open")
-    try:
+
+    def agrees() -> bool:
         packed.next_logits([0, 1], [first[:-1], second[:2]])
         trial = packed.next_logits([0, 1], [first, second])
-    except UNSUPPORTED:
-        return SerialDecoder(policy)
-    packed.reset()
+        packed.reset()
+        return bool((trial - plain).norm() <= (0.1 if policy.bfloat16 else 1e-3) * plain.norm())
+
     plain = SerialDecoder(policy).next_logits([0, 1], [first, second])
-    tolerance = 0.1 if policy.bfloat16 else 1e-3
-    return packed if (trial - plain).norm() <= tolerance * plain.norm() else SerialDecoder(policy)
+    return packed if passes_trial(agrees, "it samples one episode at a time") else SerialDecoder(policy)

@@ -9,7 +9,7 @@ from transformers import AutoModel, AutoTokenizer
 from transformers.utils.hub import cached_file
 
 from ratchet.files import read_json
-from ratchet.models.hub import load_options
+from ratchet.models.hub import load_options, weights_options
 from ratchet.models.trust import loading
 from ratchet.skills.embeddings import Vector
 
@@ -35,7 +35,9 @@ class TextEmbedder:
                 _raise_exceptions_for_missing_entries=False,
             )
             tokenizer = AutoTokenizer.from_pretrained(self._source, **options)
-            model = AutoModel.from_pretrained(self._source, dtype=torch.float32, **options)
+            model = AutoModel.from_pretrained(
+                self._source, dtype=torch.float32, **weights_options(self._source, self._trust)
+            )
         return tokenizer, model.to(self._device).eval(), read_json(Path(pooling)) if pooling else {}
 
     @torch.no_grad()

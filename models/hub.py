@@ -25,6 +25,12 @@ def load_options(source: str | Path, trust_remote_code: bool) -> dict[str, Any]:
     return {"trust_remote_code": trust_remote_code, "local_files_only": not trust_remote_code and is_local(source)}
 
 
+def weights_options(source: str | Path, trust_remote_code: bool) -> dict[str, Any]:
+    """A model's loader first looks for an adapter, and does that by options of its own."""
+    options = load_options(source, trust_remote_code)
+    return options | {"adapter_kwargs": {"local_files_only": options["local_files_only"]}}
+
+
 def _is_whole(folder: Path, weights: str) -> bool:
     index = folder / f"{weights}.index.json"
     shards = read_json(index)["weight_map"].values() if index.is_file() else [weights]

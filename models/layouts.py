@@ -1,5 +1,6 @@
 """How rows are cut into micro-batches, and how each is laid out as a model's input."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -33,6 +34,16 @@ class Layout(Protocol):
         """The numbers of the rows in each micro-batch."""
 
     def lay_out(self, rows: Sequence[Row], device: torch.device) -> Input: ...
+
+
+def cut_for_ranks(layout: Layout, rows: Sequence[Row], most_tokens: int, ranks: int) -> list[list[int]]:
+    """The smallest micro-batches that take no more rounds, so that no rank idles while another has several rows."""
+    batches = list(layout.cut(rows, most_tokens))
+    if ranks == 1:
+        return batches
+    places = len(batches) + -len(batches) % ranks
+    least = bisect_left(range(most_tokens), True, key=lambda tokens: len(list(layout.cut(rows, tokens))) <= places)
+    return list(layout.cut(rows, least))
 
 
 def _read_tokens(row: Row) -> Indices:

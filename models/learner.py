@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import torch
 
 from ratchet.errors import OutOfMemoryError, RatchetError
+from ratchet.models.layouts import cut_for_ranks
 from ratchet.models.losses import Predictions, importance_weights
-from ratchet.models.memory_errors import is_out_of_memory, out_of_memory_as
+from ratchet.models.memory_errors import DOES_NOT_FIT, is_out_of_memory, out_of_memory_as
 from ratchet.models.objective import carries, objective_of, with_gradients_only
 from ratchet.models.optimiser import LocalOptimiser, Optimiser
 from ratchet.models.policy import Policy
@@ -46,7 +47,8 @@ class TorchLearner:
         shares_weights_with_sampler: bool = True,
         optimiser: Callable[[Policy, float, float], Optimiser] = LocalOptimiser,
     ) -> None:
-        self._optimiser, self._model = optimiser(policy, weight_decay, max_grad_norm), policy.model
+        with out_of_memory_as(DOES_NOT_FIT):
+            self._optimiser, self._model = optimiser(policy, weight_decay, max_grad_norm), policy.model
         self._predictor, self._importance_cap = self._optimiser.predictor, importance_cap
         # In bfloat16 even the same weights give probabilities that are several percent apart.
         self._sampler_is_exact = shares_weights_with_sampler and not policy.bfloat16
@@ -142,7 +144,8 @@ class TorchLearner:
         if self._skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
             raise RatchetError(
                 f"The gradient was not finite {MOST_SKIPPED_IN_A_ROW} times in a row, and none of them reached the "
-                "weights. Check the rewards, or lower train.learning_rate."
+                "weights. The same command tries again from the last checkpoint. If this recurs, check the rewards, "
+                "or lower this stage's learning_rate under a new --name, which trains the stage from its start."
             )
         return norm
 
@@ -160,10 +163,7 @@ class TorchLearner:
     def _passes(self, rows: Sequence[Row], with_entropy: bool = False) -> Iterator[tuple[list[int], Prediction]]:
         """This rank's micro-batches. All ranks make as many passes."""
         rank, ranks = self._optimiser.rank, self._optimiser.ranks
-        # Rows that would fit in one pass are still spread over the ranks.
-        lengths = [len(row.tokens) for row in rows]
-        share = sum(lengths) // ranks + max(lengths, default=0)
-        batches = list(self._predictor.layout.cut(rows, min(self._microbatch_tokens, share)))
+        batches = cut_for_ranks(self._predictor.layout, rows, self._microbatch_tokens, ranks)
         for first in range(0, len(batches), ranks):
             together = [[rows[number] for number in members] for members in batches[first : first + ranks]]
             members, own = (batches[first + rank], together[rank]) if rank < len(together) else ([], [_IDLE_ROW])
@@ -185,6 +185,7 @@ class TorchLearner:
                     "A single row does not fit in memory. Set model.gradient_checkpointing, use LoRA or more ranks, "
                     "or lower prompt.max_prompt_tokens."
                 )
-            if self._optimiser.ranks > 1:
+            # ZeRO keeps what a failed pass had added to its shards, even with one rank.
+            if not isinstance(self._optimiser, LocalOptimiser):
                 raise OutOfMemoryError(f"A rank ran out of memory at {self._microbatch_tokens} tokens in a pass.")
             self._microbatch_tokens //= 2

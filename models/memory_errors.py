@@ -3,6 +3,8 @@ from contextlib import contextmanager
 
 from ratchet.errors import RatchetError
 
+DOES_NOT_FIT = "The model does not fit in memory. `ratchet run --dry-run` says which settings would."
+
 
 def is_out_of_memory(error: RuntimeError) -> bool:
     """Only CUDA has a class for it. The CPU's allocator and Apple's raise a plain RuntimeError."""

@@ -15,7 +15,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from ratchet.config.model import POCKET_MARKER, ModelSettings
 from ratchet.errors import RatchetError
 from ratchet.models.codec import ChatCodec
-from ratchet.models.hub import is_local, load_options
+from ratchet.models.hub import is_local, load_options, weights_options
+from ratchet.models.memory_errors import DOES_NOT_FIT, out_of_memory_as
 from ratchet.models.trust import loading
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -47,7 +48,10 @@ class Policy:
         self.device = pick_device(settings.device)
         self.bfloat16 = uses_bfloat16(settings)
         # Always in eval mode: dropout would make the learner disagree with the sampler.
-        self.model = (model.to(self.device) if on_device else model).eval()
+        self.model = model.eval()
+        if on_device:
+            with out_of_memory_as(DOES_NOT_FIT):
+                model.to(self.device)
         self.config = model.config.get_text_config()
         self.codec = _codec(tokenizer, self.config, model.generation_config)
 
@@ -66,7 +70,7 @@ class Policy:
             model = (
                 _load_adapted(source, dtype, trust)
                 if is_adapter
-                else AutoModelForCausalLM.from_pretrained(source, dtype=dtype, **load_options(source, trust))
+                else AutoModelForCausalLM.from_pretrained(source, dtype=dtype, **weights_options(source, trust))
             )
             if settings.lora and training and not is_adapter:
                 model = add_adapter(model, settings, seed)
@@ -166,7 +170,7 @@ def _load_adapted(folder: str | Path, dtype: torch.dtype, trust: bool) -> Any:
         base.generation_config = GenerationConfig.from_pretrained(folder)
         load_model(base, Path(folder, "model.safetensors"))
     else:
-        base = AutoModelForCausalLM.from_pretrained(named, dtype=dtype, **load_options(named, trust))
+        base = AutoModelForCausalLM.from_pretrained(named, dtype=dtype, **weights_options(named, trust))
     return PeftModel.from_pretrained(base, folder, is_trainable=True)
 
 

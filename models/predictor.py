@@ -12,7 +12,7 @@ from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from ratchet.models.attention import UNSUPPORTED, fed_attention
+from ratchet.models.attention import fed_attention, passes_trial
 from ratchet.models.distribution import entropy, log_distribution
 from ratchet.models.layouts import Layout, Packed, Padded
 from ratchet.models.policy import Policy
@@ -44,9 +44,9 @@ class Predictor(torch.nn.Module):
         self._head_is_last = False
         plain = self._trial()
         self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
-        self._head_is_last = self._head_is_last and self._gives(plain)
+        self._head_is_last = self._head_is_last and self._gives(plain, "its logits are made all at once")
         self.layout = Packed()
-        self.layout = self.layout if self._gives(plain) else Padded()
+        self.layout = self.layout if self._gives(plain, "it trains on padded rows") else Padded()
 
     def head_weights(self) -> list[Tensor]:
         """Those that this module uses itself, and not by calling their owner."""
@@ -98,12 +98,9 @@ class Predictor(torch.nn.Module):
         with self.running():
             return self.forward(rows).log_probs
 
-    def _gives(self, plain: Tensor) -> bool:
-        try:
-            gap = (self._trial() - plain).abs().mean()
-        except UNSUPPORTED:
-            return False
-        return bool(gap <= (0.1 if self._policy.bfloat16 else 1e-4))
+    def _gives(self, plain: Tensor, otherwise: str) -> bool:
+        tolerance = 0.1 if self._policy.bfloat16 else 1e-4
+        return passes_trial(lambda: bool((self._trial() - plain).abs().mean() <= tolerance), otherwise)
 
 
 def _read(

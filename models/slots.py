@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -92,15 +93,16 @@ class _Block:
         keys, values = cache[self._slots, :, :, : self._length].unbind(1)
         queries = query.new_zeros(self._positions.shape[0], self._positions.shape[2], *query.shape[1:])
         queries[self._lines, self._offsets] = query[self._places]
-        attended = scaled_dot_product_attention(
-            queries.transpose(1, 2),
-            keys,
-            values,
-            self._mask(window),
-            scale=scale,
-            enable_gqa=query.shape[1] != keys.shape[1],
+        attention = partial(
+            scaled_dot_product_attention, key=keys, value=values, attn_mask=self._mask(window), scale=scale
         )
-        result[self._places] = attended.transpose(1, 2)[self._lines, self._offsets]
+        # Query heads that share a key head, without `enable_gqa`: given a mask, that may copy the cache for each.
+        grouped = queries.unflatten(2, (keys.shape[1], -1))
+        if grouped.shape[1] == 1:
+            attended = attention(grouped[:, 0])[:, None]
+        else:
+            attended = torch.stack([attention(one.transpose(1, 2)).transpose(1, 2) for one in grouped.unbind(3)], 3)
+        result[self._places] = attended.flatten(2, 3)[self._lines, self._offsets]
 
     def _mask(self, window: int | None) -> Tensor:
         if window not in self._masks:

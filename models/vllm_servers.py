@@ -13,6 +13,7 @@ import httpx
 from ratchet.config.vllm import VllmSettings
 from ratchet.errors import OutageError, RatchetError, WorkerLostError
 from ratchet.models.vllm_engine import Call, Continuation
+from ratchet.training.ports import NEIGHBOURS
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -56,7 +57,7 @@ class ServerEngine:
 
     def _server_of(self, call: Call) -> "_Server":
         """An episode keeps to the server that has its earlier turns in its cache."""
-        return self._servers[call.slot % len(self._servers)]
+        return self._servers[call.slot // NEIGHBOURS % len(self._servers)]
 
     def _each(self, action: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return list(self._threads.map(action, items))

@@ -15,7 +15,7 @@ from deepspeed.runtime.zero.config import ZeroStageEnum
 from deepspeed.utils.tensor_fragment import fragment_address
 from torch import Tensor
 
-from ratchet.config.engines import DeepSpeedSettings
+from ratchet.config.engines import ZERO_GATHERED_WEIGHTS, DeepSpeedSettings
 from ratchet.models.optimiser import Reference, Value, read_state, write_state
 from ratchet.models.policy import Policy
 from ratchet.models.predictor import Predictor
@@ -123,6 +123,8 @@ def _configuration(settings: DeepSpeedSettings, max_grad_norm: float, trained: i
     zero: dict[str, Any] = {"stage": settings.zero, "overlap_comm": False}
     # In elements. DeepSpeed's defaults would take 2 GB for each bucket, however small the model.
     zero |= dict.fromkeys(["reduce_bucket_size", "allgather_bucket_size"], min(max(trained // 8, 1024), 50_000_000))
+    # By default 4 GB of weights would stay gathered.
+    zero |= dict.fromkeys(["stage3_max_live_parameters", "stage3_max_reuse_distance"], ZERO_GATHERED_WEIGHTS)
     if settings.offload:
         zero["offload_optimizer"] = {"device": "cpu"}
     return {

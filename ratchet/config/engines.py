@@ -7,6 +7,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from ratchet.config.vllm import VllmSettings
 from ratchet.settings import Settings
 
+ZERO_GATHERED_WEIGHTS = 100_000_000
+
 
 class TorchSettings(Settings):
     kind: Literal["torch"] = "torch"

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ratchet.config.engines import DeepSpeedSettings
+from ratchet.config.engines import ZERO_GATHERED_WEIGHTS, DeepSpeedSettings
 from ratchet.config.schema import Config
 from ratchet.config.vllm import VllmSettings
 
@@ -120,10 +120,14 @@ class Estimate:
         }
         if self._computed < _FLOAT32 and not recomputes:
             parts["bfloat16 copies of weights"] = self._computed * shape.trained
+        if not shape.frozen:
+            # Each chunk of logits has the head in the computing type, and its gradient in both.
+            parts["the head's copies"] = (2 * self._computed + _FLOAT32) * shape.vocabulary * shape.width
         if not self._zero:
             return parts | {"gradients": _FLOAT32 * shape.trained}
         # One weight's whole gradient waits to be reduced, and ZeRO-3 gathers the weight as well.
-        return parts | {"ZeRO's buffers": _ZERO_BUCKETS + (self._zero.zero - 1) * _FLOAT32 * shape.largest_weight}
+        gathered = shape.largest_weight + ZERO_GATHERED_WEIGHTS if self._zero.zero == 3 else 0
+        return parts | {"ZeRO's buffers": _ZERO_BUCKETS + _FLOAT32 * (shape.largest_weight + gathered)}
 
     def layer_bytes(self) -> int:
         """What one layer keeps of one token for the backward pass: two norms, attention and a gated MLP."""

@@ -9,6 +9,9 @@ from ratchet.episodes import Reply
 from ratchet.prompts.codec import Tokens
 from ratchet.training.samples import Row, Sample
 
+NEIGHBOURS = 8
+"""Slots go to samplers and servers in runs of this many, since a group's episodes lie together and share a prefix."""
+
 
 @dataclass(frozen=True, slots=True)
 class Request:

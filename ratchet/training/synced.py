@@ -1,8 +1,10 @@
 """A sampler with weights of its own, kept in step with the learner."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from operator import sub
 from pathlib import Path
 from statistics import fmean
 
@@ -10,12 +12,11 @@ from ratchet.disk import explaining_full_disk
 from ratchet.episodes import Reply, Turn
 from ratchet.errors import RatchetError
 from ratchet.prompts.codec import Codec
-from ratchet.training.ports import Learner, Replica, Request
+from ratchet.training.ports import NEIGHBOURS, Learner, Replica, Request
 from ratchet.training.samples import rows_of
 
 _PROBE_TEXT, _PROBE_TOKENS = "You are in a room. What do you do next?", 8
-# Samplers and servers take neighbouring slots, so this reaches each of them.
-_PROBE_EVERY = 4
+_PROBE_EVERY = 2
 
 
 class SyncedSampler:
@@ -66,13 +67,13 @@ class SyncedSampler:
         replies = self._replica.sample(requests, 1.0)
         self._replica.reset()
         rows = [row for reply in replies for row in rows_of([Turn("", self._probe, reply, None)], 1.0)]
-        gap = fmean(
-            abs(sampled - scored)
-            for row, scores in zip(rows, self._learner.score(rows), strict=True)
-            for sampled, scored in zip(row.sampled_log_probs, scores, strict=True)
-        )
-        if not gap <= self._tolerance:
+        # Each run of slots is judged alone, or sound samplers would hide a stale one.
+        gaps: dict[int, list[float]] = defaultdict(list)
+        for request, row, scores in zip(requests, rows, self._learner.score(rows), strict=True):
+            gaps[request.slot // NEIGHBOURS] += map(abs, map(sub, row.sampled_log_probs, scores))
+        if wide := [gap for gap in map(fmean, gaps.values()) if not gap <= self._tolerance]:
             raise RatchetError(
-                f"After taking the learner's weights, the sampler's log-probabilities are {gap:.2g} from the learner's "
-                f"on average, and engines.sync_tolerance allows {self._tolerance:g}. It may be serving other weights."
+                f"After taking the learner's weights, a sampler's log-probabilities are {max(wide):.2g} from the "
+                f"learner's on average, and engines.sync_tolerance allows {self._tolerance:g}. It may be serving other "
+                "weights."
             )

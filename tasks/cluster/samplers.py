@@ -7,10 +7,7 @@ from typing import Any
 
 from ratchet.episodes import Reply
 from ratchet.tasks.cluster.team import Team
-from ratchet.training.ports import Replica, Request
-
-# A group's episodes lie in neighbouring slots, and share a prefix only within one sampler.
-_NEIGHBOURS = 8
+from ratchet.training.ports import NEIGHBOURS, Replica, Request
 
 
 class RaySamplers:
@@ -22,10 +19,10 @@ class RaySamplers:
         actors = self._team.actors
         shares: dict[int, dict[int, Request]] = {}
         for number, request in enumerate(requests):
-            run, place = divmod(request.slot, _NEIGHBOURS)
+            run, place = divmod(request.slot, NEIGHBOURS)
             turn, actor = divmod(run, len(actors))
             choices = None if request.choices is None else list(request.choices)
-            shares.setdefault(actor, {})[number] = replace(request, slot=turn * _NEIGHBOURS + place, choices=choices)
+            shares.setdefault(actor, {})[number] = replace(request, slot=turn * NEIGHBOURS + place, choices=choices)
         answers = self._team.answers(
             [actors[actor].call.remote("sample", list(share.values()), temperature) for actor, share in shares.items()]
         )

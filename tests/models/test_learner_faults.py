@@ -1,8 +1,12 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 
-from ratchet.errors import RatchetError
+from ratchet.errors import OutOfMemoryError, RatchetError
+from ratchet.models.layouts import Packed
 from ratchet.models.learner import TorchLearner
+from ratchet.models.optimiser import LocalOptimiser
 from ratchet.models.sampler import TorchSampler
 from ratchet.training.ports import Request
 from ratchet.training.samples import CrossEntropy, Sample, Term
@@ -51,6 +55,22 @@ def test_out_of_memory_is_retried_in_smaller_micro_batches(policy, in_backward):
     limit_memory(policy, 50, in_backward)
     assert learner.update([BRANCHING], 1e-3) == pytest.approx(TorchLearner(roomy).update([BRANCHING], 1e-3), abs=1e-5)
     torch.testing.assert_close(weights_of(policy), weights_of(roomy), atol=1e-4, rtol=0)
+
+
+def test_an_optimiser_that_keeps_gradients_of_its_own_is_restarted_and_not_retried(policy):
+    def one_rank(*arguments):
+        return Mock(wraps=(inner := LocalOptimiser(*arguments)), rank=0, ranks=1, predictor=inner.predictor)
+
+    learner = TorchLearner(policy, optimiser=one_rank)
+    limit_memory(policy, 50, in_backward=True)
+    with pytest.raises(OutOfMemoryError):
+        learner.update([BRANCHING], 1e-3)
+
+
+def test_want_of_memory_is_not_taken_for_a_model_that_needs_the_slow_path(policy, monkeypatch):
+    monkeypatch.setattr(Packed, "lay_out", exhaust_memory)
+    with pytest.raises(RatchetError, match="does not fit in memory"):
+        TorchLearner(policy)
 
 
 def test_what_cannot_fit_at_all_is_a_clear_stop(policy):

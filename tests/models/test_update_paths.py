@@ -10,12 +10,12 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from ratchet.models import predictor
 from ratchet.models.distribution import entropy, log_distribution
-from ratchet.models.layouts import Packed, Padded
+from ratchet.models.layouts import Packed, Padded, cut_for_ranks
 from ratchet.models.learner import TorchLearner
 from ratchet.models.losses import Predictions
 from ratchet.models.objective import objective_of
 from ratchet.models.policy import Policy
-from ratchet.training.samples import ClippedRatio, Sample, Term
+from ratchet.training.samples import ClippedRatio, Row, Sample, Term
 from tests.helpers import tiny_policy
 from tests.models.rows import BRANCHING, GOAL, RULES, gradients, row_of
 
@@ -122,3 +122,8 @@ def test_bfloat16_gives_nearly_the_same_gradients():
         TorchLearner(policy).accumulate_gradients([replace(sample, terms=sample.terms[1:]) for sample in BRANCHING])
         results.append(gradients(policy))
     assert 0 < (results[0] - results[1]).norm() < 0.05 * results[0].norm()
+
+
+def test_rows_that_share_a_prefix_are_still_spread_over_every_rank():
+    rows = [Row((*range(600), *[1000 + n] * 600), 1.0, (1199,), (None,), (0.0,), (0,)) for n in range(60)]
+    assert list(map(len, cut_for_ranks(Packed(), rows, 16384, ranks=6))) == [10] * 6

@@ -177,10 +177,10 @@ def ask(replica, *slots):
 def test_a_slot_keeps_to_its_server_and_gets_the_policys_stop_tokens(connect, base):
     servers = StandIn(), StandIn()
     replica = connect(*servers)
-    for slots in ((2, 3, 4, 5), (5, 4)):
+    for slots in ((2, 8, 16, 25), (25, 16)):
         ask(replica, *slots)
     asked = [sorted(body["prompt"][0] for body in server.completions[1:]) for server in servers]
-    assert asked == [[2, 4, 4], [3, 5, 5]]
+    assert asked == [[2, 16, 16], [8, 25, 25]]
     assert set(servers[0].completions[-1]["stop_token_ids"]) == Policy.load(base, CPU).codec.stops > {7}
 
 

@@ -91,3 +91,16 @@ def test_with_overlap_each_step_is_played_once_by_weights_that_are_one_step_old(
         old.kinds = [*old.kinds, Played()]
         run_step([old], number)
         assert old.kinds[-1].steps == [played[number]]
+
+
+def test_one_stale_sampler_among_several_is_caught(base):
+    class OneAstray(TorchReplica):
+        def sample(self, requests, temperature):
+            # Off by twice the tolerance in a third of the slots, which is within it on average.
+            return [
+                replace(reply, log_probs=tuple(value - 2e-3 * (request.slot >= 16) for value in reply.log_probs))
+                for request, reply in zip(requests, super().sample(requests, temperature), strict=True)
+            ]
+
+    with pytest.raises(RatchetError, match="sync_tolerance"):
+        run_step([synced_stage(base, OneAstray)[0]], 0)

@@ -8,5 +8,5 @@ engines:
   sampler: {kind: vllm, gpu_memory_share: 0.85}
   ray: {address: auto, samplers: 2}
 envs:
-  scienceworld: {simulators: 8, evaluation_tasks: 300}
+  scienceworld: {simulators: 32, evaluation_tasks: 300}
 registry: {name: ratchet-cluster}
