@@ -1,6 +1,10 @@
 """The sweep flow: workers take trials from one Optuna study, and each trial is a subflow."""
 
-from collections.abc import Sequence
+import multiprocessing
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -68,7 +72,25 @@ def _trial() -> None:
 
 @task(name="sweep worker", cache_policy=NO_CACHE, persist_result=False)
 def _worker(started: Sweep) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     _work(started)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+@contextmanager
+def _passing_on_a_stop() -> Iterator[None]:
+    """A signal may reach this process alone, and the pool would then wait for every remaining trial."""
+    try:
+        yield
+    except SystemExit:
+        for worker in multiprocessing.active_children():
+            worker.terminate()
+        raise
 
 
 def _in_processes(started: Sweep, search: Search, workers: int, trials: int, progress: Progress) -> None:
@@ -78,6 +100,7 @@ def _in_processes(started: Sweep, search: Search, workers: int, trials: int, pro
     with (
         temporary_settings({PREFECT_API_URL: address}),
         ProcessPoolTaskRunner(workers) as pool,
+        _passing_on_a_stop(),
         progress.activity("Trials", trials) as activity,
     ):
         futures = [pool.submit(_worker, {"started": started}) for _ in range(workers)]

@@ -10,8 +10,13 @@ SECRET_NAME = re.compile(r"(?i)(?:(?:api|access|secret)[_-]?key|(?:access|api|au
 _SECRET_VARIABLE = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|AUTH_STRING)$")
 _SHORTEST_SECRET = 8
 # A password may hold any character, even a slash or an @ that its owner forgot to encode.
-_USER = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+(?:[/?#]|\s|$))\S{1,500}|[^\s/:@]+)(?=@)")
-_QUERY = re.compile(r"(?i)([?&][\w-]{0,40}(?:key|token|secret|password|pwd|sig|signature|credential)=)[^\s&'\"]+")
+_USER = re.compile(r"(?<=://)(?!git@)(?:[^\s/:@]*:(?!\d+(?:[/?#]|\s|$))\S{1,500}|[^\s/:@]+)(?=@)")
+# Many an ordinary parameter ends in `key` or `token`, as `sort_key` does.
+_PURPOSE = "api|access|app|auth|id|private|refresh|secret|security|subscription"
+_KEY_OR_TOKEN = rf"(?:[\w-]{{0,20}}(?:{_PURPOSE})[_-]?)?(?:key|token)"
+_QUERY = re.compile(
+    rf"(?i)([?&](?:{_KEY_OR_TOKEN}|[\w-]{{0,40}}(?:secret|password|pwd|sig|signature|credential))=)[^\s&'\"]+"
+)
 
 
 def without_credentials(text: str) -> str:
@@ -21,7 +26,9 @@ def without_credentials(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     for name in filter(_SECRET_VARIABLE.search, list(os.environ)):
-        if len(value := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET:
+        value = os.environ.get(name, "").strip()
+        # Such a variable may also name the file that holds the key. Path.exists would raise for a long token.
+        if len(value) >= _SHORTEST_SECRET and not os.path.exists(value):  # noqa: PTH110
             text = text.replace(value, MASK)
     return without_credentials(text)
 

@@ -11,9 +11,10 @@ from pydantic import BaseModel, Field
 
 from ratchet.config.schema import StageSettings
 from ratchet.disk import flush, link_folder, remove_folder
+from ratchet.errors import RatchetError
 from ratchet.files import check_version, content_digest, read_json, write_json
 from ratchet.methods.extending import lasting_steps, why_length_matters
-from ratchet.results.run_folder import RunFolder
+from ratchet.results.run_folder import RunFolder, check_run_name
 from ratchet.store import fingerprint, result_key
 from ratchet.tasks.chain import Chain
 from ratchet.tasks.snapshot import MODEL
@@ -21,6 +22,7 @@ from ratchet.tasks.steps import TRAINING_CODE, Job
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.metrics import Metrics
 from ratchet.versions import VERSIONS
+from ratchet.workspace import Workspace
 
 FORMAT_VERSION = VERSIONS[".trained.json"]
 TRAINED_FILE = ".trained.json"
@@ -45,6 +47,26 @@ class Trained(BaseModel):
     """The stages and their steps, when the run last came to its end."""
 
 
+def refuse_costly_growth(workspace: Workspace, name: str, stages: Sequence[StageSettings]) -> None:
+    """More steps for an unfinished stage that they would restart. Its checkpoints would be gone for good."""
+    if not (file := workspace.root / "runs" / check_run_name(name) / TRAINED_FILE).exists():
+        return
+    attempts = _read_trained(file).attempts
+    for stage in stages:
+        before, reason = attempts.get(stage.name), why_length_matters(stage.method, stage.train)
+        is_growing = before and before.steps < stage.train.steps
+        if before and is_growing and reason and Checkpoints(workspace.private / "resume" / before.key).steps():
+            raise RatchetError(
+                f"The stage {stage.name} of {name!r} is unfinished, and more steps would start it again, since they "
+                f"set {reason}. Give it {before.steps} steps to go on, or choose a new --name."
+            )
+
+
+def _read_trained(file: Path) -> Trained:
+    check_version(record := read_json(file), FORMAT_VERSION, file)
+    return Trained.model_validate(record)
+
+
 class Continuation:
     def __init__(self, chain: Chain, folder: RunFolder, may_grow: bool) -> None:
         """`may_grow` keeps the checkpoint from which the last stage can be given more steps."""
@@ -67,8 +89,7 @@ class Continuation:
     def _read(self, code: str) -> Trained:
         if not (file := self._folder / TRAINED_FILE).exists():
             return Trained(code=code)
-        check_version(record := read_json(file), FORMAT_VERSION, file)
-        trained = Trained.model_validate(record)
+        trained = _read_trained(file)
         if trained.code != code and trained.concluded == self._plan:
             self._say("Ratchet has changed since this run ended, so the steps whose code differs are computed again.")
             return Trained(code=code)

@@ -54,6 +54,7 @@ def run_dvc_stage(workspace: Workspace, profile: str, name: str, progress: Progr
     with Pipeline(workspace, config, progress) as pipeline:
         preflight(pipeline)
         _compute(Chain(pipeline, runner), *outputs.get(name, (Step("check"), workspace.root / dvc_plan.CHECKS)))
+    runner.deliver()
     return None
 
 

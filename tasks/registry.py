@@ -16,18 +16,19 @@ from mlflow.exceptions import MlflowException
 from ratchet.config.layers import Layer
 from ratchet.config.loading import resolve
 from ratchet.config.schema import Config
-from ratchet.errors import RatchetError
+from ratchet.errors import OutageError, RatchetError
 from ratchet.files import check_version, content_digest, read_json, write_json
 from ratchet.results.promotion import Verdict
 from ratchet.skills.bank import BANK_FILE
 from ratchet.store import fingerprint
 from ratchet.tasks.snapshot import MODEL, Snapshot
+from ratchet.tasks.tracking import reaching_mlflow
 from ratchet.versions import VERSIONS
 from ratchet.workspace import Workspace
 
 CHAMPION = "champion"
 FORMAT_VERSION = VERSIONS["agent.json"]
-_FOLDER, _RECORD = "agent", "agent.json"
+_RECORD = "agent.json"
 SUCCESS_TAG = "validation_success"
 _CONTENT_TAG = "ratchet.content"
 
@@ -82,17 +83,19 @@ class Registry:
     def register(self, run_id: str, result: Path, settings: Layer, tags: dict[str, str]) -> ModelVersion:
         """The same weights with the same bank stay one version, however many runs reach them."""
         content = _content(result)
+        # A stage that is given more steps keeps its run, and must not write over its earlier version.
+        place = f"agent-{content[:12]}"
         with self._lock:
             if known := self.versions(f" and tags.`{_CONTENT_TAG}` = '{content}'"):
                 return self._client.get_model_version(self.name, known[0].version)
-            self._client.log_artifacts(run_id, str(result), _FOLDER)
+            self._client.log_artifacts(run_id, str(result), place)
             with tempfile.TemporaryDirectory() as scratch:
                 write_json(Path(scratch, _RECORD), {"version": FORMAT_VERSION, "settings": settings})
-                self._client.log_artifacts(run_id, scratch, _FOLDER)
+                self._client.log_artifacts(run_id, scratch, place)
             # It may exist. Any other trouble comes up again in the next call.
             with suppress(MlflowException):
                 self._client.create_registered_model(self.name)
-            source = f"{self._client.get_run(run_id).info.artifact_uri}/{_FOLDER}"
+            source = f"{self._client.get_run(run_id).info.artifact_uri}/{place}"
             return self._client.create_model_version(self.name, source, run_id, {**tags, _CONTENT_TAG: content})
 
     def fetch(self, version: ModelVersion) -> RegisteredAgent:
@@ -101,12 +104,17 @@ class Registry:
         if not (content and run_id):
             raise RatchetError(f"{title} was not registered by Ratchet.")
 
+        place = str(version.source).rpartition("/")[2]
+
         def download(folder: Path) -> None:
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 try:
-                    fetched = Path(self._client.download_artifacts(run_id, _FOLDER, scratch))
+                    fetched = Path(self._client.download_artifacts(run_id, place, scratch))
                 except MlflowException as error:
-                    raise RatchetError(f"{title} cannot be downloaded: {error.message}") from error
+                    # A failed download does not say whether the files are gone or only out of reach.
+                    with reaching_mlflow():
+                        kind = OutageError if self._client.list_artifacts(run_id, place) else RatchetError
+                    raise kind(f"{title} cannot be downloaded: {error.message}") from error
                 if _content(fetched) != content:
                     raise RatchetError(f"{title} is damaged: its files are not those that were registered.")
                 for part in list(fetched.iterdir()):

@@ -18,7 +18,7 @@ from ratchet.results.summary import Summary
 from ratchet.tasks.chain import Chain
 from ratchet.tasks.checks import DATA_DOCS, require_passed
 from ratchet.tasks.contest import contest
-from ratchet.tasks.continuation import Continuation
+from ratchet.tasks.continuation import Continuation, refuse_costly_growth
 from ratchet.tasks.coverage import coverage_notes
 from ratchet.tasks.judging import judge_warnings
 from ratchet.tasks.lineage import dvc_hashes, source_tags
@@ -186,7 +186,9 @@ def started_run(
         preflight(pipeline)
         tracker = Tracker(workspace, runner.progress.say)
         identity, settings = pipeline.identity() | _inheritance(plan.inherited), as_layer(config, workspace.root)
-        name = default_name(profile, identity) if name is None else name
+        name = default_name(workspace, Path(profile).stem, identity) if name is None else name
+        if not nesting:
+            refuse_costly_growth(workspace, name, config.stages)
         with open_run(workspace, name, identity, settings, nesting.folder if nesting else None) as folder:
             tracked = (
                 tracker.run(nesting.title, folder.id, "trial", nesting.tracked_id)

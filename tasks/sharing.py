@@ -29,8 +29,12 @@ class Sharing:
         return self._fetch(f"results/{key}", folder)
 
     def fetch_checkpoint(self, key: str, folder: Path) -> None:
-        if not Checkpoints(folder).steps() and self._fetch(f"resume/{key}", folder):
-            self._say("Going on from another worker's checkpoint.")
+        """If it is further on than this disk's."""
+        own = Checkpoints(folder).newest()
+        with suppress(OutageError):
+            is_further = not self.outbox.outage and self._shared_checkpoint(key) > (own.name if own else "")
+            if is_further and self._fetch(f"resume/{key}", folder):
+                self._say("Going on from another worker's checkpoint.")
 
     def send_result(self, key: str, result: Path) -> None:
         def upload() -> None:
@@ -47,8 +51,11 @@ class Sharing:
             self._newest_checkpoint = newest
             self.outbox.send(partial(self._upload_checkpoint, key, folder), folder)
 
+    def _shared_checkpoint(self, key: str) -> str:
+        return max((Path(file).parts[0] for file in self._store.listing(f"resume/{key}")), default="")
+
     def _upload_checkpoint(self, key: str, folder: Path) -> None:
-        theirs = max((Path(file).parts[0] for file in self._store.listing(f"resume/{key}")), default="")
+        theirs = self._shared_checkpoint(key)
         # A worker that met an outage as it started may be behind the one whose checkpoint is there.
         if not (newest := Checkpoints(folder).newest()) or newest.name <= theirs:
             return

@@ -57,7 +57,7 @@ def started_sweep(
         whole = pipeline.identity() | {"sweep": identity(space.base.sweep)}
         # Here, since bad data would otherwise fail each trial in turn.
         require_passed(Chain(pipeline, runner).checks())
-    name = f"sweep-{default_name(profile, whole)}" if name is None else name
+    name = default_name(workspace, f"sweep-{Path(profile).stem}", whole) if name is None else name
     recorded = as_layer(space.base, workspace.root)
     with open_run(workspace, name, whole, recorded) as folder:
         tracker = Tracker(workspace, runner.progress.say)

@@ -7,16 +7,15 @@ from contextlib import contextmanager
 import mlflow
 from mlflow import MlflowClient
 
+from ratchet.store import fingerprint
 from ratchet.training.evaluation import Evaluation
 
 
 def log_traces(client: MlflowClient, run_id: str, stage: str, row: Mapping[str, Evaluation]) -> None:
     run = client.get_run(run_id)
-    fresh = {
-        env: evaluation
-        for env, evaluation in row.items()
-        if env not in run.data.tags.get("ratchet.traced", "").split("\n")
-    }
+    # By content, since a stage that is given more steps keeps its run.
+    marks = {env: fingerprint([env, evaluation.transcripts])[:12] for env, evaluation in row.items()}
+    fresh = {env: row[env] for env in row if marks[env] not in run.data.tags.get("ratchet.traced", "")}
     if not fresh:
         return
     with _exporting_to(client.tracking_uri):
@@ -35,7 +34,7 @@ def log_traces(client: MlflowClient, run_id: str, stage: str, row: Mapping[str, 
                     span = mlflow.start_span_no_context(name, "LLM", root, {"observation": turn.observation})  # type: ignore[arg-type]
                     span.end({"reply": turn.reply, "action": turn.action})
                 root.end({"success": episode.success, "score": episode.score, "turns": len(episode.turns)})
-    client.set_tag(run_id, "ratchet.traced", "\n".join(row))
+    client.set_tag(run_id, "ratchet.traced", " ".join(marks.values()))
 
 
 @contextmanager

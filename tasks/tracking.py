@@ -22,6 +22,7 @@ from mlflow.utils.validation import MAX_METRICS_PER_BATCH
 from requests import RequestException
 
 from ratchet.config.layers import flatten
+from ratchet.credentials import without_secrets
 from ratchet.errors import OutageError, RatchetError
 from ratchet.files import content_digest
 from ratchet.results.summary import METRIC_TITLES, Summary
@@ -46,17 +47,21 @@ def reaching_mlflow() -> Iterator[None]:
     try:
         yield
     except (MlflowException, RequestException, BotoCoreError, Boto3Error) as error:
-        status = error.get_http_status_code() if isinstance(error, MlflowException) else 500
-        if isinstance(error, RequestException) and error.response is not None:
-            status = error.response.status_code
-        if status < 500 and status != 429:
+        if not _may_pass(error):
             raise RatchetError(f"MLflow refuses a record (see MLFLOW_TRACKING_URI): {_cause(error)}") from error
         raise OutageError(_cause(error)) from error
 
 
+def _may_pass(error: Exception) -> bool:
+    status = error.get_http_status_code() if isinstance(error, MlflowException) else 500
+    if isinstance(error, RequestException) and error.response is not None:
+        status = error.response.status_code
+    return status >= 500 or status == 429
+
+
 def _cause(error: Exception) -> str:
-    """Without the password that an address may hold."""
-    return re.sub(r"//[^/\s]*@", "//", str(error))[:300]
+    """Masked before it is cut, since half an address would not be recognised."""
+    return without_secrets(str(error))[:300]
 
 
 class TrackedRun:
@@ -229,7 +234,8 @@ class Tracker:
                     experiment.experiment_id if experiment else self.client.create_experiment(name, artifacts)
                 )
             except MlflowException as error:
-                raise RatchetError(f"MLflow cannot be used (see MLFLOW_TRACKING_URI): {error.message}") from error
+                kind = OutageError if self.uri.startswith("http") and _may_pass(error) else RatchetError
+                raise kind(f"MLflow cannot be used (see MLFLOW_TRACKING_URI): {error.message}") from error
         if experiment and experiment.lifecycle_stage != "active":
             raise RatchetError(f"The MLflow experiment {name!r} is deleted. Restore it, or set MLFLOW_EXPERIMENT_NAME.")
 

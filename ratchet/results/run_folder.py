@@ -1,8 +1,9 @@
 """runs/NAME: what a run was asked to do, and what came of it."""
 
+import glob
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,9 +41,17 @@ class RunFolder:
         return self.path / "report.html"
 
 
-def default_name(profile: str, identity: dict[str, Any]) -> str:
+def default_name(workspace: Workspace, prefix: str, identity: dict[str, Any]) -> str:
     """The same command gives the same name, and so resumes. Other settings or other data give another."""
-    return f"{Path(profile).stem}-{fingerprint(identity)[:8]}"
+    name, runs, now = f"{prefix}-{fingerprint(identity)[:8]}", workspace.root / "runs", flatten(identity)
+    if not (runs / name).exists():
+        # A release that adds a setting changes every hash.
+        for file in sorted(runs.glob(f"{glob.escape(prefix)}-????????/run.json")):
+            with suppress(RatchetError):
+                if flatten((record := read_record(file.parent))["identity"]).items() < now.items():
+                    _refuse_changes(name, _recorded_identity(record, now, workspace.root), now)
+                    return file.parent.name
+    return name
 
 
 def check_run_name(name: str) -> str:
@@ -76,9 +85,8 @@ def open_run(
         refuse_newer([*path.glob("*"), *path.glob("[!.]*/*")])
         if (path / "run.json").exists():
             record = read_record(path)
-            before, now = flatten(record["identity"]), flatten(_unextended(identity, record["identity"]))
-            added = _added_settings(record["settings"], workspace.root) if now.keys() - before.keys() else {}
-            _refuse_changes(name, {key: added[key] for key in added.keys() & now.keys()} | before, now)
+            now = flatten(_unextended(identity, record["identity"]))
+            _refuse_changes(name, _recorded_identity(record, now, workspace.root), now)
             run_id = record["id"]
         write_json(
             path / "run.json", {"version": FORMAT_VERSION, "id": run_id, "settings": settings, "identity": identity}
@@ -86,6 +94,12 @@ def open_run(
         for left_by_a_kill in path.glob(".*.????????/"):
             shutil.rmtree(left_by_a_kill, ignore_errors=True)
         yield RunFolder(path, run_id)
+
+
+def _recorded_identity(record: dict[str, Any], now: dict[str, Any], root: Path) -> dict[str, Any]:
+    before = flatten(record["identity"])
+    added = _added_settings(record["settings"], root) if now.keys() - before.keys() else {}
+    return {key: added[key] for key in added.keys() & now.keys()} | before
 
 
 def _added_settings(recorded: Any, root: Path) -> dict[str, Any]:

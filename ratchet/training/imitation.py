@@ -6,7 +6,7 @@ from contextlib import suppress
 from ratchet.demonstrations import Demonstration, ask
 from ratchet.envs.base import Environment, Expert, Observation, Task
 from ratchet.episodes import Episode, Reply, Turn
-from ratchet.errors import EnvironmentFaultError, as_fault
+from ratchet.errors import EnvironmentFaultError, OutageError, as_fault
 from ratchet.prompts.choices import masks_along
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.prompts.conversation import Conversation, Prompt
@@ -24,9 +24,10 @@ def demonstration_rows(
     skills: Sequence[str] = (),
     least_score: float | None = None,
 ) -> list[Row]:
-    """No rows if the replay faults, or neither wins nor scores enough, or if the policy could not say an action."""
-    turns = []
-    try:
+    """No rows if the replay neither wins nor scores enough, or if the policy could not say an action."""
+
+    def replay() -> list[Row]:
+        turns = []
         with as_fault():
             session = env.start(task)
         with session:
@@ -42,8 +43,14 @@ def demonstration_rows(
             final = session.observation
             is_good = final.success or (least_score is not None and final.score >= least_score)
             return rows_of(turns, temperature=1.0) if is_good else []
-    except EnvironmentFaultError:
-        return []
+
+    with suppress(EnvironmentFaultError):
+        return replay()
+    try:
+        return replay()
+    except EnvironmentFaultError as fault:
+        # These actions have been played before. To go on without them could be to train on nothing.
+        raise OutageError(f"The environment broke down twice in the demonstration of {task.id}: {fault}") from fault
 
 
 def correction_rows(

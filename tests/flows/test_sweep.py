@@ -1,11 +1,9 @@
-"""One sweep as a user runs it: killed, resumed with four workers, and then looked at in a real browser."""
+"""One sweep as a user runs it: killed, resumed with two workers, and then looked at in a real browser."""
 
 import json
 import shutil
-import signal
 import subprocess
 import time
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -23,17 +21,19 @@ COMMAND = ["sweep", "--name", "s", "--set", door_stages("a", "b"), "--set", f"sw
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     workspace = put_under_dvc(make_workspace(tmp_path_factory.mktemp("sweep") / "my wörk space"))
-    with subprocess.Popen([RATCHET, *COMMAND], cwd=workspace.root, stdout=subprocess.DEVNULL) as running:
+    with subprocess.Popen(
+        [RATCHET, *COMMAND, "--workers", "2"], cwd=workspace.root, stdout=subprocess.DEVNULL
+    ) as running:
         while not (lost := workspace.root / "runs/s/trials/1/profile.yaml").exists():
             assert running.poll() is None
             time.sleep(0.02)
-        for process in (running, *psutil.Process(running.pid).children(recursive=True)):
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(signal.SIGKILL)
+        children = psutil.Process(running.pid).children(recursive=True)
+        running.kill()
+    assert [child for child in psutil.wait_procs(children, timeout=30)[1] if child.status() != "zombie"] == []
     assert not lost.with_name("metrics.json").exists()
     before = lost.read_text()
     shutil.rmtree(workspace.root / "data" / "published")
-    assert ratchet(*COMMAND, "--trials", 5, "--workers", 4, cwd=workspace.root).stderr == ""
+    assert ratchet(*COMMAND, "--trials", 5, "--workers", 2, cwd=workspace.root).stderr == ""
     assert lost.read_text() == before
     return workspace
 

@@ -32,11 +32,15 @@ SECRET = "hunter2hunter2"
         ("s3://bucket/a?X-Amz-Signature=abc&b=1", "s3://bucket/a?X-Amz-Signature=***&b=1"),
         ("postgresql://db/mlflow?user=me&password=abc", "postgresql://db/mlflow?user=me&password=***"),
         (f"InvalidAccessKeyId: {SECRET}", "InvalidAccessKeyId: ***"),
+        ("http://host?sort_key=a&max_token=5&X-Api-Key=b", "http://host?sort_key=a&max_token=5&X-Api-Key=***"),
+        ("ssh://git@host/x", "ssh://git@host/x"),
+        (f"Report: {__file__}", f"Report: {__file__}"),
         ("http://host:8000/@me?q=key", "http://host:8000/@me?q=key"),
     ],
 )
 def test_a_secret_is_masked_wherever_it_stands(monkeypatch, text, masked):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    monkeypatch.setenv("SSH_KEY", __file__)
     assert without_secrets(text) == str(RatchetError(text)) == masked
 
 

@@ -100,7 +100,7 @@ def test_a_scheduled_run_trains_registers_and_publishes(chain, home, servers, pr
 
     pages = boto3.client("s3").get_paginator("list_objects_v2").paginate(Bucket="ratchet")
     keys = {found["Key"] for page in pages for found in page["Contents"]}
-    assert any(key.endswith(f"{stage.info.run_id}/artifacts/agent/skills.json") for key in keys)
+    assert any(f"{stage.info.run_id}/artifacts/agent-" in key and key.endswith("/skills.json") for key in keys)
     for kind, tag in (("demonstrations", "dvc.demonstrations"), ("skills", "dvc.bank")):
         [pointer] = home.root.glob(f"data/published/{kind}/*.dvc")
         md5 = read_layer(pointer)["outs"][0]["md5"]

@@ -55,6 +55,21 @@ def test_a_worker_on_another_disk_goes_on_from_the_checkpoint_and_a_third_trains
     assert content_digest(unbroken / "model") == content_digest(resumed / "model")
 
 
+def test_a_worker_gives_up_its_own_checkpoint_for_a_later_one(tmp_path):
+    first, second, steps = make_workspace(tmp_path / "first"), make_workspace(tmp_path / "second"), []
+
+    def step(history):
+        steps.append(len(history))
+        if len(steps) in (3, 6):
+            raise KeyboardInterrupt
+
+    for workspace in (first, second):
+        with pytest.raises(KeyboardInterrupt):
+            trained(workspace, step)
+    trained(first, step)
+    assert steps == [1, 2, 3, 3, 4, 5, 5, 6]
+
+
 def test_a_half_finished_upload_is_never_read(s3, tmp_path, monkeypatch, request):
     store, files = SharedStore.named(), {name: tmp_path / name for name in "ab"}
     for name, file in files.items():

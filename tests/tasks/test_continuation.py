@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from ratchet.methods.extending import lasting_steps
 from ratchet.methods.settings import MethodSettings
 from ratchet.results.run_folder import open_run
 from ratchet.tasks import run as running
+from ratchet.tasks.registry import Registry
 from ratchet.tasks.snapshot import read_history
 from ratchet.training.settings import TrainSettings
 from tests.helpers import DOORS, Noted, Stopping, door_stages, make_workspace, run_plainly
@@ -81,6 +83,37 @@ def test_a_stage_whose_steps_depend_on_its_length_starts_again_and_says_why(home
     longer, progress = run(home, "linear", "stages.1.train={steps: 3, schedule: linear}")
     assert (progress.steps, len(stage_runs(longer))) == ([1, 2, 3], 2)
     assert any("sets the linear schedule" in line for line in progress.said)
+
+
+def test_more_steps_cannot_cost_an_unfinished_stage_its_checkpoints(home):
+    steps = "stages.1.train={{steps: {}, schedule: linear, checkpoint_every: 1}}".format
+    with pytest.raises(KeyboardInterrupt):
+        run(home, "typo", steps(4), progress=Stopping("b", 2))
+    with pytest.raises(RatchetError, match="Give it 4 steps to go on"):
+        run(home, "typo", steps(40))
+    assert run(home, "typo", steps(4))[1].steps == [3, 4]
+
+
+def test_a_stage_with_more_steps_leaves_its_earlier_version_whole(home):
+    for steps in (2, 3):
+        grown, _ = run(home, "registered", f"stages.1.train.steps={steps}", "registry.enabled=true")
+    registry = Registry(grown.tracked.client, home, "ratchet")
+    assert [len(read_history(Path(registry.fetch(one).snapshot.model).parent)) for one in registry.versions()] == [
+        4,
+        2,
+        3,
+    ]
+
+
+def test_a_run_without_a_name_is_found_again_after_a_release_adds_a_setting(home):
+    folder = run(home, None)[0].folder.path
+    record = json.loads((folder / "run.json").read_text())
+    for part in ("identity", "settings"):
+        del record[part]["evaluation"]["temperature"]
+    (folder / "run.json").write_text(json.dumps(record))
+    older = folder.rename(folder.with_name("laptop-00000000"))
+    assert run(home, None, "evaluation.temperature=0.123")[0].folder.path != older
+    assert run(home, None)[0].folder.path == older
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@ import socket
 import pytest
 from mlflow import MlflowClient
 
-from ratchet.errors import RatchetError
+from ratchet.errors import OutageError, RatchetError
 from ratchet.tasks.tracking import Tracker
-from tests.helpers import make_workspace
+from tests.helpers import make_workspace, serving
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +55,10 @@ def test_a_server_that_does_not_answer_is_reported(workspace, monkeypatch):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{unanswered.getsockname()[1]}")
         with pytest.raises(RatchetError, match="MLFLOW_TRACKING_URI names does not answer"):
             Tracker(workspace)
+
+
+def test_a_proxy_whose_server_is_down_is_an_outage_and_not_a_mistake(workspace, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with serving(lambda request: (503, {}, b"")) as (url, _), pytest.raises(OutageError):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        Tracker(workspace)

@@ -72,13 +72,16 @@ def test_a_crash_never_fires_the_trigger_or_counts_as_a_failure(policy):
     assert (len(result.outcomes), result.lost) == (7, 1)
 
 
-def test_a_crash_while_a_demonstration_is_made_or_replayed_costs_that_demonstration_only(policy):
+def test_a_crash_while_a_demonstration_is_made_or_replayed_is_retried_and_never_leaves_a_step_empty(policy):
     env = doors(Watched)
     env.crashes.update({"1": 1, "2": 99})
     stage = stage_of(policy, env)
     assert {"1", "2"} & stage.demonstrations.keys() == {"1"}
     env.crashes["1"] = 1
-    assert stage.demonstration_rows(stage.demonstrations["1"]) == []
+    assert stage.demonstration_rows(stage.demonstrations["1"])
+    env.crashes["1"] = 2
+    with pytest.raises(RatchetError, match="twice in the demonstration of 1: ConnectionError"):
+        stage.demonstration_rows(stage.demonstrations["1"])
 
 
 def test_an_outage_never_passes_for_an_expert_that_knows_nothing():
