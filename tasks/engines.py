@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,28 +38,32 @@ class Trainee:
 class Engines:
     def __init__(self, config: Config) -> None:
         self._config, self._settings = config, config.engines
-        self._cluster = _cluster(config.engines.ray) if config.engines.ray else None
-        self._samples_on_ray = bool(self._cluster) and not getattr(config.engines.sampler, "urls", ())
+        self._ray, self._opened = config.engines.ray, ExitStack()
+        self._samples_on_ray = bool(self._ray) and not getattr(config.engines.sampler, "urls", ())
 
     def close(self) -> None:
-        if self._cluster:
-            self._cluster.close()
+        self._opened.close()
+
+    @cached_property
+    def _cluster(self) -> "Cluster | None":
+        """Not at once, since a run can be planned on a machine that has no Ray."""
+        return self._opened.enter_context(closing(_cluster(self._ray))) if self._ray else None
 
     @property
     def device_type(self) -> str:
         """Of the learner and the sampler. On Ray, this machine need not have one."""
         name = self._config.model.device
-        return "cuda" if self._cluster and name == "cuda" else pick_device(name).type
+        return "cuda" if self._ray and name == "cuda" else pick_device(name).type
 
     @property
     def bfloat16(self) -> bool:
         model = self._config.model
-        return model.precision != "float32" if self._cluster and model.device == "cuda" else uses_bfloat16(model)
+        return model.precision != "float32" if self._ray and model.device == "cuda" else uses_bfloat16(model)
 
     @property
     def local_model(self) -> ModelSettings:
         """For the pocket base and the embedder, which stay here and must not take a GPU behind Ray's back."""
-        return self._config.model.model_copy(update={"device": "cpu"} if self._cluster else {})
+        return self._config.model.model_copy(update={"device": "cpu"} if self._ray else {})
 
     def check(self) -> None:
         pick_device(self.local_model.device)
@@ -116,7 +120,7 @@ class Engines:
 
     def _model(self, shrink: int = 1) -> ModelSettings:
         model = self._config.model
-        placed = {"device": self.device_type} if self._cluster else {}
+        placed = {"device": self.device_type} if self._ray else {}
         return model.model_copy(update=placed | {"microbatch_tokens": max(model.microbatch_tokens // shrink, 1)})
 
     def _learner_and_replica(
