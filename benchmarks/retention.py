@@ -21,10 +21,10 @@ from ratchet.tasks.quiet import turn_off_chatter
 turn_off_chatter()
 
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
+from ratchet.results.history import read_history
 from ratchet.results.retention import retention_metrics
 from ratchet.tasks.chain import Chain
 from ratchet.tasks.runner import Runner
-from ratchet.tasks.snapshot import read_history
 from ratchet.tasks.steps import Pipeline
 from ratchet.workspace import Workspace
 

@@ -105,7 +105,7 @@ def _run(workspace: Workspace, settings: Sequence[str], tracked: bool) -> None:
     turn_off_chatter()
     stopwatch = _Stopwatch()
     stage = (_run_tracked if tracked else _run_plainly)(workspace, settings, stopwatch)
-    from ratchet.tasks.snapshot import read_history
+    from ratchet.results.history import read_history
 
     record = {
         "training_seconds": stopwatch.training_seconds,

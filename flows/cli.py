@@ -82,6 +82,79 @@ def sweep(
 
 
 @app.command()
+def study(
+    methods: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[METHOD]...", help="Kinds, such as grpo or tsrl+guard, or names in study.methods."),
+    ] = None,
+    profile: Profile = "laptop",
+    name: Name = None,
+    settings: Assignments = None,
+    seeds: Annotated[int | None, typer.Option(min=1, help="How many, from 0. By default, 3.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Runs at once, each in a process.")] = None,
+) -> None:
+    """Run methods × seeds, and compare each method with the first."""
+    from ratchet.flows.operations import study
+
+    counts = [f"study.{key}={count}" for key, count in (("seeds", seeds), ("workers", workers)) if count]
+    study(profile, name, [*(settings or []), *counts], methods or [])
+
+
+@app.command()
+def compare(
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="A run, a study, STUDY/METHOD, or seeds as NAME=RUN,RUN.")
+    ],
+    baseline: Annotated[str | None, typer.Option(metavar="NAME", help="By default, the first.")] = None,
+    printed: Annotated[str, typer.Option("--format", help="terminal, html, markdown, csv or latex.")] = "terminal",
+    output: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Also write a .html, .md, .csv or .tex. May be repeated.")
+    ] = None,
+) -> None:
+    """Paired differences between runs, with their intervals and costs."""
+    from ratchet.flows.compare import compare_runs
+
+    compare_runs(runs, baseline, printed, output or [])
+
+
+@app.command("eval")
+def evaluate(
+    agent: Annotated[
+        str, typer.Argument(help="RUN[/STAGE], an export, models:/NAME@champion, or a Hugging Face name or folder.")
+    ],
+    env: Annotated[
+        list[str] | None, typer.Option(help="By default, those of its run or of the settings. May be repeated.")
+    ] = None,
+    endpoint: Annotated[
+        str | None, typer.Option(metavar="URL", help="Ask this OpenAI-compatible server, for the model AGENT.")
+    ] = None,
+    api_key_variable: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The environment variable that holds the endpoint's key.")
+    ] = None,
+    profile: Profile = "laptop",
+    name: Annotated[str | None, typer.Option(help="The folder under runs/ for the results.")] = None,
+    settings: Assignments = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print metrics.json, with the recorded success.")] = False,
+) -> None:
+    """Measure a trained agent, any Hugging Face model, or a model behind an endpoint."""
+    from ratchet.flows.shipping import evaluate
+
+    evaluate(agent, env or [], endpoint, api_key_variable, profile, name, settings or [], as_json)
+
+
+@app.command()
+def export(
+    run: Annotated[str, typer.Argument(help="RUN[/STAGE], or models:/NAME@champion.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    adapter: Annotated[bool, typer.Option("--adapter", help="Of a LoRA run: the adapter, not merged.")] = False,
+) -> None:
+    """Write an agent as a Hugging Face folder, with its card, prompt settings and skill bank."""
+    from ratchet.flows.shipping import export
+
+    export(run, folder, adapter)
+
+
+@app.command()
 def champion(
     profile: Profile = "laptop",
     settings: Assignments = None,

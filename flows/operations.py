@@ -1,10 +1,11 @@
-"""`ratchet data check`, `sweep`, `champion` and `dvc`."""
+"""`ratchet data check`, `sweep`, `study`, `champion` and `dvc`."""
 
 import shlex
 from collections.abc import Sequence
 
 from ratchet.config.loading import explaining, load_config, load_layer
 from ratchet.config.space import Space
+from ratchet.config.study import Study
 from ratchet.flows.run import run_flow
 from ratchet.flows.terminal import TerminalProgress, plain_console, show_results
 from ratchet.results.run_folder import check_run_name
@@ -39,6 +40,24 @@ def sweep(profile: str, name: str | None, settings: Sequence[str]) -> None:
     check_before_start(workspace, space.base)
     best = run_flow(workspace, console, "sweep:sweep", profile, name, list(settings))
     console.print(f"To test the best: ratchet run --profile {shlex.quote(best.stem)}", soft_wrap=True)
+
+
+def study(profile: str, name: str | None, settings: Sequence[str], methods: Sequence[str]) -> None:
+    from ratchet.flows.compare import show_comparison
+    from ratchet.results.comparison import compare
+    from ratchet.results.finding import study_arms
+
+    workspace, console = Workspace.find(), plain_console()
+    if name is not None:
+        check_run_name(name)
+    with explaining(workspace.root, profile, settings):
+        asked = Study(workspace.root, load_layer(workspace.root, profile, settings), methods)
+    for config in asked.configs.values():
+        check_before_start(workspace, config)
+    folder = run_flow(workspace, console, "study:study", profile, name, list(settings), list(methods))
+    console.print()
+    show_comparison(console, compare(study_arms(folder)))
+    console.print(f"Comparison: {folder / 'comparison.html'}", soft_wrap=True)
 
 
 def champion(profile: str, settings: Sequence[str], evaluate: bool) -> None:

@@ -1,22 +1,17 @@
 """The sweep flow: workers take trials from one Optuna study, and each trial is a subflow."""
 
-import multiprocessing
-import os
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from contextvars import ContextVar
 from pathlib import Path
 
 from optuna.trial import Trial
-from prefect import flow, get_client, task
+from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import wait
-from prefect.settings import PREFECT_API_URL, temporary_settings
-from prefect.task_runners import ProcessPoolTaskRunner
 
 from ratchet.config.loading import DEFAULT_PROFILE
 from ratchet.flows.continual import train_as_subflow
+from ratchet.flows.processes import end_with_parent, process_pool
 from ratchet.progress import Progress
 from ratchet.tasks.prefect_tasks import PrefectRunner, flow_progress, literal, show_table
 from ratchet.tasks.search import Search
@@ -72,37 +67,12 @@ def _trial() -> None:
 
 @task(name="sweep worker", cache_policy=NO_CACHE, persist_result=False)
 def _worker(started: Sweep) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     _work(started)
 
 
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-@contextmanager
-def _passing_on_a_stop() -> Iterator[None]:
-    """A signal may reach this process alone, and the pool would then wait for every remaining trial."""
-    try:
-        yield
-    except SystemExit:
-        for worker in multiprocessing.active_children():
-            worker.terminate()
-        raise
-
-
 def _in_processes(started: Sweep, search: Search, workers: int, trials: int, progress: Progress) -> None:
-    with get_client(sync_client=True) as client:
-        address = str(client.api_url)
-    # Each process would otherwise start an embedded server of its own.
-    with (
-        temporary_settings({PREFECT_API_URL: address}),
-        ProcessPoolTaskRunner(workers) as pool,
-        _passing_on_a_stop(),
-        progress.activity("Trials", trials) as activity,
-    ):
+    with process_pool(workers) as pool, progress.activity("Trials", trials) as activity:
         futures = [pool.submit(_worker, {"started": started}) for _ in range(workers)]
         told, busy = {trial.number for trial in search.finished()}, True
         while busy:

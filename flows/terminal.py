@@ -26,8 +26,8 @@ class _PlainConsole(Console):
         return super().render_str(for_terminal(without_secrets(text)), **options)
 
 
-def plain_console() -> Console:
-    return _PlainConsole(markup=False, highlight=False, emoji=False)
+def plain_console(stderr: bool = False) -> Console:
+    return _PlainConsole(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
 def _clock(seconds: float) -> str:
@@ -87,6 +87,12 @@ class TerminalProgress(Progress):
 
 
 def show_results(console: Console, summary: Summary, report: Path) -> None:
+    show_matrix(console, summary)
+    console.print("   ".join(f"{title} {value}" for title, value in summary.headline().items()))
+    console.print(f"Report: {report}", soft_wrap=True)
+
+
+def show_matrix(console: Console, summary: Summary) -> None:
     table = Table(title=f"Success on {summary.split} tasks, % (mean score)", box=SIMPLE_HEAD)
     table.add_column("")
     for env, episodes in zip(summary.envs, summary.episodes, strict=True):
@@ -94,10 +100,8 @@ def show_results(console: Console, summary: Summary, report: Path) -> None:
     for row in range(len(summary.rows)):
         table.add_row(summary.row_title(row), *(_cell(summary, row, column) for column in range(len(summary.envs))))
     console.print("", table)
-    console.print("   ".join(f"{title} {value}" for title, value in summary.headline().items()))
     if lost := sum(map(sum, summary.lost_episodes)):
         console.print(f"{lost} evaluation episodes were left out because the environment broke down.")
-    console.print(f"Report: {report}", soft_wrap=True)
 
 
 def _cell(summary: Summary, row: int, column: int) -> Text:

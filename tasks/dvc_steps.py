@@ -12,6 +12,7 @@ from ratchet.config.schema import BASE, Config
 from ratchet.files import copy_folder, write_json
 from ratchet.progress import Progress
 from ratchet.results.branching import Plan, plan_run
+from ratchet.results.history import read_history
 from ratchet.results.retention import retention_metrics
 from ratchet.results.summary import METRIC_TITLES, Summary
 from ratchet.tasks import dvc_plan
@@ -21,7 +22,6 @@ from ratchet.tasks.dvc_plan import agent_output, demonstrations_output
 from ratchet.tasks.judging import judge_warnings
 from ratchet.tasks.preflight import preflight
 from ratchet.tasks.runner import Runner, Step
-from ratchet.tasks.snapshot import read_history
 from ratchet.tasks.steps import DEMONSTRATIONS, Job, Pipeline
 from ratchet.tasks.versioning import slug
 from ratchet.text import for_spreadsheet

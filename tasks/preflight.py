@@ -36,21 +36,13 @@ def preflight(pipeline: "Pipeline") -> None:
     check_before_start(pipeline.workspace, config)
     pipeline.engines.check()
     pipeline.check_model()
-    for name in config.used_envs:
-        try:
-            pipeline.env(name).check_reachable()
-        except EnvironmentFaultError as error:
-            raise RatchetError(f"{name} cannot start. {error}") from error
+    check_evaluable(pipeline)
     needs: list[tuple[str, Split]] = [
         *((name, "train") for name in (*envs_of(config.stages), *config.base_envs)),
-        *((name, pipeline.evaluation_split(name)) for name in config.columns),
         *((name, "validation") for name in envs_of(filter(_plays_validation_tasks, config.stages))),
     ]
     for name, split in needs:
-        if not pipeline.env(name).all_tasks(split):
-            raise RatchetError(
-                f"{name} has no {split} tasks with these settings and this data, and the run needs some."
-            )
+        _require_tasks(pipeline, name, split)
     for stage in config.stages:
         if isinstance(tsrl := stage.method.supervision, TsrlSettings) and tsrl.source == "solver":
             for name in stage.envs:
@@ -58,6 +50,21 @@ def preflight(pipeline: "Pipeline") -> None:
                     raise RatchetError(
                         f"{name} has no expert, so TSRL's source cannot be solver. Use cached or teacher."
                     )
+
+
+def check_evaluable(pipeline: "Pipeline") -> None:
+    for name in pipeline.config.used_envs:
+        try:
+            pipeline.env(name).check_reachable()
+        except EnvironmentFaultError as error:
+            raise RatchetError(f"{name} cannot start. {error}") from error
+    for name in pipeline.config.columns:
+        _require_tasks(pipeline, name, pipeline.evaluation_split(name))
+
+
+def _require_tasks(pipeline: "Pipeline", name: str, split: Split) -> None:
+    if not pipeline.env(name).all_tasks(split):
+        raise RatchetError(f"{name} has no {split} tasks with these settings and this data, and the run needs some.")
 
 
 def _plays_validation_tasks(stage: StageSettings) -> bool:

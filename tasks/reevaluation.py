@@ -1,19 +1,17 @@
 """Sets the champion's success today beside what it had when it was promoted."""
 
-import tempfile
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from uuid import uuid4
 
 from ratchet.config.operations import RegistrySettings
 from ratchet.config.schema import envs_of
-from ratchet.files import read_model
 from ratchet.results.promotion import has_fallen
 from ratchet.tasks.lineage import source_tags
 from ratchet.tasks.registry import Registry, recorded_success
 from ratchet.tasks.runner import Runner, Step
-from ratchet.tasks.steps import EVALUATION, Job, Pipeline
+from ratchet.tasks.snapshot import Snapshot
+from ratchet.tasks.steps import Pipeline
 from ratchet.tasks.traces import log_traces
 from ratchet.tasks.tracking import Tracker
 from ratchet.training.evaluation import Evaluation
@@ -57,7 +55,7 @@ def reevaluate(runner: Runner, settings: RegistrySettings, trust_remote_code: bo
         row = {
             env: runner.do(
                 Step("validate", f"{title} on {env}"),
-                partial(_afresh, pipeline.evaluation(agent.snapshot, env, title, "validation")),
+                partial(_afresh, pipeline, agent.snapshot, env, title),
             )
             for env in envs_of(config.stages)
         }
@@ -75,8 +73,7 @@ def reevaluate(runner: Runner, settings: RegistrySettings, trust_remote_code: bo
     return readings
 
 
-def _afresh(job: Job) -> Evaluation:
+def _afresh(pipeline: Pipeline, snapshot: Snapshot, env: str, title: str) -> Evaluation:
     """Not from the store, whose keys know nothing of a retrieval server or a library that has changed."""
-    with tempfile.TemporaryDirectory() as folder:
-        job.build(Path(folder))
-        return read_model(Path(folder, EVALUATION), Evaluation)
+    with pipeline.engines.player(snapshot.model) as agent:
+        return pipeline.measure(agent, snapshot.read_bank(), env, title, "validation")

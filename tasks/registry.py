@@ -4,56 +4,26 @@ import json
 import shutil
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from ratchet.config.layers import Layer
-from ratchet.config.loading import resolve
-from ratchet.config.schema import Config
 from ratchet.errors import OutageError, RatchetError
-from ratchet.files import check_version, content_digest, read_json, write_json
+from ratchet.files import content_digest, write_json
 from ratchet.results.promotion import Verdict
 from ratchet.skills.bank import BANK_FILE
 from ratchet.store import fingerprint
-from ratchet.tasks.snapshot import MODEL, Snapshot
+from ratchet.tasks.snapshot import MODEL
+from ratchet.tasks.stored_agent import AGENT_FILE, AgentRecord, StoredAgent
 from ratchet.tasks.tracking import reaching_mlflow
-from ratchet.versions import VERSIONS
 from ratchet.workspace import Workspace
 
 CHAMPION = "champion"
-FORMAT_VERSION = VERSIONS["agent.json"]
-_RECORD = "agent.json"
 SUCCESS_TAG = "validation_success"
 _CONTENT_TAG = "ratchet.content"
-
-
-@dataclass(frozen=True)
-class RegisteredAgent:
-    snapshot: Snapshot
-    settings: Layer
-    """Its run's, with the stages that it has been through."""
-
-    @classmethod
-    def of(cls, folder: Path) -> Self:
-        record = read_json(folder / _RECORD)
-        check_version(record, FORMAT_VERSION, folder / _RECORD)
-        return cls(Snapshot.of(folder), record["settings"])
-
-    def config(self, root: Path, trust_remote_code: bool = False) -> Config:
-        """For evaluating it. The files that only its training read may be gone by now.
-
-        Whoever registered it chose its settings, so they grant no trust and name no engine.
-        """
-        stages = [{"env": stage["env"], "name": stage["name"]} for stage in self.settings["stages"]]
-        envs = {name: own | {"demonstrations": None} for name, own in self.settings["envs"].items()}
-        model = self.settings["model"] | {"trust_remote_code": trust_remote_code}
-        return resolve(self.settings | {"stages": stages, "envs": envs, "model": model, "engines": {}}, root)
 
 
 def _content(folder: Path) -> str:
@@ -75,12 +45,15 @@ class Registry:
         return sorted(found, key=lambda version: int(version.version))
 
     def champion(self) -> ModelVersion | None:
+        return self.aliased(CHAMPION)
+
+    def aliased(self, alias: str) -> ModelVersion | None:
         if not self._client.search_registered_models(f"name = '{self.name}'"):
             return None
-        number = self._client.get_registered_model(self.name).aliases.get(CHAMPION)
+        number = self._client.get_registered_model(self.name).aliases.get(alias)
         return self._client.get_model_version(self.name, number) if number else None
 
-    def register(self, run_id: str, result: Path, settings: Layer, tags: dict[str, str]) -> ModelVersion:
+    def register(self, run_id: str, result: Path, record: AgentRecord, tags: dict[str, str]) -> ModelVersion:
         """The same weights with the same bank stay one version, however many runs reach them."""
         content = _content(result)
         # A stage that is given more steps keeps its run, and must not write over its earlier version.
@@ -90,7 +63,7 @@ class Registry:
                 return self._client.get_model_version(self.name, known[0].version)
             self._client.log_artifacts(run_id, str(result), place)
             with tempfile.TemporaryDirectory() as scratch:
-                write_json(Path(scratch, _RECORD), {"version": FORMAT_VERSION, "settings": settings})
+                write_json(Path(scratch, AGENT_FILE), record)
                 self._client.log_artifacts(run_id, scratch, place)
             # It may exist. Any other trouble comes up again in the next call.
             with suppress(MlflowException):
@@ -98,7 +71,7 @@ class Registry:
             source = f"{self._client.get_run(run_id).info.artifact_uri}/{place}"
             return self._client.create_model_version(self.name, source, run_id, {**tags, _CONTENT_TAG: content})
 
-    def fetch(self, version: ModelVersion) -> RegisteredAgent:
+    def fetch(self, version: ModelVersion) -> StoredAgent:
         content, run_id = version.tags.get(_CONTENT_TAG), version.run_id
         title = f"Version {version.version} of {self.name}"
         if not (content and run_id):
@@ -121,7 +94,7 @@ class Registry:
                     shutil.move(part, folder)
 
         folder = self._workspace.store.get(f"agent-{fingerprint([run_id, content])[:24]}", download)
-        return RegisteredAgent.of(folder)
+        return StoredAgent.of(folder)
 
     def tag(self, version: ModelVersion, tags: dict[str, str]) -> None:
         for key, value in tags.items():

@@ -1,6 +1,6 @@
 """A run from start to end: its steps in order, its folder under runs/, and its records in MLflow and DVC."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +10,13 @@ from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE
 from ratchet.disk import explaining_full_disk
 from ratchet.errors import OutageError
-from ratchet.files import content_digest, copy_folder, write_json, write_jsonl, write_text
+from ratchet.files import content_digest, copy_folder, write_json, write_text
 from ratchet.results.branching import Plan
+from ratchet.results.history import read_history
+from ratchet.results.outcomes import write_outcomes
+from ratchet.results.recording import read_training_episodes
 from ratchet.results.report import render_report
+from ratchet.results.report_episodes import choose_episodes
 from ratchet.results.run_folder import RunFolder, default_name, open_run
 from ratchet.results.summary import Summary
 from ratchet.tasks.chain import Chain
@@ -26,15 +30,13 @@ from ratchet.tasks.preflight import preflight
 from ratchet.tasks.registry import Registry
 from ratchet.tasks.runner import Runner, Step
 from ratchet.tasks.skill_records import log_skills
-from ratchet.tasks.snapshot import MODEL, read_history
+from ratchet.tasks.snapshot import MODEL
 from ratchet.tasks.steps import Pipeline
+from ratchet.tasks.stored_agent import StoredAgent
 from ratchet.tasks.traces import log_traces
 from ratchet.tasks.tracking import TrackedRun, Tracker, reaching_mlflow
 from ratchet.tasks.versioning import publish
 from ratchet.training.evaluation import Evaluation
-from ratchet.versions import VERSIONS
-
-EPISODES = "episodes.jsonl"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Nesting:
     folder: Path
     tracked_id: str
     title: str
+    kind: str
 
 
 class Run:
@@ -103,12 +106,14 @@ class Run:
     def conclude(self) -> Summary:
         config, folder = self.config, self.folder
         origins = {env: self._pipeline.env(env).data.origin for env in config.columns}
-        summary = Summary.of(folder.name, config, origins, [list(row.values()) for row in self.matrix])
+        matrix = [list(row.values()) for row in self.matrix]
+        summary = Summary.of(folder.name, config, origins, matrix)
         results = {stage.name: self.chain.stage(number) for number, stage in enumerate(config.stages)}
         write_json(folder.metrics, summary)
         bank = self.chain.snapshot(len(config.stages)).read_bank()
         histories = {name: read_history(at) for name, at in results.items()}
-        write_text(folder.report, render_report(summary, histories, bank))
+        viewer = choose_episodes(summary, matrix, {name: read_training_episodes(at) for name, at in results.items()})
+        write_text(folder.report, render_report(summary, histories, bank, viewer))
         self.tracked.log_summary(summary, [folder.metrics, folder.report])
         self._continuation.conclude()
         if config.publish.enabled:
@@ -145,19 +150,16 @@ class Run:
 
     def _evaluate(self, number: int, name: str) -> dict[str, Evaluation]:
         row = {env: self.chain.evaluation(self.chain.snapshot(number), env, name) for env in self.config.columns}
-        version = {"version": VERSIONS[EPISODES]}
-        episodes = (version | {"env": env, **outcome.model_dump()} for env in row for outcome in row[env].outcomes)
-        write_jsonl(self.folder.path / name / EPISODES, episodes)
+        write_outcomes(self.folder.path / name, row)
         self.matrix.append(row)
         return row
 
     def _register(self, number: int, tracked: TrackedRun) -> None:
         stage, result = self.config.stages[number], self.chain.stage(number)
         registry = Registry(tracked.client, self._workspace, self.config.registry.name)
-        settings = as_layer(self.config, self._workspace.root)
-        settings["stages"] = settings["stages"][: number + 1]
+        record = StoredAgent.of_run(self.folder.path, stage.name).record
         tags = {"run": self.folder.name, "stage": stage.name}
-        register = reaching_mlflow()(lambda: registry.register(tracked.id, result, settings, tags))
+        register = reaching_mlflow()(lambda: registry.register(tracked.id, result, record, tags))
         version = self.chain.runner.do(Step("register", stage.name), register)
         with reaching_mlflow():
             verdict = contest(self.chain, registry, version, number)
@@ -177,6 +179,10 @@ class Run:
             self.tracked.log_file(pointer, "dvc")
 
 
+Train = Callable[[Run, int], None]
+"""Trains one stage, at once or as a subflow."""
+
+
 @contextmanager
 def started_run(
     runner: Runner, plan: Plan, profile: str, name: str | None, nesting: Nesting | None = None
@@ -191,11 +197,11 @@ def started_run(
             refuse_costly_growth(workspace, name, config.stages)
         with open_run(workspace, name, identity, settings, nesting.folder if nesting else None) as folder:
             tracked = (
-                tracker.run(nesting.title, folder.id, "trial", nesting.tracked_id)
+                tracker.run(nesting.title, folder.id, nesting.kind, nesting.tracked_id)
                 if nesting
                 else tracker.run(folder.name, folder.id, "run")
             )
-            parameters = {key: value for key, value in settings.items() if key != "sweep"}
+            parameters = {key: value for key, value in settings.items() if key not in ("sweep", "study")}
             with tracked.active(parameters | {"inputs": identity["inputs"]}):
                 origins = ", ".join(f"{env} ({pipeline.env(env).data.origin} data)" for env in config.columns)
                 runner.progress.say(f"Run {folder.name}: {origins}")

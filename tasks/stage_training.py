@@ -10,10 +10,12 @@ from ratchet.demonstrations import read_demonstrations
 from ratchet.errors import OutOfMemoryError, WorkerLostError
 from ratchet.files import write_json, write_jsonl, write_text
 from ratchet.methods.extending import lasting_steps
+from ratchet.results.history import write_history
+from ratchet.results.recording import TRAINING_EPISODES, Recording
 from ratchet.seeds import derive_seed
 from ratchet.skills.bank import BANK_FILE
 from ratchet.tasks.engines import Trainee
-from ratchet.tasks.snapshot import LIFECYCLE, MODEL, Snapshot, write_history
+from ratchet.tasks.snapshot import LIFECYCLE, MODEL, Snapshot
 from ratchet.tasks.stage_skills import admit, revisited_envs
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.drift import Drift
@@ -69,6 +71,7 @@ def _train(
     revisited = revisited_envs(settings, bank, config.envs)
     libraries = {env: pipeline.library(bank, env, revisited if env == lead else ()) for env in settings.envs}
     remembering = {env: Remembering() for env in settings.envs}
+    recording = {env: Recording() for env in settings.envs}
     buffers = {env: {one.task: one for one in read_demonstrations(file)} for env, file in demonstrations.items()}
     parts = [
         Stage(
@@ -80,7 +83,12 @@ def _train(
             agent=trainee.agent,
             learner=trainee.learner,
             demonstrations=buffers.get(env, {}),
-            kinds=[*settings.method.build(libraries[env]), remembering[env], *([Drift()] if env == lead else [])],
+            kinds=[
+                *settings.method.build(libraries[env]),
+                recording[env],
+                remembering[env],
+                *([Drift()] if env == lead else []),
+            ],
             cache=pipeline.workspace.private,
             memory={name: kept for name, kept in memory.envs.items() if name not in settings.envs},
             say=pipeline.progress.say,
@@ -99,6 +107,7 @@ def _train(
     trainee.learner.save_model(folder / MODEL)
     decisions = (decision for library in libraries.values() for decision in library.decisions)
     write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))
+    write_jsonl(folder / TRAINING_EPISODES, (one for kind in recording.values() for one in kind.kept))
     write_json(folder / BANK_FILE, bank)
     memory.envs |= {env: kind.kept for env, kind in remembering.items()}
     # With no indentation, which would give each token a line.

@@ -20,6 +20,7 @@ from ratchet.models.inspection import check_lora_targets, model_identity
 from ratchet.models.policy import pick_device
 from ratchet.models.pretraining import build_base, lessons
 from ratchet.progress import Progress
+from ratchet.results.recording import evaluation_transcripts
 from ratchet.settings import identity
 from ratchet.skills.bank import Bank
 from ratchet.skills.embeddings import Embedder, cached
@@ -30,15 +31,17 @@ from ratchet.tasks.engines import Engines
 from ratchet.tasks.snapshot import MODEL, Snapshot
 from ratchet.tasks.stage_skills import audited_envs, seed_bank
 from ratchet.tasks.stage_training import train_stage
-from ratchet.training.evaluation import evaluate, evaluation_size
+from ratchet.training.evaluation import Evaluation, evaluate, evaluation_size
 from ratchet.training.metrics import Metrics
+from ratchet.training.rollout import Agent
 from ratchet.workspace import Workspace
 
 DEMONSTRATIONS, EVALUATION = "demonstrations.jsonl", "evaluation.json"
 ENV_CODE = ("envs", "demonstrations.py", "seeds.py")
 _AGENT_CODE = (*ENV_CODE, "episodes.py", "prompts", "training", "models", "tasks/engines.py", "tasks/steps.py")
-_STAGE_CODE = ("methods", "skills", "judges", "llm", "tasks/stage_skills.py", "tasks/stage_training.py")
-TRAINING_CODE = (*_AGENT_CODE, *_STAGE_CODE)
+_EVALUATION_CODE = (*_AGENT_CODE, "skills", "judges", "results/recording.py")
+_STAGE_CODE = ("methods", "llm", "tasks/stage_skills.py", "tasks/stage_training.py")
+TRAINING_CODE = (*_EVALUATION_CODE, *_STAGE_CODE)
 _EVALUATION_ONLY = {"evaluation_tasks", "evaluation_samples"}
 
 
@@ -151,7 +154,8 @@ class Pipeline:
             self._agent_identity(),
             config.model.lora,
             identity(config.engines),
-            identity(settings),
+            # With nothing to protect, a stage is the same whatever its retention, so a study trains it once.
+            identity(settings if start.memory else settings.unguarded()),
             [self.env_identity(env, without=set() if validates else _EVALUATION_ONLY) for env in settings.envs],
             validates and config.evaluation.temperature,
             self.snapshot_identity(start),
@@ -181,25 +185,30 @@ class Pipeline:
         }
 
     def evaluation(self, snapshot: Snapshot, name: str, title: str, split: Split | None = None) -> Job:
-        config, env = self.config, self.env(name)
-        split, temperature = split or self.evaluation_split(name), config.evaluation.temperature
-        bank = snapshot.read_bank()
+        config = self.config
+        split, bank = split or self.evaluation_split(name), snapshot.read_bank()
 
         def build(folder: Path) -> None:
-            skills_for = self.library(bank, name).lines_for
-            with (
-                self.engines.player(snapshot.model) as agent,
-                self.progress.activity(f"Evaluating {title}: {name}", evaluation_size(env, split)) as activity,
-            ):
-                result = evaluate(agent, env, split, temperature, config.seed, skills_for, activity.advance)
-            write_json(folder / EVALUATION, result)
+            with self.engines.player(snapshot.model) as agent:
+                write_json(folder / EVALUATION, self.measure(agent, bank, name, title, split))
 
         measured_on = self.env_identity(name, without={"train_tasks", "demonstrations"})
-        inputs = [self._agent_identity(), split, temperature, self.snapshot_identity(snapshot), measured_on]
+        inputs = [
+            self._agent_identity(),
+            split,
+            config.evaluation.temperature,
+            self.snapshot_identity(snapshot),
+            measured_on,
+        ]
         embedder = self._bank_embedder(bank, name)
-        return Job(
-            result_key("evaluation", [*inputs, embedder, config.engines.sampler.kind], (*_AGENT_CODE, "skills")), build
-        )
+        return Job(result_key("evaluation", [*inputs, embedder, config.engines.sampler.kind], _EVALUATION_CODE), build)
+
+    def measure(self, agent: Agent, bank: Bank, name: str, title: str, split: Split | None = None) -> Evaluation:
+        config, env, split = self.config, self.env(name), split or self.evaluation_split(name)
+        skills_for, show = self.library(bank, name).lines_for, partial(evaluation_transcripts, agent.codec, env)
+        with self.progress.activity(f"Evaluating {title}: {name}", evaluation_size(env, split)) as activity:
+            temperature = config.evaluation.temperature
+            return evaluate(agent, env, split, temperature, config.seed, skills_for, activity.advance, show)
 
     def evaluation_split(self, name: str) -> Split:
         """A probe such as AIME has test tasks only."""
@@ -209,14 +218,16 @@ class Pipeline:
     def identity(self) -> dict[str, Any]:
         """All that the run's results depend on, apart from Ratchet's own code."""
         config = self.config
-        inputs = {name: self._env_inputs(name) | {"origin": self.env(name).data.origin} for name in config.used_envs}
-        whole = identity(config) | {"inputs": inputs}
+        whole = identity(config) | {"inputs": self.inputs()}
         for stage, recorded in zip(config.stages, whole["stages"], strict=True):
             if skill_inputs := self._skill_inputs(stage):
                 recorded["skill_inputs"] = skill_inputs
         if config.model.name != POCKET:
             whole["model"]["name"] = self._model_identity(config.model.name)
         return dict(whole)
+
+    def inputs(self) -> dict[str, dict[str, str]]:
+        return {env: self._env_inputs(env) | {"origin": self.env(env).data.origin} for env in self.config.used_envs}
 
     def snapshot_identity(self, snapshot: Snapshot) -> object:
         return [self._model_identity(snapshot.model), snapshot.bank and content_digest(snapshot.bank)]

@@ -1,6 +1,6 @@
 """A sweep from start to end: what its trials share, each trial as a nested run, and the files that it leaves."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ from ratchet.tasks.chain import Chain
 from ratchet.tasks.checks import require_passed
 from ratchet.tasks.lineage import source_tags
 from ratchet.tasks.preflight import preflight
-from ratchet.tasks.run import Nesting, Run, started_run
+from ratchet.tasks.run import Nesting, Train, started_run
 from ratchet.tasks.runner import Runner
 from ratchet.tasks.search import Search, scores
 from ratchet.tasks.steps import Pipeline
@@ -29,7 +29,6 @@ from ratchet.tasks.views import save_sweep_view
 from ratchet.versions import VERSIONS
 
 RESULTS = "sweep.json"
-Train = Callable[[Run, int], None]
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def run_trial(sweep: Sweep, search: Search, trial: Trial, runner: Runner, train:
     """An outage or a crash leaves the trial to be resumed. A setting that cannot train fails it."""
     space, point = sweep.space(), trial.params
     config = space.config(point)
-    nesting = Nesting(sweep.folder / "trials", sweep.tracked_id, trial_title(trial))
+    nesting = Nesting(sweep.folder / "trials", sweep.tracked_id, trial_title(trial), "trial")
     trained = config.trained_columns
     try:
         with started_run(runner, Plan(config, {}), "", str(trial.number), nesting) as run:

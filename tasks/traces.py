@@ -9,18 +9,22 @@ from mlflow import MlflowClient
 
 from ratchet.store import fingerprint
 from ratchet.training.evaluation import Evaluation
+from ratchet.training.transcripts import Transcript
+
+_OF_EACH_OUTCOME = 2
 
 
 def log_traces(client: MlflowClient, run_id: str, stage: str, row: Mapping[str, Evaluation]) -> None:
     run = client.get_run(run_id)
+    sampled = {env: _first_of_each_outcome(evaluation) for env, evaluation in row.items()}
     # By content, since a stage that is given more steps keeps its run.
-    marks = {env: fingerprint([env, evaluation.transcripts])[:12] for env, evaluation in row.items()}
-    fresh = {env: row[env] for env in row if marks[env] not in run.data.tags.get("ratchet.traced", "")}
+    marks = {env: fingerprint([env, episodes])[:12] for env, episodes in sampled.items()}
+    fresh = {env: sampled[env] for env in row if marks[env] not in run.data.tags.get("ratchet.traced", "")}
     if not fresh:
         return
     with _exporting_to(client.tracking_uri):
-        for env, evaluation in fresh.items():
-            for episode in evaluation.transcripts:
+        for env, episodes in fresh.items():
+            for episode in episodes:
                 root = client.start_trace(
                     f"{env}: {episode.task}",
                     "AGENT",
@@ -35,6 +39,11 @@ def log_traces(client: MlflowClient, run_id: str, stage: str, row: Mapping[str, 
                     span.end({"reply": turn.reply, "action": turn.action})
                 root.end({"success": episode.success, "score": episode.score, "turns": len(episode.turns)})
     client.set_tag(run_id, "ratchet.traced", " ".join(marks.values()))
+
+
+def _first_of_each_outcome(evaluation: Evaluation) -> list[Transcript]:
+    wins, losses = ([one for one in evaluation.transcripts if one.success == won] for won in (True, False))
+    return [*wins[:_OF_EACH_OUTCOME], *losses[:_OF_EACH_OUTCOME]]
 
 
 @contextmanager

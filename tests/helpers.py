@@ -22,8 +22,9 @@ from ratchet.models.sampler import TorchSampler
 from ratchet.progress import Activity, Progress
 from ratchet.prompts.settings import PromptSettings
 from ratchet.results.branching import plan_run
-from ratchet.tasks.run import started_run
+from ratchet.tasks.run import Run, started_run
 from ratchet.tasks.runner import Runner
+from ratchet.tasks.study import conclude_study, run_method, started_study
 from ratchet.tasks.versioning import create_workspace
 from ratchet.training.rollout import Agent
 from ratchet.training.settings import TrainSettings
@@ -148,6 +149,16 @@ def run_plainly(workspace, *settings, name=None, origin=None, profile="laptop", 
             run.train(number)
         run.conclude()
     return run
+
+
+def study_plainly(workspace, *settings, name=None, methods=(), progress=None):
+    """A whole study in this process, without Prefect. Returns its comparison."""
+    runner = Runner(workspace, progress)
+    with started_study(runner, "laptop", name, settings, methods) as (started, tracked):
+        study = started.study()
+        runs = [(method, seed) for seed in study.seeds for method in study.methods]
+        failures = [run_method(started, *run, runner, Run.train) for run in runs]
+        return conclude_study(started, tracked, list(filter(None, failures)))
 
 
 class Noted(Progress, Activity):

@@ -1,6 +1,6 @@
 """Settings for what happens around training. None of them changes a run's weights."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, NonNegativeFloat, PositiveInt, Tag, model_validator
 
@@ -65,10 +65,24 @@ class SweepSettings(Settings):
     workers: PositiveInt = 1
 
 
+class StudySettings(Settings):
+    methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Each is a name, and the settings that it lays over the rest. The first is the baseline."""
+    seeds: Annotated[int, Field(ge=1, le=1000)] | Annotated[tuple[int, ...], Field(min_length=1)] = 3
+    """How many, from 0, or a list."""
+    workers: PositiveInt = 1
+    """Runs at once, each in a process on this machine."""
+
+    @property
+    def seed_list(self) -> list[int]:
+        return list(range(self.seeds) if isinstance(self.seeds, int) else dict.fromkeys(self.seeds))
+
+
 class Operations(Settings):
-    resource_keys = ("checks", "registry", "publish", "sweep")
+    resource_keys = ("checks", "registry", "publish", "sweep", "study")
 
     checks: CheckSettings = CheckSettings()
     registry: RegistrySettings = RegistrySettings()
     publish: PublishSettings = PublishSettings()
     sweep: SweepSettings = SweepSettings()
+    study: StudySettings = StudySettings()

@@ -7,7 +7,7 @@ from ratchet.config.engines import EngineSettings
 from ratchet.config.model import POCKET, ModelSettings
 from ratchet.config.operations import Operations
 from ratchet.envs.base import EnvSettings
-from ratchet.methods.settings import MethodSettings
+from ratchet.methods.settings import MethodSettings, NoneSettings
 from ratchet.methods.sft_then_rl import SftThenRlSettings
 from ratchet.prompts.settings import PromptSettings
 from ratchet.settings import Settings
@@ -52,6 +52,9 @@ class StageSettings(OnEnvs):
         if isinstance(first := method.supervision, SftThenRlSettings) and first.switch(train.steps) >= train.steps:
             raise ValueError(f"sft_steps must be below the stage's {train.steps} steps, or no step is left for RL")
         return self
+
+    def unguarded(self) -> Self:
+        return self.model_copy(update={"method": self.method.model_copy(update={"retention": NoneSettings()})})
 
     @property
     def demonstrated(self) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
-"""Asks for one JSON object of a given form, and tries again where that may help."""
+"""Asks for a reply, or for one JSON object of a given form, and tries again where that may help."""
 
 import json
 import time
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ from ratchet.llm.settings import LlmSettings
 from ratchet.text import for_chat_server
 
 Answer = TypeVar("Answer", bound=BaseModel)
+Result = TypeVar("Result")
+_NO_TEXT = "its answer is not a chat completion with text"
 _SHOWN_CHARACTERS = 200
 # Or every request would read all the certificates again.
 _tls_context = cache(httpx.create_ssl_context)
@@ -45,26 +48,54 @@ class LlmClient:
         request = settings.model_dump(include={"model", "temperature", "max_tokens"}) | {"messages": messages}
         if settings.enforce_schema:
             request["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-        for attempt in range(1, settings.attempts + 1):
+
+        def attempt() -> Answer:
+            reply = self._text(self._complete(request).get("content"))
             try:
-                reply = self._complete(request)
                 return form.model_validate_json(_json_within(reply))
             except ValidationError as error:
-                problem = f"its reply does not fit the schema ({first_problem(error)})"
                 # At temperature 0 the same question would get the same reply.
-                messages += [
-                    {"role": "assistant", "content": reply},
-                    {"role": "user", "content": f"That does not fit ({first_problem(error)}). Send only the object."},
-                ]
-            except _AttemptError as error:
-                problem = str(error)
-                if error.final or attempt == settings.attempts:
-                    break
-                pause = settings.pause_seconds * 2 ** (attempt - 1) if error.pause is None else error.pause
-                time.sleep(min(pause, MAX_PAUSE_SECONDS))
-        raise LlmError(f"{settings.model} at {self._url.netloc.decode()} failed on attempt {attempt}: {problem}")
+                again = f"That does not fit ({first_problem(error)}). Send only the object."
+                messages.extend([{"role": "assistant", "content": reply}, {"role": "user", "content": again}])
+                raise _AttemptError(f"its reply does not fit the schema ({first_problem(error)})", pause=0) from error
 
-    def _complete(self, request: dict[str, Any]) -> str:
+        return self._with_retries(attempt)
+
+    def chat(self, messages: Sequence[Mapping[str, str]], options: Mapping[str, object]) -> str:
+        """The reply as the model wrote it. Some servers take its reasoning out, and that is put back."""
+
+        def attempt() -> str:
+            message = self._complete({"model": self.settings.model, "messages": messages, **options})
+            reasoning = message.get("reasoning_content") or message.get("reasoning")
+            # A reply that ran out of tokens while thinking has no content.
+            content = self._text(message.get("content") or "")
+            return f"<think>{self._text(reasoning)}</think>{content}" if reasoning else content
+
+        return self._with_retries(attempt)
+
+    def _with_retries(self, attempt: Callable[[], Result]) -> Result:
+        settings = self.settings
+        number = 0
+        while True:
+            number += 1
+            try:
+                return attempt()
+            except _AttemptError as error:
+                if error.final or number == settings.attempts:
+                    server = self._url.netloc.decode()
+                    raise LlmError(f"{settings.model} at {server} failed on attempt {number}: {error}") from None
+                pause = settings.pause_seconds * 2 ** (number - 1) if error.pause is None else error.pause
+                if pause:
+                    time.sleep(min(pause, MAX_PAUSE_SECONDS))
+
+    @staticmethod
+    def _text(content: Any) -> str:
+        try:
+            return str(content.encode().decode())
+        except (ValueError, AttributeError) as error:
+            raise _AttemptError(_NO_TEXT) from error
+
+    def _complete(self, request: dict[str, Any]) -> dict[str, Any]:
         response, body = self._post(request)
         if not response.is_success:
             # Some servers quote the key that they refuse.
@@ -77,10 +108,9 @@ class LlmClient:
                 pause=asked_pause(response),
             )
         try:
-            content: str = json.loads(body)["choices"][0]["message"]["content"]
-            return content.encode().decode()
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise _AttemptError("its answer is not a chat completion with text") from error
+            return {**json.loads(body)["choices"][0]["message"]}
+        except (ValueError, LookupError, TypeError) as error:
+            raise _AttemptError(_NO_TEXT) from error
 
     def _post(self, request: dict[str, Any]) -> tuple[httpx.Response, bytes]:
         seconds = self.settings.timeout_seconds

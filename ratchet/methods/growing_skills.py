@@ -25,8 +25,9 @@ class GrowingSettings(AuditedSettings):
     writer: WriterSettings = ContrastWriterSettings()
 
 
-def player(stage: Stage, settings: AuditSettings) -> Player:
+def player(stage: Stage, step: Step, settings: AuditSettings) -> Player:
     def play(env: Environment, plays: Sequence[Play]) -> list[Episode | None]:
+        step.audit_episodes += len(plays)
         return roll_out(stage.agent, env, plays, settings.temperature)
 
     return play
@@ -52,7 +53,8 @@ class GrowingSkills(StaticSkills, ABC):
         if self._audit_settings.is_due(taken, steps):
             self.expander.refused = 0
             # A skill written at the very end would be evaluated without ever having been trained with or measured.
-            self.audit(player(stage, self._audit_settings), Moment(stage.seed, stage.name, taken), taken < steps)
+            play = player(stage, step, self._audit_settings)
+            self.audit(play, Moment(stage.seed, stage.name, taken), taken < steps)
             step.metrics["skills/failed_expansions"] = self.expander.refused
         super().after_step(stage, step)
 

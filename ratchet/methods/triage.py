@@ -30,6 +30,6 @@ class Triage(TurnCredit):
     settings: TriageSettings
 
     def credits(self, stage: Stage, step: Step, episodes: Sequence[Episode]) -> list[float | None]:
-        roles = self.settings.judge.build(stage.cache, stage.say).roles(stage.env, episodes)
+        roles = step.roles = self.settings.judge.build(stage.cache, stage.say).roles(stage.env, episodes)
         step.metrics |= {f"roles/{role}": roles.count(role) / len(roles) for role in ROLES}
         return [getattr(self.settings, role) if role else None for role in roles]

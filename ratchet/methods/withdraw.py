@@ -33,7 +33,7 @@ class Withdraw(StaticSkills):
 
     def before_step(self, stage: Stage, step: Step) -> None:
         budget = self.settings.budget(step.number, stage.settings.steps)
-        self.cut_to(budget, player(stage, self.settings.audit), Moment(stage.seed, stage.name, step.number))
+        self.cut_to(budget, player(stage, step, self.settings.audit), Moment(stage.seed, stage.name, step.number))
 
     def cut_to(self, budget: int, play: Player, moment: Moment) -> None:
         library = self.library

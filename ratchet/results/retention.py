@@ -7,7 +7,8 @@ from statistics import fmean
 def retention_metrics(success: Sequence[Sequence[float]], trained: Sequence[Sequence[int]]) -> dict[str, float | None]:
     """`success[i][j]` is on environment j after stage i, with the base in row 0. Stage i trained `trained[i-1]`.
 
-    Columns that no stage trained count for nothing. A metric that needs a second environment is None without one.
+    Columns that no stage trained count for nothing, unless there is no stage. A metric that needs a second environment
+    is None without one.
     """
     final, end = success[-1], len(trained)
     rows = [(column, row) for row, columns in enumerate(trained, start=1) for column in columns]
@@ -15,7 +16,7 @@ def retention_metrics(success: Sequence[Sequence[float]], trained: Sequence[Sequ
     earlier = [column for column, row in last_row.items() if row < end]
     later = [column for column, row in first_row.items() if row > 1]
     return {
-        "acc": _mean([final[j] for j in last_row]),
+        "acc": _mean([final[j] for j in last_row or range(len(final))]),
         "bwt": _mean([final[j] - success[last_row[j]][j] for j in earlier]),
         "fwt": _mean([success[first_row[j] - 1][j] - success[0][j] for j in later]),
         "forgetting": _mean([max(row[j] for row in success[first_row[j] : end]) - final[j] for j in earlier]),

@@ -7,10 +7,12 @@ from pydantic import BaseModel
 
 from ratchet.config.schema import BASE, Config
 from ratchet.files import up_to
+from ratchet.results.intervals import success_interval
 from ratchet.results.retention import retention_metrics
 from ratchet.training.evaluation import Evaluation
 from ratchet.versions import VERSIONS
 
+EVALUATED = "agent"
 METRIC_TITLES = {"acc": "ACC", "bwt": "BWT", "fwt": "FWT", "forgetting": "Forgetting"}
 
 
@@ -28,6 +30,8 @@ class Summary(BaseModel):
     data: dict[str, str]
     episodes: list[int]
     success: list[list[float]]
+    intervals: list[list[tuple[float, float]]] | None = None
+    """Of success, at 95%, over tasks."""
     success_without_skills: list[list[float]] | None = None
     """Where any evaluation showed skills. A cell that showed none repeats its success."""
     cells_with_skills: list[tuple[int, int]] = []
@@ -41,21 +45,23 @@ class Summary(BaseModel):
 
     @classmethod
     def of(cls, name: str, config: Config, data: Mapping[str, str], matrix: Sequence[Sequence[Evaluation]]) -> Self:
+        """A matrix of one row is of an agent that was only evaluated."""
         success = [[cell.success for cell in row] for row in matrix]
         bare = [[(cell.without_skills or cell).success for cell in row] for row in matrix]
         with_skills = [(i, j) for i, row in enumerate(matrix) for j, cell in enumerate(row) if cell.without_skills]
-        trained = config.trained_columns
+        trained = config.trained_columns if matrix[1:] else []
         return cls.model_validate(
             {
                 "name": name,
                 "model": config.model.name,
                 "split": config.evaluation.split,
                 "envs": config.columns,
-                "rows": [BASE, *(stage.name for stage in config.stages)],
+                "rows": [BASE, *(stage.name for stage in config.stages)] if trained else [EVALUATED],
                 "trained": trained,
                 "data": {env: data[env] for env in config.columns},
                 "episodes": [len(cell.outcomes) + cell.lost for cell in matrix[0]],
                 "success": success,
+                "intervals": [[success_interval(cell.success, cell.task_count) for cell in row] for row in matrix],
                 "success_without_skills": bare if with_skills else None,
                 "cells_with_skills": with_skills,
                 "score": [[cell.score for cell in row] for row in matrix],
@@ -66,7 +72,10 @@ class Summary(BaseModel):
         )
 
     def row_title(self, row: int) -> str:
-        return f"after {self.rows[row]}" if row else BASE
+        return f"after {self.rows[row]}" if row else self.rows[0]
+
+    def interval_text(self, row: int, column: int) -> str:
+        return "–".join(f"{100 * end:.1f}" for end in self.intervals[row][column]) if self.intervals else ""
 
     def is_own(self, row: int, column: int) -> bool:
         return row > 0 and column in self.trained[row - 1]

@@ -13,9 +13,8 @@ from ratchet.episodes import Episode
 from ratchet.files import up_to
 from ratchet.seeds import derive_seed
 from ratchet.training.rollout import Agent, Play, roll_out
+from ratchet.training.transcripts import Transcript
 from ratchet.versions import VERSIONS
-
-TRANSCRIPTS_OF_EACH_OUTCOME = 2
 
 
 class Outcome(BaseModel):
@@ -27,27 +26,13 @@ class Outcome(BaseModel):
     actions: list[str | None]
 
 
-class Exchange(BaseModel):
-    observation: str
-    reply: str
-    action: str | None
-
-
-class Transcript(BaseModel):
-    task: str
-    goal: str
-    turns: list[Exchange]
-    success: bool
-    score: float
-
-
 class Evaluation(BaseModel):
     version: Annotated[int, up_to(VERSIONS["evaluation.json"])] = VERSIONS["evaluation.json"]
     outcomes: list[Outcome]
     lost: int
     """Episodes in which the environment broke down. They are left out, not scored."""
     transcripts: list[Transcript] = []
-    """The first few wins and losses, in full."""
+    """The first episodes, in full."""
     without_skills: "Evaluation | None" = None
     """The same tasks and seeds with no skill in the prompt, if any was shown."""
 
@@ -58,6 +43,10 @@ class Evaluation(BaseModel):
     @property
     def score(self) -> float:
         return fmean(outcome.score for outcome in self.outcomes)
+
+    @property
+    def task_count(self) -> int:
+        return len({outcome.task for outcome in self.outcomes})
 
     def breakdown(self) -> dict[str, dict[str, float]]:
         """Success and episode count for each task type, each subset, and each type within a subset."""
@@ -73,6 +62,10 @@ def evaluation_size(env: Environment, split: Split) -> int:
     return len(env.tasks(split)) * env.settings.evaluation_samples
 
 
+def evaluation_seed(seed: int, task: Task, sample: int) -> int:
+    return derive_seed(seed, "evaluation", task.id, sample)
+
+
 def evaluate(
     agent: Agent,
     env: Environment,
@@ -81,24 +74,25 @@ def evaluate(
     seed: int,
     skills_for: Callable[[Task], Iterable[str]] = lambda task: (),
     on_episode: Callable[[], None] = lambda: None,
+    transcripts_of: Callable[[Sequence[Episode]], list[Transcript]] = lambda episodes: [],
 ) -> Evaluation:
     """A task's seed is the same for every policy, so any two evaluations are paired."""
     plays = [
-        Play(task, derive_seed(seed, "evaluation", task.id, sample), tuple(skills_for(task)))
+        Play(task, evaluation_seed(seed, task, sample), tuple(skills_for(task)))
         for task in env.tasks(split)
         for sample in range(env.settings.evaluation_samples)
     ]
     played = roll_out(agent, env, plays, temperature, on_episode)
-    result = _evaluation(agent, env, played)
+    result = _evaluation(env, played)
+    result.transcripts = transcripts_of(list(filter(None, played)))
     if bare := [replace(play, skills=()) for play in plays if play.skills]:
         replayed = iter(roll_out(agent, env, bare, temperature))
         played = [next(replayed) if play.skills else episode for play, episode in zip(plays, played, strict=True)]
-        result.without_skills = _evaluation(agent, env, played)
+        result.without_skills = _evaluation(env, played)
     return result
 
 
-def _evaluation(agent: Agent, env: Environment, played: Sequence[Episode | None]) -> Evaluation:
-    episodes = list(filter(None, played))
+def _evaluation(env: Environment, played: Sequence[Episode | None]) -> Evaluation:
     outcomes = [
         Outcome(
             task=episode.task.id,
@@ -108,29 +102,6 @@ def _evaluation(agent: Agent, env: Environment, played: Sequence[Episode | None]
             score=episode.score,
             actions=[turn.action and env.reportable(turn.action) for turn in episode.turns],
         )
-        for episode in episodes
+        for episode in filter(None, played)
     ]
-    return Evaluation(
-        outcomes=outcomes, lost=len(played) - len(outcomes), transcripts=_transcripts(agent, env, episodes)
-    )
-
-
-def _transcripts(agent: Agent, env: Environment, episodes: Sequence[Episode]) -> list[Transcript]:
-    wins, losses = ([one for one in episodes if one.success == won] for won in (True, False))
-    return [
-        Transcript(
-            task=episode.task.id,
-            goal=env.reportable(episode.goal),
-            turns=[
-                Exchange(
-                    observation=env.reportable(turn.observation),
-                    reply=env.reportable(agent.codec.decode(turn.reply.tokens)),
-                    action=turn.action and env.reportable(turn.action),
-                )
-                for turn in episode.turns
-            ],
-            success=episode.success,
-            score=episode.score,
-        )
-        for episode in (*wins[:TRANSCRIPTS_OF_EACH_OUTCOME], *losses[:TRANSCRIPTS_OF_EACH_OUTCOME])
-    ]
+    return Evaluation(outcomes=outcomes, lost=len(played) - len(outcomes))

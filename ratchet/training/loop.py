@@ -10,7 +10,7 @@ from statistics import fmean
 from ratchet.seeds import shuffled
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.evaluation import evaluate
-from ratchet.training.metrics import Metrics, episode_metrics, speed_metrics
+from ratchet.training.metrics import Metrics, episode_metrics, played_episodes, speed_metrics
 from ratchet.training.overlap import overlapped
 from ratchet.training.samples import Sample
 from ratchet.training.stage import Kind, Stage, Step
@@ -72,7 +72,9 @@ def run_step(parts: Sequence[Stage], number: int) -> Metrics:
     update = overlapped(parts, steps, learn) | {"learning_rate": rate}
     for kind, stage, step in hooks:
         kind.after_step(stage, step)
-    own = _joined(parts, [episode_metrics(step) | step.metrics for step in steps])
+    own = _joined(parts, [episode_metrics(step) | step.metrics for step in steps]) | {
+        "episodes": played_episodes(steps)
+    }
     return own | update | speed_metrics(steps, gathered - started, time.perf_counter() - started)
 
 

@@ -25,6 +25,11 @@ def episode_metrics(step: Step) -> Metrics:
     } | ({"turns_to_finish": fmean(won)} if won else {})
 
 
+def played_episodes(steps: Sequence[Step]) -> int:
+    """In all the environments of a stage, with those of skill audits."""
+    return sum(step.audit_episodes + sum(len(group.episodes) for group in step.sampled) for step in steps)
+
+
 def speed_metrics(steps: Sequence[Step], rollout_seconds: float, seconds: float) -> Metrics:
     episodes = [episode for step in steps for group in step.sampled for episode in group.episodes]
     sampled_tokens = sum(len(turn.reply.tokens) for episode in episodes for turn in episode.turns)

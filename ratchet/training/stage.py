@@ -30,9 +30,12 @@ class Step:
     """Every group that was played."""
     kept: list[Group] = field(default_factory=list)
     """Those that the backbone trains on."""
+    roles: Sequence[str | None] = ()
+    """Of every turn of those, in order, where a judge has given them."""
     samples: list[Sample] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
     lost_episodes: int = 0
+    audit_episodes: int = 0
 
 
 class Kind:

@@ -17,15 +17,20 @@ from ratchet.models.learner import TorchLearner
 from ratchet.models.optimiser import read_state
 from ratchet.models.policy import Policy
 from ratchet.results.branching import plan_run
+from ratchet.results.comparison import compare
+from ratchet.results.finding import find_arms
+from ratchet.results.history import read_history
+from ratchet.results.recording import read_training_episodes
 from ratchet.results.report import render_report
 from ratchet.results.skill_banks import find_bank
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Decision
 from ratchet.skills.formats import read_bank
 from ratchet.tasks.checks import findings
-from ratchet.tasks.registry import RegisteredAgent
+from ratchet.tasks.measuring import measure
 from ratchet.tasks.search import Search
-from ratchet.tasks.snapshot import Snapshot, read_history
+from ratchet.tasks.snapshot import Snapshot
+from ratchet.tasks.stored_agent import StoredAgent
 from ratchet.training.evaluation import Evaluation, Outcome
 from tests.compatibility.stored import download, imported_shop, place, stopped_run, written
 from tests.helpers import Noted
@@ -162,11 +167,25 @@ def test_a_shared_result_is_downloaded_whole(old, tmp_path):
 
 def test_a_registered_agent_has_its_settings(old):
     folder = old.root / "runs/adapted/first"
-    shutil.copy(place(old.root, "agent.json"), folder)
-    agent = RegisteredAgent.of(folder)
+    shutil.copy(old.root / "agent.json", folder)
+    agent = StoredAgent.of(folder)
     config = agent.config(old.root)
     assert agent.snapshot == Snapshot.of(folder)
     assert ([stage.name for stage in config.stages], config.model.lora.targets) == (["first"], ("q_proj",))
+
+
+def test_an_export_gives_its_recorded_score(old):
+    measured = measure(old, str(old.root / "exported"))
+    [recorded] = written(place(old.root, "agent.json"))["scores"].values()
+    assert list(measured.recorded.values()) == measured.summary.success[0] == [recorded["success"]]
+
+
+def test_a_study_is_compared_and_its_training_episodes_are_read(old):
+    [difference] = compare(find_arms(["study"], old)).differences
+    runs = (written(old.root / f"runs/study/{name}-seed0/metrics.json") for name in ("grpo", "tsrl"))
+    assert [difference.baseline, difference.value] == [run["success"][-1][0] for run in runs]
+    file = place(old.root, "training-episodes.jsonl")
+    assert [one.model_dump() for one in read_training_episodes(file.parent)] == written(file) != []
 
 
 def test_a_sweep_has_its_trials_and_its_best_profile(old):

@@ -14,13 +14,17 @@ from ratchet.files import read_model, read_records
 from ratchet.judges.labelled import read_labelled
 from ratchet.models.optimiser import read_state
 from ratchet.results.branching import plan_run
+from ratchet.results.finding import study_arms
+from ratchet.results.history import read_history
+from ratchet.results.outcomes import read_outcomes
+from ratchet.results.recording import read_training_episodes
 from ratchet.results.run_folder import open_run
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Decision
 from ratchet.skills.formats import read_bank
 from ratchet.tasks.checks import findings
-from ratchet.tasks.registry import RegisteredAgent
-from ratchet.tasks.snapshot import Snapshot, read_history
+from ratchet.tasks.snapshot import Snapshot
+from ratchet.tasks.stored_agent import StoredAgent
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.evaluation import Evaluation
 from ratchet.training.memory import read_memory
@@ -62,18 +66,20 @@ OPENERS = {
     ".trained.json": [run_again],
     "metrics.json": [run_again, lambda old, path: read_model(path, Summary)],
     "sweep.json": [run_again],
+    "study.json": [run_again, lambda old, path: study_arms(path.parent)],
     "result.json": [
         *(run_again, go_on_from, take_from_the_store, fetch_into_the_store),
         lambda old, path: Snapshot.of(path.parent),
     ],
-    "episodes.jsonl": [run_again],
+    "episodes.jsonl": [run_again, lambda old, path: read_outcomes(path.parent)],
+    "training-episodes.jsonl": [run_again, go_on_from, lambda old, path: read_training_episodes(path.parent)],
     "history.jsonl": [run_again, go_on_from, lambda old, path: read_history(path.parent)],
     "lifecycle.jsonl": [run_again, go_on_from, lambda old, path: list(read_records(path, TypeAdapter(Decision)))],
     "memory.json": [run_again, go_on_from, lambda old, path: read_memory(path)],
     "skills.json": [run_again, go_on_from, lambda old, path: read_bank(path)],
     "evaluation.json": [lambda old, path: read_model(path, Evaluation)],
     "checks.json": [lambda old, path: findings(path.parent)],
-    "agent.json": [lambda old, path: RegisteredAgent.of(path.parent)],
+    "agent.json": [lambda old, path: StoredAgent.of(path.parent)],
     "checkpoint": [resume, lambda old, path: Checkpoints(path.parent.parent).load(None, pytest.fail)],
     "learner.pt": [lambda old, path: read_state(path)],
     "shared store": [lambda old, path: download(old, old.root / "fetched")],

@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 from typer.main import get_command
 
-from ratchet import envs
+from ratchet import agent, envs
 from ratchet.config import loading
 from ratchet.envs.gym import GymSettings
 from ratchet.envs.registry import BENCHMARKS, ENTRY_POINT_GROUP, environment_class
@@ -68,8 +68,10 @@ def parameters(function):
 
 
 def python_names():
-    for name in envs.__all__:
-        value, title = getattr(envs, name), f"python ratchet.envs.{name}"
+    for module, name in ((one, name) for one in (envs, agent) for name in one.__all__):
+        value, title = getattr(module, name), f"python {module.__name__}.{name}"
+        if module is agent and issubclass(value, BaseModel):
+            yield from (f"{title}.{field}" for field in value.model_fields)
         if not inspect.isclass(value) or issubclass(value, BaseModel):
             yield title
             continue

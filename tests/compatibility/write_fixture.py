@@ -15,16 +15,18 @@ from ratchet import store
 from ratchet.envs.webshop.sample import write_sample
 from ratchet.files import write_json, write_jsonl
 from ratchet.judges.labelled import LabelledEpisode
+from ratchet.tasks.exporting import export_agent
 from ratchet.tasks.registry import Registry
 from ratchet.tasks.runner import Runner
 from ratchet.tasks.search import Search
+from ratchet.tasks.stored_agent import StoredAgent
 from ratchet.tasks.sweep import conclude_sweep, run_trial, started_sweep
 from ratchet.tasks.tracking import Tracker
 from ratchet.versions import VERSIONS
 from ratchet.workspace import Workspace
 from tests.compatibility.bucket import shared_store_in
 from tests.compatibility.stored import FIXTURES
-from tests.helpers import REPOSITORY, Stopping, run_plainly
+from tests.helpers import REPOSITORY, Stopping, run_plainly, study_plainly
 
 PARAMS = """\
 version: {version}
@@ -58,8 +60,9 @@ registry: {{enabled: false}}
 """
 SKILL = {"id": "read", "type": "general", "title": "Read first", "principle": "Read it.", "when_to_apply": "Always."}
 KEPT = (
-    *("*.py", "*.yaml", "*.json", "*.jsonl", "profiles/*", "bucket/**/*", "data/raw/official/**/*"),
-    *("runs/[as][dt]*/**/*", "runs/swept/*.json", "runs/swept/*.log", ".ratchet/resume/stage-*/**/*"),
+    *("*.py", "*.yaml", "*.json", "*.jsonl", "profiles/*", "bucket/**/*", "exported/*", "data/raw/official/**/*"),
+    *("runs/adapted/**/*", "runs/stopped/**/*", "runs/swept/*.json", "runs/swept/*.log"),
+    *("runs/study/*.json", "runs/study/*/[mr]*.json", "runs/study/*/*/[eh]*.jsonl", ".ratchet/resume/stage-*/**/*"),
 )
 
 
@@ -82,6 +85,7 @@ def finish_a_run(workspace):
     run = run_plainly(workspace, "model.lora={rank: 1, targets: [q_proj]}", name="adapted")
     registry = Registry(Tracker(workspace).client, workspace, run.config.registry.name)
     shutil.copy(Path(registry.fetch(registry.champion()).snapshot.model).with_name("agent.json"), workspace.root)
+    export_agent(StoredAgent.of_run(run.folder.path), workspace.root / "exported", False, False, print)
     evaluation = run.chain.pipeline.evaluation(run.chain.snapshot(1), run.config.columns[0], "first")
     return {
         "demonstrations": run.chain.demonstrations(run.config.columns[0]),
@@ -118,6 +122,7 @@ def write_fixture(name, scratch):
     with suppress(KeyboardInterrupt):
         run_plainly(workspace, profile="every-axis", name="stopped", progress=Stopping("second", 2))
     sweep(workspace)
+    study_plainly(workspace, "study.seeds=1", name="study")
     import_a_shop(workspace, scratch / "download")
     share(results["demonstrations"], workspace.root / "bucket")
 

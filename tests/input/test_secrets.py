@@ -16,8 +16,8 @@ from ratchet.llm.client import LlmClient, LlmError
 from ratchet.llm.settings import LlmSettings
 from ratchet.results.branching import plan_run
 from ratchet.results.run_folder import open_run
-from ratchet.tasks.registry import RegisteredAgent
 from ratchet.tasks.snapshot import Snapshot
+from ratchet.tasks.stored_agent import AgentRecord, StoredAgent
 from tests.helpers import DOORS, door_stages, serving
 
 SECRET = "hunter2hunter2"
@@ -100,7 +100,7 @@ def test_a_search_service_gets_its_password_from_a_netrc_file(tmp_path, monkeypa
 def test_trust_is_not_taken_over_from_a_registered_model_or_another_run(workspace):
     theirs = ["model.trust_remote_code=true", "engines.sampler={kind: vllm, urls: ['http://localhost']}"]
     settings = as_layer(load_config(workspace.root, "laptop", theirs), workspace.root)
-    config = RegisteredAgent(Snapshot("model"), settings).config(workspace.root)
+    config = StoredAgent(Snapshot("model"), AgentRecord(settings=settings)).config(workspace.root)
     assert (config.model.trust_remote_code, config.engines.sampler.kind) == (False, "torch")
 
     with open_run(workspace, "theirs", {}, settings) as folder:

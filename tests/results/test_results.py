@@ -2,7 +2,8 @@ import pytest
 
 from ratchet.config.loading import resolve
 from ratchet.errors import RatchetError
-from ratchet.results.report import curves, render_report
+from ratchet.results.report import render_report
+from ratchet.results.report_curves import curves
 from ratchet.results.retention import retention_metrics
 from ratchet.results.run_folder import open_run
 from ratchet.results.summary import Summary
@@ -39,8 +40,10 @@ def test_the_report_shows_the_matrix_and_keeps_names_as_text(tmp_path):
 
     page = render_report(summary, {"<b>one": [{"success": 0.5, "lambda": 1.0}]})
 
-    assert all(shown in page for shown in (">33.3<", ">66.7<", "sample data, 3 episodes", "&lt;b&gt;one", "<polyline"))
-    assert not any(markup in page for markup in ("<script>", "<b>one", "<i>", "http"))
+    assert all(
+        shown in page for shown in (">33.3<", ">66.7<", "sample data, 3 episodes", "–", "&lt;b&gt;one", "<polyline")
+    )
+    assert not any(markup in page for markup in ("<script>", "<b>one", "<i>", "://"))
 
 
 def test_a_curve_spans_the_chart():

@@ -12,10 +12,10 @@ from ratchet.files import content_digest
 from ratchet.judges.labelled import SHIPPED, read_labelled
 from ratchet.methods.combinations import conflict
 from ratchet.methods.settings import MethodAxes
+from ratchet.results.history import read_history
 from ratchet.tasks.chain import Chain
 from ratchet.tasks.judging import judge_warnings
 from ratchet.tasks.runner import Runner
-from ratchet.tasks.snapshot import read_history
 from ratchet.tasks.steps import Pipeline
 from ratchet.tasks.tracking import Tracker
 from tests.helpers import DOORS, Noted, completion, make_workspace, ratchet, run_plainly, serving, tracked_runs

@@ -11,10 +11,10 @@ from ratchet.errors import RatchetError
 from ratchet.files import content_digest
 from ratchet.methods.extending import lasting_steps
 from ratchet.methods.settings import MethodSettings
+from ratchet.results.history import read_history
 from ratchet.results.run_folder import open_run
 from ratchet.tasks import run as running
 from ratchet.tasks.registry import Registry
-from ratchet.tasks.snapshot import read_history
 from ratchet.training.settings import TrainSettings
 from tests.helpers import DOORS, Noted, Stopping, door_stages, make_workspace, run_plainly
 

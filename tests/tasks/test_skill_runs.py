@@ -7,7 +7,7 @@ import pytest
 from ratchet.config.loading import as_layer
 from ratchet.files import content_digest
 from ratchet.skills.formats import read_bank
-from ratchet.tasks.registry import RegisteredAgent
+from ratchet.tasks.stored_agent import AgentRecord, StoredAgent
 from ratchet.tasks.tracking import Tracker
 from tests.helpers import DOORS, Noted, completion, make_workspace, ratchet, run_plainly, serving, tracked_runs
 
@@ -103,7 +103,10 @@ def test_the_commands_list_explain_compare_and_export(home, chain, tmp_path):
 def test_a_registered_agent_can_be_evaluated_after_its_seed_bank_is_gone(home, chain):
     settings = as_layer(chain.config, home.root)
     settings["stages"][0]["method"]["skills"]["bank"] = "gone.json"
-    assert RegisteredAgent(chain.chain.snapshot(2), settings).config(home.root).columns == [DOORS, OTHER]
+    assert StoredAgent(chain.chain.snapshot(2), AgentRecord(settings=settings)).config(home.root).columns == [
+        DOORS,
+        OTHER,
+    ]
 
 
 def test_an_import_becomes_the_seed_bank_and_is_not_overwritten_unasked(home):

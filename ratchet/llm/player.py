@@ -1,0 +1,85 @@
+"""A model behind an endpoint as the player of episodes. It can be evaluated, and not trained."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+
+from ratchet.episodes import Reply
+from ratchet.errors import OutageError, RatchetError
+from ratchet.llm.client import LlmClient, LlmError
+from ratchet.llm.settings import LlmSettings
+from ratchet.prompts.codec import Tokens
+from ratchet.prompts.settings import PromptSettings
+from ratchet.text import for_chat_server
+from ratchet.training.ports import Request
+from ratchet.training.rollout import Agent
+
+_TO_REPLY, _END = -1, -2
+# About as long as a real tokenizer's tokens, so that the limits on a prompt cut it at about the same place.
+_PIECE = re.compile(r" ?\w{1,7}|\s+|.")
+
+
+class PieceCodec:
+    """The server has the tokenizer. This one numbers pieces of text, and marks where a reply begins and ends."""
+
+    opening: Tokens = ()
+    to_reply: Tokens = (_TO_REPLY,)
+    to_message: Tokens = ()
+    end = _END
+    stops = frozenset({_END})
+    context_length = 1 << 30
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self._pieces = {_TO_REPLY: "\n\n", _END: ""}
+
+    def encode(self, text: str) -> Tokens:
+        pieces = _PIECE.findall(text)
+        tokens = tuple(self._numbers.setdefault(piece, len(self._numbers)) for piece in pieces)
+        self._pieces.update(zip(tokens, pieces, strict=True))
+        return tokens
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return "".join(self._pieces[token] for token in tokens)
+
+    def messages(self, prompt: Tokens) -> list[dict[str, str]]:
+        messages, role = [], "user"
+        for is_mark, run in groupby(prompt, lambda token: token < 0):
+            if not is_mark:
+                messages.append({"role": role, "content": for_chat_server(self.decode(list(run))).strip()})
+                continue
+            for mark in run:
+                # Chat templates want the roles in turn, so an empty reply is still a message.
+                if mark == _END and messages[-1]["role"] == "user":
+                    messages.append({"role": "assistant", "content": ""})
+                role = "assistant" if mark == _TO_REPLY else "user"
+        return messages
+
+
+class EndpointSampler:
+    def __init__(self, client: LlmClient, codec: PieceCodec, width: int) -> None:
+        self._client, self._codec, self.width = client, codec, width
+
+    def reset(self) -> None:
+        """It holds no cache."""
+
+    def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
+        def complete(request: Request) -> str:
+            options = {"temperature": temperature, "max_tokens": request.max_tokens, "seed": request.seed % 2**31}
+            return self._client.chat(self._codec.messages(request.prompt), options)
+
+        try:
+            with ThreadPoolExecutor(self.width) as threads:
+                texts = list(threads.map(complete, requests))
+        except LlmError as error:
+            raise OutageError(f"{error}. Nothing is reported, since that is no failure of the agent's.") from error
+        replies = ((*self._codec.encode(text), _END) for text in texts)
+        return [Reply(tokens, (0.0,) * len(tokens)) for tokens in replies]
+
+
+def endpoint_agent(endpoint: LlmSettings, prompt: PromptSettings, requests_at_once: int) -> Agent:
+    if prompt.actions == "choice":
+        raise RatchetError("An endpoint cannot be held to a list of actions. Use --set prompt.actions=free.")
+    codec = PieceCodec()
+    return Agent(codec, EndpointSampler(LlmClient(endpoint), codec, requests_at_once), prompt)

@@ -1,0 +1,99 @@
+"""A comparison as tables, and those as HTML, Markdown, CSV and LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple, dataclass
+from datetime import timedelta
+
+from ratchet.results.comparison import Comparison, Difference, mean_cost
+from ratchet.results.pages import render_page
+from ratchet.text import for_latex, for_markdown, for_spreadsheet
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    alignment: str
+    """`l` or `r` for each column."""
+
+
+def tables(comparison: Comparison) -> Iterator[Table]:
+    baseline, *others = comparison.arms
+    for arm in others:
+        if own := [one for one in comparison.differences if one.arm == arm.name]:
+            seeds = f"{own[0].seeds} seed{'s' * (own[0].seeds > 1)}"
+            title = f"{arm.name} against {baseline.name}, in % on {baseline.runs[0].summary.split} tasks, {seeds}"
+            header = ("measure", baseline.name, arm.name, "difference", "95% interval", "verdict")
+            yield Table(title, header, list(map(_row, own)), "lrrrrl")
+    costs = [(arm.name, mean_cost(arm)) for arm in comparison.arms]
+    rows = [
+        (name, f"{cost.episodes:,.0f}", f"{cost.expert_tokens:,.0f}", str(timedelta(seconds=round(cost.seconds))))
+        for name, cost in costs
+    ]
+    yield Table("Cost of training, for one seed", ("", "episodes", "expert tokens", "time"), rows, "lrrr")
+
+
+def _row(one: Difference) -> tuple[str, ...]:
+    change, low, high = (f"{100 * (one.change + side * one.reach):+z.1f}" for side in (0, -1, 1))
+    return one.measure, f"{100 * one.baseline:z.1f}", f"{100 * one.value:z.1f}", change, f"{low} to {high}", one.verdict
+
+
+def as_html(comparison: Comparison) -> str:
+    widest = max(abs(one.change) + one.reach for one in comparison.differences)
+    return render_page("comparison", comparison=comparison, tables=list(tables(comparison)), widest=widest)
+
+
+def as_markdown(comparison: Comparison) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return f"| {' | '.join(map(for_markdown, cells))} |"
+
+    parts = []
+    for table in tables(comparison):
+        rule = "|" + "".join(" --- |" if side == "l" else " ---: |" for side in table.alignment)
+        parts += [f"**{for_markdown(table.title)}**", "\n".join([line(table.header), rule, *map(line, table.rows)])]
+    return "\n\n".join([*parts, *map(for_markdown, comparison.notes)]) + "\n"
+
+
+def as_latex(comparison: Comparison) -> str:
+    def line(cells: Sequence[str]) -> str:
+        # In text, a hyphen is too short for a minus.
+        return " & ".join(re.sub(r"(?<!\S)-(?=\d)", "$-$", for_latex(cell)) for cell in cells) + r" \\"
+
+    lines = [r"% Needs \usepackage{booktabs}.", *(f"% {for_latex(note)}" for note in comparison.notes)]
+    for table in tables(comparison):
+        lines += [r"\begin{table}", r"\centering", rf"\caption{{{for_latex(table.title)}.}}"]
+        lines += [rf"\begin{{tabular}}{{{table.alignment}}}", r"\toprule", line(table.header), r"\midrule"]
+        lines += [*map(line, table.rows), r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def as_csv(comparison: Comparison) -> str:
+    """One line for each difference, in fractions, with the cost of both sides."""
+    costs, baseline = {arm.name: astuple(mean_cost(arm)) for arm in comparison.arms}, comparison.arms[0].name
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(
+        [
+            *("run", "baseline", "measure", "value", "baseline_value", "difference", "low", "high", "verdict"),
+            *("seeds", "tasks"),
+            *(f"{side}{cost}" for side in ("", "baseline_") for cost in ("episodes", "expert_tokens", "seconds")),
+        ]
+    )
+    for one in comparison.differences:
+        values = (one.value, one.baseline, one.change, one.change - one.reach, one.change + one.reach)
+        names = map(for_spreadsheet, (one.arm, baseline, one.measure))
+        spent = (round(amount, 1) for amount in (*costs[one.arm], *costs[baseline]))
+        writer.writerow([*names, *(f"{value:z.6f}" for value in values), one.verdict, one.seeds, one.tasks, *spent])
+    return text.getvalue()
+
+
+FORMATS: dict[str, tuple[str, Callable[[Comparison], str]]] = {
+    "html": (".html", as_html),
+    "markdown": (".md", as_markdown),
+    "csv": (".csv", as_csv),
+    "latex": (".tex", as_latex),
+}
+"""Each one's suffix and writer."""

@@ -1,0 +1,26 @@
+"""95% intervals, for one success rate and for a paired difference."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, variance
+
+LEVEL = 0.95
+
+
+def success_interval(rate: float, tasks: int) -> tuple[float, float]:
+    """Wilson's. Several episodes of one task count as one, which can only widen it."""
+    pull = NormalDist().inv_cdf((1 + LEVEL) / 2) ** 2 / tasks
+    middle, reach = rate + pull / 2, math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    return max(0.0, (middle - reach) / (1 + pull)), min(1.0, (middle + reach) / (1 + pull))
+
+
+def difference_reach(by_seed: Sequence[float], task_variance: float, tasks: int) -> float:
+    """Half the interval of a mean difference, from its value for each seed and its variance over resampled tasks."""
+    from scipy.stats import t
+
+    # As if one more task had gone each way. A few tasks that all agree would otherwise have no variance.
+    parts = [(task_variance + 2 / tasks**2, max(tasks - 1, 1))]
+    if len(by_seed) > 1:
+        parts.append((variance(by_seed) / len(by_seed), len(by_seed) - 1))
+    # Banerjee's sum. Welch's is narrower, and with three seeds it raises too many false alarms.
+    return math.sqrt(sum(part * t.ppf((1 + LEVEL) / 2, degrees) ** 2 for part, degrees in parts))

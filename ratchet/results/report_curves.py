@@ -1,0 +1,77 @@
+"""The report's learning curves: of each stage, and across all of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from statistics import fmean
+
+from ratchet.results.summary import Summary
+
+WIDTH, HEIGHT = 300, 140
+History = Sequence[Mapping[str, float]]
+_OF_A_STAGE = {
+    "success": "training success",
+    "validation/success": "validation success",
+    "trigger_rate": "trigger rate",
+    "lambda": "λ",
+}
+_NOISY = ("success", "trigger_rate")
+
+
+@dataclass(frozen=True)
+class Curve:
+    title: str
+    style: int
+    points: str
+
+
+@dataclass(frozen=True)
+class Journey:
+    """All stages on one axis of steps."""
+
+    steps: int
+    ends: list[float]
+    """Of the base and of each stage, as x."""
+    training: list[Curve]
+    evaluated: list[Curve]
+
+
+def curves(history: History) -> list[Curve]:
+    last = max(len(history) - 1, 1)
+    found = ((style, title, _series(history, metric)) for style, (metric, title) in enumerate(_OF_A_STAGE.items()))
+    return [
+        Curve(title, style, _points((step / last, value) for step, value in series))
+        for style, title, series in found
+        if series
+    ]
+
+
+def journey(summary: Summary, histories: Mapping[str, History]) -> Journey:
+    starts = [0, *accumulate(map(len, histories.values()))]
+    total, training = starts[-1], []
+    for start, columns, history in zip(starts, summary.trained, histories.values(), strict=False):
+        for column in columns:
+            env = summary.envs[column]
+            if series := _series(history, f"success/{env}" if columns[1:] else "success"):
+                training.append(Curve(env, column, _points(((start + step + 1) / total, y) for step, y in series)))
+    evaluated = [
+        Curve(
+            env, column, _points((end / total, row[column]) for end, row in zip(starts, summary.success, strict=True))
+        )
+        for column, env in enumerate(summary.envs)
+    ]
+    return Journey(total, [WIDTH * end / total for end in starts], training, evaluated)
+
+
+def _series(history: History, metric: str) -> list[tuple[int, float]]:
+    steps = [step for step, metrics in enumerate(history) if metric in metrics]
+    values = [history[step][metric] for step in steps]
+    if metric.partition("/")[0] in _NOISY:
+        values = [fmean(values[max(place - 2, 0) : place + 3]) for place in range(len(values))]
+    return list(zip(steps, values, strict=True))
+
+
+def _points(places: Iterable[tuple[float, float]]) -> str:
+    """From shares of the width and the height. The first point comes twice, so that one alone shows as a dot."""
+    points = [f"{WIDTH * x:.1f},{HEIGHT * (1 - min(y, 1)):.1f}" for x, y in places]
+    return " ".join([points[0], *points])

@@ -1,0 +1,97 @@
+"""Chooses the episodes that the report's viewer shows, and finds those that a later stage forgot."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+from ratchet.results.recording import TrainingTranscript
+from ratchet.results.summary import Summary
+from ratchet.training.evaluation import Evaluation, Outcome
+from ratchet.training.transcripts import Transcript
+
+_MOST_LOST, _MOST_WON, _MOST_PAIRS = 8, 3, 8
+_CHARACTERS_OF_A_GROUP = 100_000
+"""Keeps the page small where prompts are long. A group's first entry is shown whatever its size."""
+Played = TypeVar("Played", Outcome, Transcript)
+
+
+@dataclass(frozen=True)
+class Forgetting:
+    """What happened to one environment between the end of its own stage and the end of a later one."""
+
+    env: str
+    before: str
+    after: str
+    lost: int
+    gained: int
+    pairs: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Viewer:
+    episodes: list[dict[str, Any]] = field(default_factory=list)
+    forgotten: list[Forgetting] = field(default_factory=list)
+
+
+def choose_episodes(
+    summary: Summary, matrix: Sequence[Sequence[Evaluation]], training: Mapping[str, Sequence[TrainingTranscript]]
+) -> Viewer:
+    """The latest agent comes first. `training` is by stage."""
+    episodes = []
+    for row, stage in reversed(list(enumerate(summary.rows))):
+        for env, cell in zip(summary.envs, matrix[row], strict=True):
+            for won, most in ((False, _MOST_LOST), (True, _MOST_WON)):
+                alike = [[one] for one in cell.transcripts if one.success == won]
+                episodes += [one.model_dump() | {"env": env, "stage": stage} for [one] in _that_fit(alike[:most])]
+        episodes += [one.model_dump() | {"stage": stage} for one in training.get(stage, ())]
+    return Viewer(episodes, list(_forgotten(summary, matrix)))
+
+
+def first_difference(before: Transcript, after: Transcript) -> int:
+    """The number of turns in which both took the same action."""
+    actions = zip_longest(*([turn.action for turn in one.turns] for one in (before, after)), fillvalue="")
+    return next((number for number, (one, other) in enumerate(actions) if one != other), len(before.turns))
+
+
+def _forgotten(summary: Summary, matrix: Sequence[Sequence[Evaluation]]) -> Iterator[Forgetting]:
+    for later in range(len(summary.rows) - 1, 1, -1):
+        for column, env in enumerate(summary.envs):
+            own = [row for row in range(later + 1) if summary.is_own(row, column)]
+            if not own or own[-1] == later:
+                continue
+            before, after = matrix[own[-1]][column], matrix[later][column]
+            changes = Counter((was.success, now.success) for was, now in _paired(before.outcomes, after.outcomes))
+            lost = [
+                pair for pair in _paired(before.transcripts, after.transcripts) if pair[0].success > pair[1].success
+            ]
+            pairs = [
+                {"before": was.model_dump(), "after": now.model_dump(), "alike": first_difference(was, now)}
+                for was, now in _that_fit(lost[:_MOST_PAIRS])
+            ]
+            counts = changes[True, False], changes[False, True]
+            yield Forgetting(env, summary.rows[own[-1]], summary.rows[later], *counts, pairs)
+
+
+def _paired(before: Sequence[Played], after: Sequence[Played]) -> list[tuple[Played, Played]]:
+    """By task, and among a task's episodes by their order. One that a fault has taken leaves its partner out."""
+
+    def numbered(episodes: Sequence[Played]) -> dict[tuple[str, int], Played]:
+        seen, found = Counter[str](), {}
+        for episode in episodes:
+            seen[episode.task] += 1
+            found[episode.task, seen[episode.task]] = episode
+        return found
+
+    later = numbered(after)
+    return [(episode, later[key]) for key, episode in numbered(before).items() if key in later]
+
+
+def _that_fit(entries: Iterable[Sequence[Transcript]]) -> Iterator[Sequence[Transcript]]:
+    used = 0
+    for entry in entries:
+        if used > _CHARACTERS_OF_A_GROUP:
+            return
+        used += sum(len(one.model_dump_json()) for one in entry)
+        yield entry

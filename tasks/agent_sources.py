@@ -1,0 +1,49 @@
+"""Finds the agent that a user means by a name."""
+
+import re
+
+from ratchet.errors import RatchetError, suggestion
+from ratchet.results.finding import locate, run_names
+from ratchet.tasks.stored_agent import AGENT_FILE, StoredAgent
+from ratchet.workspace import Workspace
+
+_REGISTERED = re.compile(r"models:/(?P<name>[\w.-]+)(@(?P<alias>[\w-]+)|/(?P<number>\d+))", re.ASCII)
+
+
+def find_agent(source: str, workspace: Workspace) -> StoredAgent | None:
+    """None where it can only be a plain model."""
+    if source.startswith("models:"):
+        return _registered(source, workspace)
+    if folder := locate(source, workspace):
+        if (folder / AGENT_FILE).is_file():
+            return StoredAgent.of(folder.resolve())
+        if (folder / "run.json").is_file():
+            return StoredAgent.of_run(folder.resolve())
+    run, _, row = source.rstrip("/").rpartition("/")
+    if (folder := locate(run, workspace)) and (folder / "run.json").is_file():
+        return StoredAgent.of_run(folder.resolve(), row)
+    return None
+
+
+def require_agent(source: str, workspace: Workspace) -> StoredAgent:
+    if agent := find_agent(source, workspace):
+        return agent
+    hint = suggestion(source.partition("/")[0], run_names(workspace))
+    raise RatchetError(f"{source!r} is no run, export or registered model.{hint}")
+
+
+def _registered(source: str, workspace: Workspace) -> StoredAgent:
+    if not (named := _REGISTERED.fullmatch(source)):
+        raise RatchetError(f"Write {source!r} as models:/NAME@ALIAS or models:/NAME/VERSION.")
+    # Only now, since MLflow takes seconds to import.
+    from ratchet.tasks.registry import Registry
+    from ratchet.tasks.tracking import Tracker, reaching_mlflow
+
+    registry = Registry(Tracker(workspace).client, workspace, named["name"])
+    with reaching_mlflow():
+        numbered = {str(version.version): version for version in registry.versions()}
+        version = registry.aliased(named["alias"]) if named["alias"] else numbered.get(named["number"])
+    if not version:
+        known = f"Its versions are {', '.join(numbered)}." if numbered else "No model has that name."
+        raise RatchetError(f"The registry has no {source}. {known}")
+    return registry.fetch(version)

@@ -1,0 +1,62 @@
+"""Writes an agent as a Hugging Face folder that needs nothing of its workspace."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from ratchet.config.layers import Layer
+from ratchet.config.model import ModelSettings
+from ratchet.disk import explaining_full_disk
+from ratchet.errors import RatchetError
+from ratchet.files import replacing_folder, write_json, write_text
+from ratchet.models.policy import ADAPTER_CONFIG, Policy, base_of
+from ratchet.skills.bank import BANK_FILE, Bank
+from ratchet.tasks.model_card import model_card
+from ratchet.tasks.stored_agent import AGENT_FILE, AgentRecord, StoredAgent
+
+
+def export_agent(
+    agent: StoredAgent, folder: Path, as_adapter: bool, trust_remote_code: bool, say: Callable[[str], None]
+) -> None:
+    model, bank = Path(agent.snapshot.model), agent.snapshot.read_bank()
+    is_adapter = (model / ADAPTER_CONFIG).is_file()
+    if as_adapter and not is_adapter:
+        raise RatchetError("This agent has full weights, so it has no adapter. Leave out --adapter.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise RatchetError(f"{folder} is there already, and is no empty folder. Name another.")
+    if folder.resolve() == Path.cwd():
+        raise RatchetError("An export takes the place of its folder, so that cannot be the current one.")
+    record = AgentRecord(settings=_public_settings(agent), scores=agent.record.scores)
+    with replacing_folder(folder.resolve()) as fresh, explaining_full_disk(folder.resolve().parent):
+        if is_adapter and not as_adapter:
+            Policy.load(model, ModelSettings(device="cpu", trust_remote_code=trust_remote_code)).save(fresh)
+        else:
+            shutil.copytree(model, fresh, dirs_exist_ok=True)
+        if agent.snapshot.bank:
+            shutil.copyfile(agent.snapshot.bank, fresh / BANK_FILE)
+        else:
+            write_json(fresh / BANK_FILE, Bank())
+        write_json(fresh / AGENT_FILE, record)
+        write_text(fresh / "README.md", model_card(folder.resolve().name, record, bank, as_adapter))
+    if as_adapter and (base := base_of(model)) != model and Path(base).is_dir():
+        say(f"The adapter needs its base, which is the folder {base}. Without --adapter it stands alone.")
+    for embedder in {one.embedder for one in bank.retrieval.values() if Path(one.embedder).is_dir()}:
+        say(f"Its skills are routed by the folder {embedder}, which is not in the export.")
+
+
+def _public_settings(agent: StoredAgent) -> Layer:
+    """Of its training only the kinds, since the rest can name private endpoints and files."""
+    settings = agent.playing_settings()
+    stages = [
+        {
+            "env": stage["env"],
+            "name": stage["name"],
+            "method": {axis: {"kind": own["kind"]} for axis, own in stage["method"].items()},
+            "train": {"steps": stage["train"]["steps"]},
+        }
+        for stage in agent.record.settings["stages"]
+    ]
+    name = Path(settings["model"]["name"])
+    model = settings["model"] | ({"name": name.name} if name.is_absolute() else {})
+    envs = {env: settings["envs"][env] for env in agent.envs}
+    return settings | {"model": model, "envs": envs, "stages": stages, "probes": agent.record.settings["probes"]}

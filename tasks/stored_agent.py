@@ -1,0 +1,103 @@
+"""A trained agent outside its run's pipeline: in a run's folder, in the registry, or exported."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Self
+
+from pydantic import BaseModel, field_validator
+
+from ratchet.config.layers import Layer
+from ratchet.config.loading import resolve
+from ratchet.config.schema import BASE, Config
+from ratchet.errors import RatchetError
+from ratchet.files import read_model, up_to
+from ratchet.results.outcomes import EPISODES, read_outcomes
+from ratchet.results.run_folder import read_record
+from ratchet.skills.bank import BANK_FILE
+from ratchet.tasks.snapshot import MODEL, Snapshot
+from ratchet.versions import VERSIONS
+
+AGENT_FILE = "agent.json"
+_PLAYED_WITH = ("seed", "model", "prompt", "evaluation", "envs")
+
+
+class Score(BaseModel):
+    success: float
+    episodes: int
+    origin: str
+    data: str
+    """The hash of the environment's files."""
+
+
+class AgentRecord(BaseModel):
+    version: Annotated[int, up_to(VERSIONS[AGENT_FILE])] = VERSIONS[AGENT_FILE]
+    settings: Layer
+    """Its run's, with the stages that it has been through."""
+    scores: dict[str, Score] = {}
+    """By environment, as its run measured them."""
+
+    @field_validator("settings")
+    @classmethod
+    def _is_whole(cls, settings: Layer) -> Layer:
+        if lacking := [key for key in (*_PLAYED_WITH, "stages") if key not in settings]:
+            raise ValueError(f"it lacks {lacking[0]}")
+        return settings
+
+
+@dataclass(frozen=True)
+class StoredAgent:
+    snapshot: Snapshot
+    record: AgentRecord
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        """From the registry, which keeps a stage's whole result, or from an export, which is the model's folder."""
+        record = read_model(folder / AGENT_FILE, AgentRecord)
+        snapshot = Snapshot.of(folder) if (folder / MODEL).is_dir() else Snapshot(str(folder), folder / BANK_FILE)
+        return cls(snapshot, record)
+
+    @classmethod
+    def of_run(cls, run: Path, row: str | None = None) -> Self:
+        """By default, after the last stage that has been evaluated."""
+        record = read_record(run)
+        stages = record["settings"]["stages"]
+        rows = [BASE, *(stage["name"] for stage in stages)]
+        done = [name for name in rows if (run / name / MODEL).is_dir() and (run / name / EPISODES).is_file()]
+        if row is None and done[-1:] in ([], [BASE]):
+            raise RatchetError(f"{run.name!r} has no finished stage. Of a study or a sweep, name one of its runs.")
+        if (row := row or done[-1]) not in done:
+            raise RatchetError(f"The run {run.name!r} has no agent {row!r}. It has: {', '.join(done) or 'none'}.")
+        inputs = record["identity"]["inputs"]
+        scores = {
+            env: Score(success=fmean(one.success for one in outcomes), episodes=len(outcomes), **inputs[env])
+            for env, outcomes in read_outcomes(run / row).items()
+        }
+        settings = record["settings"] | {"stages": stages[: rows.index(row)]}
+        return cls(Snapshot.of(run / row), AgentRecord(settings=settings, scores=scores))
+
+    @property
+    def envs(self) -> list[str]:
+        """Those that it was measured on, or else trained on."""
+        named = (stage["env"] for stage in self.record.settings["stages"])
+        trained = (env for one in named for env in ([one] if isinstance(one, str) else one))
+        return list(self.record.scores or dict.fromkeys(trained))
+
+    def playing_settings(self) -> Layer:
+        """Without the files that only its training read, which may be gone by now.
+
+        Whoever stored it chose its settings, so they grant no trust and name no engine.
+        """
+        settings = {key: self.record.settings[key] for key in _PLAYED_WITH}
+        envs = {name: own | {"demonstrations": None} for name, own in settings["envs"].items()}
+        model = {key: value for key, value in settings["model"].items() if key != "trust_remote_code"}
+        # Its GPU may not be here.
+        device = "cpu" if model.get("device") == "cpu" else "auto"
+        return settings | {"envs": envs, "model": model | {"device": device}}
+
+    def config(self, root: Path, trust_remote_code: bool = False) -> Config:
+        """For evaluating it on the environments of its stages."""
+        stages = [{"env": stage["env"], "name": stage["name"]} for stage in self.record.settings["stages"]]
+        settings = self.playing_settings()
+        model = settings["model"] | {"trust_remote_code": trust_remote_code}
+        return resolve(settings | {"stages": stages, "model": model, "probes": self.record.settings["probes"]}, root)

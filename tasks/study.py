@@ -1,0 +1,91 @@
+"""A study from start to end: its folder, each run nested in it, and the comparison that it leaves."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ratchet.config.layers import Layer
+from ratchet.config.loading import as_layer, load_layer
+from ratchet.config.study import Study
+from ratchet.errors import OutageError, RatchetError
+from ratchet.files import write_json, write_text
+from ratchet.results.branching import Plan
+from ratchet.results.comparison import Comparison, compare
+from ratchet.results.comparison_formats import FORMATS
+from ratchet.results.finding import STUDY_FILE, StudyRecord, study_arms, study_run_name
+from ratchet.results.run_folder import default_name, open_run
+from ratchet.tasks.lineage import source_tags
+from ratchet.tasks.preflight import preflight
+from ratchet.tasks.run import Nesting, Train, started_run
+from ratchet.tasks.runner import Runner
+from ratchet.tasks.steps import Pipeline
+from ratchet.tasks.tracking import TrackedRun, Tracker
+
+COMPARISON = "comparison"
+
+
+@dataclass(frozen=True)
+class StartedStudy:
+    """All that a worker process needs to take part."""
+
+    root: Path
+    layer: Layer
+    methods: tuple[str, ...]
+    folder: Path
+    tracked_id: str
+
+    def study(self) -> Study:
+        return Study(self.root, self.layer, self.methods)
+
+
+@contextmanager
+def started_study(
+    runner: Runner, profile: str, name: str | None, settings: Sequence[str], methods: Sequence[str]
+) -> Iterator[tuple[StartedStudy, TrackedRun]]:
+    workspace = runner.workspace
+    layer = load_layer(workspace.root, profile, settings)
+    study = Study(workspace.root, layer, methods)
+    for config in study.configs.values():
+        with Pipeline(workspace, config, runner.progress) as pipeline:
+            preflight(pipeline)
+    with Pipeline(workspace, study.base, runner.progress) as pipeline:
+        # Without the methods and seeds, so that more of either go on in the same study.
+        shared = {"study": pipeline.identity()}
+    name = default_name(workspace, f"study-{Path(profile).stem}", shared) if name is None else name
+    with open_run(workspace, name, shared, as_layer(study.base, workspace.root)) as folder:
+        write_json(folder.path / STUDY_FILE, StudyRecord(methods=study.methods, seeds=study.seeds))
+        tracked = Tracker(workspace, runner.progress.say).run(folder.name, folder.id, "study")
+        with tracked.active({"study": {"methods": study.methods, "seeds": study.seeds}}):
+            tracked.tag(source_tags(workspace, runner.progress))
+            runner.progress.say(f"Study {folder.name}: {', '.join(study.methods)}, with the seeds {study.seeds}")
+            yield StartedStudy(workspace.root, layer, tuple(study.methods), folder.path, tracked.id), tracked
+
+
+def run_method(started: StartedStudy, method: str, seed: int, runner: Runner, train: Train) -> str | None:
+    """Returns why the run failed, if it did. An outage would fail the other runs too, so it stops the study."""
+    name, config = study_run_name(method, seed), started.study().config(method, seed)
+    nesting = Nesting(started.folder, started.tracked_id, name, "run")
+    try:
+        with started_run(runner, Plan(config, {}), "", name, nesting) as run:
+            run.tracked.tag({"study": started.folder.name, "method": method})
+            run.prepare()
+            for number in range(len(config.stages)):
+                train(run, number)
+            run.conclude()
+    except OutageError:
+        raise
+    except RatchetError as error:
+        return f"{name}: {error}"
+    return None
+
+
+def conclude_study(started: StartedStudy, tracked: TrackedRun, failures: Sequence[str]) -> Comparison:
+    if failures:
+        lines = [f"{len(failures)} of the study's runs failed. `ratchet compare {started.folder.name}` has the others."]
+        raise RatchetError("\n".join([*lines, *failures]))
+    comparison = compare(study_arms(started.folder))
+    for suffix, writer in FORMATS.values():
+        write_text(file := started.folder / f"{COMPARISON}{suffix}", writer(comparison))
+        tracked.log_file(file)
+    return comparison

@@ -1,0 +1,80 @@
+import pytest
+
+from ratchet.config.loading import load_layer
+from ratchet.config.study import Study
+from ratchet.errors import RatchetError
+from ratchet.results.comparison import compare, mean_cost
+from ratchet.results.finding import find_arms
+from ratchet.tasks.tracking import Tracker
+from tests.helpers import DOORS, Noted, Stopping, door_stages, make_workspace, study_plainly, tracked_runs
+
+SMALL = (door_stages("a", "b"), f"envs.{DOORS}.evaluation_tasks=10", "train.checkpoint_every=2", "study.seeds=[5]")
+METHODS = ("tsrl", "tsrl+guard")
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return make_workspace(tmp_path_factory.mktemp("study") / "my wörk space")
+
+
+def planned(workspace, *settings, methods=()):
+    return Study(workspace.root, load_layer(workspace.root, "laptop", settings), methods)
+
+
+def test_a_name_is_its_kinds_and_no_others_under_the_shared_settings(workspace):
+    shared = "method={supervision: {kind: tsrl, delta: 0.5}, retention: {kind: guard}}"
+    study = planned(workspace, shared, methods=["sft", "dapo+tsrl+triage"])
+    sft, all_three = (config.stages[0].method for config in study.configs.values())
+    assert [own.kind for _, own in sft] == ["none", "sft", "outcome", "none", "none"]
+    assert [own.kind for _, own in all_three] == ["dapo", "tsrl", "triage", "none", "none"]
+    assert (all_three.supervision.delta, study.seeds) == (0.5, [0, 1, 2])
+    assert planned(workspace).methods == ["grpo", "tsrl"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "methods", "message"),
+    [
+        ([], ["grpo", "tsrll"], "Did you mean tsrl?"),
+        ([], ["grpo", "dapo+gigpo"], "two kinds of backbone"),
+        ([], ["grpo", "sft+triage"], r"'sft\+triage': .*no backbone"),
+        ([], ["grpo"], "two methods or more"),
+        (["study.methods={a: {}, b: {train: {step: 1}}}"], [], "'b': .*Did you mean steps?"),
+        (["study.methods={a: {}, ../b: {}}"], [], "cannot name a folder"),
+        (["study.methods={a: {}, b: {seed: 1}}"], [], "cannot set seed"),
+        (["study.seeds=0"], [], "study.seeds"),
+    ],
+)
+def test_a_slip_in_any_method_is_refused_before_the_first_runs(workspace, settings, methods, message):
+    with pytest.raises(RatchetError, match=message):
+        planned(workspace, *settings, methods=methods)
+
+
+def test_a_study_shares_what_it_can_resumes_and_grows(home):
+    with pytest.raises(KeyboardInterrupt):
+        study_plainly(home, *SMALL, methods=METHODS, progress=Stopping("b", 2))
+    comparison = study_plainly(home, *SMALL, methods=METHODS, progress=(resumed := Noted()))
+    # The guard has nothing to protect in the first stage, so both methods have the same one.
+    assert (resumed.trained(), resumed.steps, "Base model" in resumed.titles) == (["b", "b"], [3, 4, 1, 2, 3, 4], False)
+    assert [(one.arm, one.seeds, one.tasks) for one in comparison.differences] == [("tsrl+guard", 1, 10)]
+    assert mean_cost(comparison.arms[0]).episodes == 2 * 4 * 4 * 4
+
+    study_plainly(home, *SMALL, methods=(*METHODS, "sft"), progress=(grown := Noted()))
+    [folder] = home.root.glob("runs/study-laptop-*")
+    assert grown.trained() == ["a", "b"]
+    assert {file.suffix for file in folder.glob("comparison.*")} == {".html", ".md", ".csv", ".tex"}
+    tsrl, sft = compare(find_arms([f"{folder.name}/tsrl", f"{folder.name}/sft"], home)).arms
+    assert (mean_cost(sft).episodes, mean_cost(sft).expert_tokens > mean_cost(tsrl).expert_tokens) == (0, True)
+
+    client = Tracker(home).client
+    [study], runs = tracked_runs(client, "study"), tracked_runs(client, "run")
+    assert [(run.info.run_name, run.data.tags["mlflow.parentRunId"]) for run in runs] == [
+        (f"{method}-seed5", study.info.run_id) for method in (*METHODS, "sft")
+    ]
+    assert client.search_registered_models() == []
+
+
+def test_a_run_that_fails_is_named_and_the_others_go_on(home):
+    methods = "study.methods={wild: {train: {learning_rate: 1.0e+30}}, tame: {}}"
+    with pytest.raises(RatchetError, match=r"1 of the study's runs failed(.|\n)*wild-seed5: "):
+        study_plainly(home, *SMALL, methods, name="failing")
+    assert (home.root / "runs/failing/tame-seed5/metrics.json").is_file()
