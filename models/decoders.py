@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ratchet.models.attention import fed_attention, passes_trial
+from ratchet.models.pocket_pass import PocketPass
 from ratchet.models.policy import Policy
 from ratchet.models.slots import Growth, SlotFeed, shared_length, with_prefixes_borrowed
 from ratchet.prompts.codec import Tokens
@@ -25,10 +26,11 @@ class PackedDecoder:
     """Batched, for models whose only memory of earlier tokens is standard attention."""
 
     def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+        self._policy, self._is_pocket = policy, PocketPass.suits(policy)
         self.reset()
 
     def reset(self) -> None:
+        self._pocket_pass: PocketPass | None = None
         self._held: dict[int, Tokens] = {}
         self._caches: dict[object, Tensor] = {}
 
@@ -55,6 +57,9 @@ class PackedDecoder:
 
     def _feed(self, growths: Sequence[Growth]) -> Tensor:
         feed = SlotFeed(self._caches, growths, self._policy.device)
+        if self._is_pocket:
+            self._pocket_pass = self._pocket_pass or PocketPass(self._policy)
+            return self._pocket_pass(feed)
         inputs = {"input_ids": feed.tokens[None], "position_ids": feed.positions[None], "use_cache": False}
         with fed_attention(self._policy.config):
             return self._policy.logits_at(feed.lasts, inputs | {"feed": feed})[0]

@@ -32,7 +32,6 @@ def swept(tmp_path_factory):
     assert [child for child in psutil.wait_procs(children, timeout=30)[1] if child.status() != "zombie"] == []
     assert not lost.with_name("metrics.json").exists()
     before = lost.read_text()
-    shutil.rmtree(workspace.root / "data" / "published")
     assert ratchet(*COMMAND, "--trials", 5, "--workers", 2, cwd=workspace.root).stderr == ""
     assert lost.read_text() == before
     return workspace

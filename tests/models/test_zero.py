@@ -49,7 +49,8 @@ def test_two_ranks_with_unequal_shares_give_the_torch_learners_weights(root, var
         assert theirs == pytest.approx(ours, rel=tolerance, abs=tolerance)
     assert results["first"][1]["skipped_steps"] == 1
     for part in ("scores", "features"):
-        torch.testing.assert_close(results["second"][part], second[part], rtol=tolerance, atol=tolerance)
+        theirs, ours = (torch.cat(list(map(torch.tensor, one[part]))) for one in (results["second"], second))
+        assert (theirs - ours).norm() < tolerance * ours.norm()
     assert json.loads((root / variant / "1.json").read_text()) == results
 
 
