@@ -5,7 +5,7 @@ WITH_VENV := PATH="$$PWD/$(BIN):$$PATH"
 # Trust the system's certificates, as pip does, so that a company's package mirror works.
 export UV_SYSTEM_CERTS ?= 1
 # The tests of one file share their runs, so a file stays in one process.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/pytest --dist loadfile
 
 .PHONY: run repro services test test-slow lint install java
 
@@ -24,13 +24,13 @@ services: install java
 	@$(WITH_VENV) infra/start-local.sh
 
 test: install java
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) --numprocesses 2 -m "not slow" $(ARGS)
 
-# Real servers, installs outside the checkout, and the official ALFWorld engine.
+# Real servers, installs outside the checkout, and the official ALFWorld engine. They wait a lot, hence three at once.
 test-slow: EXTRAS = --extra bench --extra cluster --extra s3 --extra postgres
 test-slow: install java
 	@infra/install-services.sh
-	UV=$(abspath $(UV)) $(PYTEST) -m slow $(ARGS)
+	UV=$(abspath $(UV)) $(PYTEST) --numprocesses 3 -m slow $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -114,7 +114,7 @@ def outcome(root: Path) -> dict[str, object]:
     """All that must be the same. Only the timings may differ."""
     run = root / "runs" / "n"
     found: dict[str, object] = {"metrics.json": read_json(run / "metrics.json")}
-    for pattern in ("*/model", "*/skills.json", "*/lifecycle.jsonl", "*/memory.json", "*/episodes.jsonl"):
+    for pattern in ("*/model", "*/skills.json", "*/lifecycle.jsonl", "*/memory.json", "*/*episodes.jsonl"):
         found |= {path.relative_to(run).as_posix(): content_digest(path) for path in run.glob(pattern)}
     for path in run.glob("*/history.jsonl"):
         steps = map(json.loads, read_text(path).splitlines())

@@ -53,16 +53,15 @@ class PocketPass:
         self._body, config = policy.model.model, policy.config
         self._heads, self._epsilon = config.num_attention_heads, config.rms_norm_eps
         self._layers = [_Layer.of(layer, self._heads) for layer in self._body.layers]
-        self._embeddings = self._body.embed_tokens.weight
         self._head = policy.model.lm_head.weight * self._body.norm.weight
         positions = torch.arange(config.max_position_embeddings, device=policy.device)[None]
-        cosines, sines = (turn[0, :, None] for turn in self._body.rotary_emb(self._embeddings, positions))
+        cosines, sines = (turn[0, :, None] for turn in self._body.rotary_emb(self._head, positions))
         first, second = sines.chunk(2, -1)
         self._turns = torch.stack([cosines, torch.cat([-first, second], -1)])
 
     def __call__(self, feed: SlotFeed) -> Tensor:
         """The logits after each slot's last token."""
-        states, heads = self._embeddings[feed.tokens], self._heads
+        states, heads = self._body.embed_tokens(feed.tokens[None])[0], self._heads
         cosines, sines = self._turns[:, feed.positions]
         for number, layer in enumerate(self._layers):
             parts = (self._normed(states) @ layer.query_key_value).view(len(states), 3 * heads, -1)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -192,6 +193,11 @@ class Stopping(Noted):
         super().update(done, note)
         if (self.trained()[-1], done) == self._at:
             raise KeyboardInterrupt
+
+
+def code_blocks(page, *languages):
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [code for language, code in blocks if language in languages]
 
 
 def door_stages(*names):

@@ -30,6 +30,7 @@ class RaySettings(Settings):
     address: str = Field(default="local", min_length=1)
     """`local` starts Ray on this machine, `auto` joins the cluster that this machine is part of; or HOST:PORT."""
     samplers: PositiveInt = 1
+    """Actors that share `model.sampler_width`."""
     restarts: int = Field(default=3, ge=0)
     """How often a stage replaces lost workers without getting any further, before it stops."""
     start_seconds: PositiveFloat = 1800
@@ -40,7 +41,9 @@ class EngineSettings(Settings):
     resource_keys = ("ray", "sync_tolerance")
 
     sampler: Annotated[TorchSettings | VllmSettings, Field(discriminator="kind")] = TorchSettings()
+    """What plays the episodes."""
     learner: Annotated[TorchSettings | DeepSpeedSettings, Field(discriminator="kind")] = TorchSettings()
+    """What updates the weights. `deepspeed` needs `ray`."""
     ray: RaySettings | None = None
     """With this, the learner's ranks, the samplers and the environment workers are Ray actors."""
     overlap: bool = False

@@ -30,19 +30,24 @@ DEFAULT_PROFILE = "laptop"
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
 _HERE = Path(__file__).parent
 PARAMS_TEMPLATE = _HERE / PARAMS_FILE
+DEFAULTS = _HERE / "defaults"
 _KINDS = {axis: {"kind": settings.kind} for axis, settings in MethodAxes()}
 
 
 class _WrittenStage(OnEnvs):
     name: str | None = None
+    """By default, the environment's. No two stages may have the same."""
     method: Layer = Field(default_factory=dict)
+    """Over the run's."""
     train: Layer = Field(default_factory=dict)
+    """Over the run's."""
 
 
-class _Written(Operations):
+class Written(Operations):
     """The configuration as it is written, before the stages inherit from it."""
 
     seed: int = 0
+    """Of the base, the order of tasks and sampling. The choice of evaluation tasks ignores it."""
     model: ModelSettings = ModelSettings()
     engines: EngineSettings = EngineSettings()
     prompt: PromptSettings = PromptSettings()
@@ -50,8 +55,11 @@ class _Written(Operations):
     train: TrainSettings = TrainSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     envs: dict[str, Layer] = Field(default_factory=dict)
+    """Each environment's settings, by its name."""
     stages: list[_WrittenStage] = Field(min_length=1)
+    """Trained in this order."""
     probes: tuple[str, ...] = ()
+    """Environments that are only evaluated."""
 
 
 def load_config(root: Path, profile: str = DEFAULT_PROFILE, assignments: Sequence[str] = ()) -> Config:
@@ -102,9 +110,9 @@ def resolve(layer: Layer, root: Path) -> Config:
     refuse_secrets(layer)
     model = validate(ModelSettings, layer.get("model", {}), "model")
     name = str(root / model.name) if model.name != POCKET and (root / model.name).is_dir() else model.name
-    defaults = read_layer(_HERE / "defaults" / ("pocket.yaml" if _is_pocket(name) else "pretrained.yaml"))
+    defaults = read_layer(DEFAULTS / ("pocket.yaml" if _is_pocket(name) else "pretrained.yaml"))
     by_env = defaults.pop("stage_defaults")
-    written = validate(_Written, _over_defaults(defaults, layer))
+    written = validate(Written, _over_defaults(defaults, layer))
     stages = [
         _anchored(
             _stage(stage, number, overlay(defaults, by_env.get("+".join(stage.envs), {})), layer),
@@ -132,7 +140,7 @@ def env_settings(root: Path, name: str) -> EnvSettings:
     layer = read_settings(files[0]) if files else {}
     with naming_places(files):
         refuse_secrets(layer)
-        written = validate(_Written, _over_defaults({}, layer) | {"stages": [{"env": name}]})
+        written = validate(Written, _over_defaults({}, layer) | {"stages": [{"env": name}]})
         return _env_settings(name, written.envs.get(name, {}), root)
 
 

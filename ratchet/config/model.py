@@ -13,19 +13,28 @@ POCKET_MARKER = "ratchet_pocket"
 
 class LoraSettings(Settings):
     rank: PositiveInt = 16
+    """Of each adapter matrix."""
     alpha: PositiveInt = 32
+    """The adapter's output is scaled by alpha / rank."""
     targets: Literal["all-linear"] | tuple[str, ...] = "all-linear"
+    """The names of the modules to adapt."""
 
 
 class PocketSettings(Settings):
     vocabulary: int = Field(default=2048, ge=300)
+    """The most tokens that its tokenizer has."""
     layers: PositiveInt = 2
+    """Of the transformer."""
     width: PositiveInt = 128
+    """Of its hidden states."""
     heads: PositiveInt = 4
+    """Of attention, in each layer."""
     episodes: dict[str, NonNegativeInt] = Field(default_factory=dict)
     """How many expert episodes of each environment the base imitates. 0 leaves one out."""
     batch_episodes: PositiveInt = 8
+    """In each optimiser step of the base."""
     learning_rate: PositiveFloat = 1e-3
+    """The base's highest."""
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:
@@ -42,6 +51,7 @@ class ModelSettings(Settings):
     trust_remote_code: bool = False
     """Let the model, its tokenizer and the embedder run the Python files that come with them."""
     lora: LoraSettings | None = None
+    """With none, every weight is trained."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto` is CUDA where there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

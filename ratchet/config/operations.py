@@ -16,6 +16,7 @@ class CheckSettings(Settings):
 
 class RegistrySettings(Settings):
     enabled: bool = True
+    """Register each stage's agent, and set it against the champion on validation tasks."""
     name: str = Field(default="ratchet", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,199}$")
     """Of the registered model. Runs that share it compete for one champion."""
     tolerance: float = Field(default=0.05, ge=0, le=1)
@@ -33,8 +34,11 @@ class Range(Settings):
     """Whole numbers where the setting takes only those."""
 
     low: int | float
+    """Of a range."""
     high: int | float
+    """Of a range."""
     log: bool = False
+    """Draw evenly on a logarithmic scale."""
 
     @model_validator(mode="after")
     def _is_not_empty(self) -> Self:
@@ -57,12 +61,15 @@ class SweepSettings(Settings):
     space: dict[str, Dimension] = Field(default_factory=dict)
     """Keys as for --set, each with a range or a list. By default, δ and the annealing length."""
     objective: Literal["weighted", "pareto"] = "weighted"
+    """One weighted sum of ACC and forgetting, or the front of the two."""
     retention_weight: NonNegativeFloat = 1.0
     """The weighted sum is ACC less this many times the forgetting."""
     prune: bool = True
     """Stop a trial that is below the median after a stage. A Pareto sweep never does."""
     trials: PositiveInt = 12
+    """In all, with pruned and failed ones."""
     workers: PositiveInt = 1
+    """Trials at once, each in a process on this machine."""
 
 
 class StudySettings(Settings):

@@ -28,6 +28,7 @@ class LlmJudgeSettings(LlmSettings):
     window: NonNegativeInt = 5
     """The actions and observations that are shown on each side of the one that is judged."""
     requests_at_once: PositiveInt = 32
+    """To the endpoint."""
     max_tokens: PositiveInt = 4096
 
     def build(self, cache: Path, say: Callable[[str], None]) -> Judge:

@@ -13,15 +13,19 @@ class LlmSettings(Settings):
     url: HttpUrl
     """What comes before /chat/completions, such as http://localhost:8000/v1."""
     model: str = Field(min_length=1)
+    """As the server names it."""
     api_key_variable: str | None = Field(default=None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the key. Settings are stored with results, so the key is never one."""
     temperature: NonNegativeFloat = 0.0
+    """Of its replies."""
     max_tokens: PositiveInt = 2048
+    """Of one reply."""
     enforce_schema: bool = True
     """Ask the server to hold its output to the schema. Replies are checked either way."""
     timeout_seconds: PositiveFloat = 120
     """For one attempt."""
     attempts: PositiveInt = 3
+    """At one question."""
     pause_seconds: NonNegativeFloat = 1.0
     """Before the second attempt, doubling after that, unless the server says how long to wait."""
 

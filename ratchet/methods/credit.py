@@ -15,8 +15,9 @@ from ratchet.training.stage import Kind, Stage, Step
 
 class CreditSettings(Settings):
     weight: NonNegativeFloat = 0.2
-    """λ."""
+    """λ, the weight of a turn's credit beside its advantage."""
     whiten: bool = True
+    """Give the batch's corrected advantages mean 0 and deviation 1."""
     shuffle: bool = False
     """A control: deal the batch's credits out to its turns at random."""
 

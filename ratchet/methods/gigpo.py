@@ -15,8 +15,9 @@ from ratchet.training.stage import Kind, Stage, Step
 class GigpoSettings(ClippedSettings):
     kind: Literal["gigpo"] = "gigpo"
     step_weight: NonNegativeFloat = 1.0
-    """ω."""
+    """ω, the weight of the advantage among turns that share a state."""
     discount: float = Field(default=0.95, gt=0, le=1)
+    """For each turn between an action and the reward."""
 
     def build(self) -> Kind:
         return Gigpo(self)

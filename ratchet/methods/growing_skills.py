@@ -23,6 +23,7 @@ class AuditedSettings(BankSettings):
 class GrowingSettings(AuditedSettings):
     expansion: ExpansionSettings = ExpansionSettings()
     writer: WriterSettings = ContrastWriterSettings()
+    """What writes a new skill: a contrast of won and lost episodes, or an LLM."""
 
 
 def player(stage: Stage, step: Step, settings: AuditSettings) -> Player:

@@ -20,10 +20,15 @@ class ClippedSettings(Settings):
     std_floor: NonNegativeFloat = 1.0
     """Keeps a group with nearly equal rewards from inflating its small differences. 0 is the papers' rule."""
     clip_low: float = Field(default=0.8, gt=0, le=1)
+    """The lower clip of the probability ratio."""
     clip_high: float = Field(default=1.2, ge=1)
+    """The upper clip of the probability ratio."""
     negative_cap: float = Field(default=3.0, gt=1)
+    """With a negative advantage, the ratio counts for no more than this."""
     kl: NonNegativeFloat = 0.01
+    """The weight of the divergence from the stage's first weights."""
     entropy: NonNegativeFloat = 0.001
+    """The weight of the entropy bonus."""
 
 
 class GrpoSettings(ClippedSettings):

@@ -20,6 +20,7 @@ class RehearsalSettings(Settings):
     threshold: float = Field(default=0.02, ge=0, lt=1)
     """A row has fallen when its tokens have lost more than this share of their probability, on average."""
     weight: NonNegativeFloat = 0.5
+    """Of the rehearsal loss."""
 
 
 class GuardSettings(RehearsalSettings):

@@ -15,6 +15,7 @@ _WAITING = TypeAdapter(list[list[list[Row]]])
 class IterativeSftSettings(Settings):
     kind: Literal["iterative_sft"] = "iterative_sft"
     round_steps: PositiveInt = 10
+    """Steps whose episodes are all played by the same weights."""
 
     def build(self) -> Kind:
         return IterativeSft(self)

@@ -12,7 +12,7 @@ from ratchet.training.stage import Kind, Stage, Step
 class JointSettings(Settings):
     kind: Literal["joint"] = "joint"
     weight: NonNegativeFloat = 0.1
-    """α."""
+    """α, the weight of imitation."""
 
     def build(self) -> Kind:
         return Joint(self)

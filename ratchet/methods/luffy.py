@@ -22,6 +22,7 @@ UNCLIPPED = ClippedRatio(0, 1e9, 1e9)
 class LuffySettings(Settings):
     kind: Literal["luffy"] = "luffy"
     gamma: PositiveFloat = 0.1
+    """γ in p / (p + γ), which shapes an expert token's probability."""
 
     def build(self) -> Kind:
         return Luffy(self)

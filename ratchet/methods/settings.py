@@ -51,6 +51,7 @@ class MethodAxes(Settings):
     """A run's `method` need not make sense by itself, since its stages may override parts of it."""
 
     backbone: Annotated[GrpoSettings | DapoSettings | GigpoSettings | NoneSettings, _BY_KIND] = GrpoSettings()
+    """Advantages from outcomes, and clipping."""
     supervision: Annotated[
         NoneSettings
         | TsrlSettings
@@ -61,11 +62,15 @@ class MethodAxes(Settings):
         | LuffySettings,
         _BY_KIND,
     ] = TsrlSettings()
+    """Which expert turns are trained on, at what weight."""
     credit: Annotated[OutcomeSettings | TriageSettings | ScalarSettings | ValueSettings, _BY_KIND] = OutcomeSettings()
+    """The correction to each turn's advantage."""
     skills: Annotated[
         NoneSettings | StaticSettings | SlimSettings | AccumulateSettings | WithdrawSettings, _BY_KIND
     ] = NoneSettings()
+    """What the prompt carries, and how the bank changes."""
     retention: Annotated[NoneSettings | GuardSettings | ReplaySettings, _BY_KIND] = NoneSettings()
+    """What protects earlier stages."""
 
     @classmethod
     def kinds(cls, axis: str) -> dict[str, type[Settings]]:

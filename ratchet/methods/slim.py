@@ -30,6 +30,7 @@ class SlimSettings(GrowingSettings, RuleSettings):
     revival: NonNegativeInt = 2
     """For each environment, this many of the skills that earlier stages retired."""
     ablation: Literal["none", "no_retire", "no_expand", "random_audit", "fixed_size"] = "none"
+    """Leaves out or replaces one part of the method."""
 
     def build(self, library: Library) -> Kind:
         return Slim(self, library)

@@ -18,7 +18,9 @@ class BankSettings(Settings):
     bank: Path | None = None
     """A bank in any supported format, in place of the workspace's for the environment."""
     start: Literal["seed", "empty", "corrupted"] = "seed"
+    """What an environment's bank begins with."""
     corrupted_share: float = Field(default=0.6, ge=0, le=1)
+    """Of the seed skills, with `start: corrupted`."""
     retrieval: RetrievalSettings = RetrievalSettings()
 
 

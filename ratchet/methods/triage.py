@@ -13,14 +13,19 @@ from ratchet.training.stage import Kind, Stage, Step
 class JudgedSettings(CreditSettings):
     kind: str
     judge: JudgeSettings = EmbeddedJudgeSettings()
+    """Ratchet's own, which reads the environment's progress, or an LLM."""
 
 
 class TriageSettings(JudgedSettings):
     kind: Literal["triage"] = "triage"
     decisive: float = 1.0
+    """The credit for checkable progress."""
     exploration: float = 0.5
+    """The credit for revealing something relevant."""
     no_progress: float = -0.1
+    """The credit for a harmless action that adds nothing."""
     regression: float = -0.5
+    """The credit for damage, or for repeating to no purpose."""
 
     def build(self) -> Kind:
         return Triage(self)

@@ -26,7 +26,9 @@ class TsrlSettings(Settings):
     success_score: float | None = Field(default=None, gt=0, le=1)
     """Where rewards are graded, an episode with at least this score counts as a success."""
     source: Literal["buffer", "cached", "solver", "teacher"] = "buffer"
+    """Demonstrations, the policy's own wins, the environment's expert when asked, or an LLM."""
     teacher: LlmSettings | None = None
+    """The endpoint, for `source: teacher`."""
     label_visited: bool = False
     """Also imitate what an online expert would have done in the states of one failed rollout."""
 

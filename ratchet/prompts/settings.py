@@ -14,8 +14,11 @@ class PromptSettings(Settings):
     wording: Literal["brief", "full"] = "full"
     """`full` is the environment's own text. `brief` is a short form for the pocket model."""
     history: NonNegativeInt = 2
+    """Turns in a window."""
     max_prompt_tokens: int = Field(default=4096, ge=32)
+    """Old turns are dropped to fit. It is also held to the model's context."""
     max_reply_tokens: PositiveInt = 512
+    """Of a reply that is not held to choices."""
 
     def wording_in(self, env: Environment) -> Wording:
         return env.brief_wording if self.wording == "brief" else env.full_wording

@@ -28,6 +28,7 @@ class AuditSettings(Settings):
     pairs: PositiveInt = 32
     """The most tasks that a skill is measured on. Where the draw has too few, other validation tasks are added."""
     temperature: NonNegativeFloat = 0.4
+    """Of an audit's episodes."""
 
     def is_due(self, steps_taken: int, steps: int) -> bool:
         return steps_taken % self.every == 0 or steps_taken == steps

@@ -14,6 +14,7 @@ from ratchet.skills.bank import Measurement, Operation
 
 class RuleSettings(Settings):
     rule: Literal["confidence", "paper"] = "confidence"
+    """How audits lead to a decision: with a test of their evidence, or as in the paper."""
     decay: float = Field(default=0.9, ge=0, le=1)
     """The moving average's weight on the past."""
     keep: float = 0.03

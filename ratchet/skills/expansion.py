@@ -27,7 +27,9 @@ class ExpansionSettings(Settings):
     min_failures: int = Field(default=20, ge=1, le=KEPT)
     """Training failures that its bucket must hold."""
     per_audit: PositiveInt = 2
+    """The most skills that one audit adds."""
     duplicate_cosine: float = Field(default=0.92, gt=0, le=1)
+    """A new skill that is this near to a known one is refused."""
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def public():
     profiles = Path(loading.__file__).with_name("profiles").glob("*.yaml")
     return {
         *commands(get_command(app)),
-        *keys(loading._Written, ""),
+        *keys(loading.Written, ""),
         *environment_keys(),
         *(f"profile {path.stem}" for path in profiles),
         *python_names(),

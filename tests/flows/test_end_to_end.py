@@ -2,16 +2,17 @@
 
 import json
 import os
+import shlex
 import shutil
 import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from tests.helpers import DOORS, REPOSITORY, ratchet
+from ratchet.files import content_digest
+from tests.helpers import DOORS, REPOSITORY, code_blocks, ratchet
 from tests.loopback import attempts_to_leave, run_on_loopback
 
 pytestmark = pytest.mark.slow
@@ -77,40 +78,49 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-@contextmanager
-def installed(source, tmp_path):
-    """The `ratchet` program of a new environment, after it has made the workspace `work`."""
-    environment, versions = tmp_path / "venv", tmp_path / "versions.txt"
+def installed_wheel(folder):
+    """The folder of programs of a new environment."""
+    environment, versions = folder / "venv", folder / "versions.txt"
     subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, environment], check=True)
     export = [UV, "export", "--quiet", "--frozen", "--no-emit-project", "--no-hashes", "--output-file", versions]
     subprocess.run(export, cwd=REPOSITORY, check=True)
     install = [UV, "pip", "install", "--quiet", "--python", environment, "--constraint", versions]
-    subprocess.run([*install, source(tmp_path / "source")], cwd=tmp_path, check=True)
+    subprocess.run([*install, wheel(folder / "source")], cwd=folder, check=True)
     [packages] = environment.glob("lib/*/site-packages")
     assert not any((packages / name).exists() for name in ("flows", "tasks", "models"))
-    ratchet("init", "work", cwd=tmp_path, program=environment / "bin" / "ratchet")
-    (tmp_path / "work" / "tasks.py").write_text("raise SystemExit('the wrong tasks')")
-    yield environment / "bin" / "ratchet"
-    shutil.rmtree(environment)
+    return environment / "bin"
 
 
-def test_a_package_installed_from_git_makes_a_workspace_and_plans_a_run(tmp_path):
-    with installed(git_url, tmp_path) as program:
-        assert "scienceworld" in ratchet("run", "--dry-run", cwd=tmp_path / "work", program=program).stdout
+def test_an_install_from_git_has_the_files_of_the_wheel(tmp_path):
+    install = [UV, "pip", "install", "--quiet", "--no-deps", "--python", sys.executable, "--target"]
+    for source in (git_url, wheel):
+        subprocess.run(
+            [*install, source.__name__, source(tmp_path / f"{source.__name__}-source")], cwd=tmp_path, check=True
+        )
+    assert (tmp_path / "git_url/ratchet/flows/cli.py").is_file()
+    assert content_digest(tmp_path / "git_url/ratchet") == content_digest(tmp_path / "wheel/ratchet")
 
 
-def test_an_installed_wheel_runs_with_no_connection_beyond_loopback_and_writes_down_no_key(tmp_path):
-    # Without the switches that the tests have set, since Ratchet must turn telemetry off by itself.
-    plain = {name: os.environ[name] for name in ("PATH", "JAVA_HOME") if name in os.environ}
-    keys = dict.fromkeys(("OPENAI_API_KEY", "HF_TOKEN", "AWS_SECRET_ACCESS_KEY"), KEY)
+def test_the_tutorial_runs_from_a_wheel_with_no_connection_beyond_loopback_and_writes_down_no_key(tmp_path):
+    page, programs = REPOSITORY / "docs/getting-started.md", installed_wheel(tmp_path)
     (home := tmp_path / "home").mkdir()
-    work, then_count = tmp_path / "work", '"$@" && cat /proc/net/snmp /proc/net/snmp6 > ../counters'
-    with installed(wheel, tmp_path) as program:
-        command = ["sh", "-c", then_count, "sh", program, "run", "--profile", "smoke", "--name", "n"]
-        finished = run_on_loopback(command, cwd=work, env=plain | keys | {"HOME": str(home)})
+    (work := tmp_path / "work").mkdir()
+    (work / "tasks.py").write_text("raise SystemExit('the wrong tasks')")
+    python = (f"python -c {shlex.quote(code)}" for code in code_blocks(page, "python"))
+    script = "\n".join([*code_blocks(page, "sh"), *python, "cat /proc/net/snmp /proc/net/snmp6 > ../counters"])
+    # Without the switches that the tests have set, since Ratchet must turn telemetry off by itself.
+    plain = {name: os.environ[name] for name in ("JAVA_HOME",) if name in os.environ}
+    places = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "HOME": str(home), "CHECKOUT": str(REPOSITORY)}
+    keys = dict.fromkeys(("OPENAI_API_KEY", "HF_TOKEN", "AWS_SECRET_ACCESS_KEY"), KEY)
+    finished = run_on_loopback(["sh", "-ec", script], cwd=tmp_path, env=plain | places | keys)
+    shutil.rmtree(programs.parent)
 
-    assert len(metrics_of(work, "n")["success"]) == 4
-    assert attempts_to_leave((tmp_path / "counters").read_text()) == {}
-    assert KEY not in finished.stdout + finished.stderr
+    assert len(metrics_of(work, "first")["success"]) == 4
+    assert metrics_of(work, "doors")["acc"] > metrics_of(work, "doors")["success"][0][0]
+    assert len(list(work.glob("runs/methods/*/metrics.json"))) == 4
+    for said in ("sft against grpo", "**doors against methods/sft", "That is the recorded score.", "'read note'"):
+        assert said in finished.stdout
+    assert (finished.stderr, attempts_to_leave((tmp_path / "counters").read_text())) == ("", {})
+    assert KEY not in finished.stdout
     files = (path for folder in (work, home) for path in folder.rglob("*") if path.is_file())
     assert [path for path in files if KEY.encode() in path.read_bytes()] == []

@@ -42,6 +42,7 @@ class AlfworldSettings(EnvSettings):
 
     max_turns: PositiveInt = 50
     engine: Literal["fast", "official"] = "fast"
+    """`official` needs the `alfworld` extra."""
     simulators: PositiveInt = 2
     """How many processes the official engine gets, each with one episode at a time."""
 

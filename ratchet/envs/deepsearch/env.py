@@ -24,15 +24,19 @@ class DeepSearchSettings(EnvSettings):
     max_turns: PositiveInt = 80
     invalid_penalty: NonNegativeFloat = 0.01
     results: PositiveInt = 5
+    """How many a search shows."""
     page_characters: PositiveInt = 4000
     """How much of a page is shown."""
     endpoint: HttpUrl | None = None
     """A SearXNG /search address. With one, searches and views go to the web and not to the local corpus."""
     timeout_seconds: PositiveFloat = 20
+    """For one search or view, redirects included."""
     max_page_bytes: PositiveInt = 2_000_000
+    """Of a page that is viewed."""
     allowed_networks: tuple[IPvAnyNetwork, ...] = ()
     """Private networks that the viewer may reach all the same."""
     requests_at_once: PositiveInt = 16
+    """To the endpoint and the web."""
     test_share: float = Field(default=0.3, gt=0, le=1)
     """BrowseComp has no split of its own. 1 keeps every question for testing."""
 

@@ -33,6 +33,7 @@ class ScienceworldSettings(EnvSettings):
     simulators: PositiveInt = 2
     """How many JVMs run at once, each with one episode."""
     heap_megabytes: int = Field(default=512, ge=256)
+    """Of each JVM."""
 
     @field_validator("tasks")
     @classmethod

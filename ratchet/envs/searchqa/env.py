@@ -62,8 +62,11 @@ class SearchQaSettings(EnvSettings):
     retriever: HttpUrl | None = None
     """A retrieval server's /retrieve address, to use in place of the embedded BM25."""
     protocol: Protocol = "search-r1"
+    """`search-r1` posts a list of queries, and `skillrl` one query."""
     timeout_seconds: PositiveFloat = 30
+    """For one request to the retriever."""
     requests_at_once: PositiveInt = 64
+    """To the retriever."""
 
 
 class SearchQa(QuestionEnvironment):

@@ -1,0 +1,91 @@
+"""The docs against the product. tests/flows/test_end_to_end.py runs the tutorial itself."""
+
+import re
+import shlex
+import shutil
+from dataclasses import replace
+
+import pytest
+from typer.main import get_command
+
+from docs import write_settings
+from examples.brevity import BrevitySettings
+from ratchet.config.loading import PARAMS_TEMPLATE, load_config, load_layer
+from ratchet.config.space import Space
+from ratchet.config.study import Study
+from ratchet.flows.cli import app
+from ratchet.training.loop import run_step
+from ratchet.workspace import Workspace
+from tests.helpers import REPOSITORY, code_blocks, stage_of
+
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
+
+
+def commands(page):
+    """Each `ratchet` line as its words. A synopsis gives only its flags, since its values are placeholders."""
+    for block in code_blocks(page, "", "sh"):
+        for line in re.findall(r"^(?:\S*/)?ratchet (.*)", block.replace("\\\n", " "), re.MULTILINE):
+            words = shlex.split(line, comments=True)
+            yield words, any(word.startswith("[") for word in words)
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    for file in (PARAMS_TEMPLATE, *REPOSITORY.glob("examples/*.*")):
+        shutil.copy(file, tmp_path)
+    (tmp_path / "profiles").mkdir()
+    (tmp_path / "profiles/NAME-best.yaml").write_text("{}")
+    monkeypatch.chdir(tmp_path)
+    return Workspace(tmp_path).root
+
+
+@each_page
+def test_every_command_parses_and_its_settings_load(page, root):
+    for words, is_synopsis in commands(page):
+        command = get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[name := words.pop(0)]
+        if is_synopsis:
+            flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
+            assert set(re.findall(r"--[\w-]+", " ".join(words))) <= flags
+            continue
+        given = command.make_context(name, words).params
+        if "settings" in given:
+            arguments = (root, given["profile"], given["settings"] or ())
+            assert load_config(*arguments).stages
+            if name == "study":
+                assert Study(root, load_layer(*arguments), given["methods"] or ()).configs
+
+
+@pytest.mark.parametrize(("name", "planned"), [("comparing.md", Study), ("sweeps.md", Space)])
+def test_the_example_of_settings_loads(root, name, planned):
+    [example] = code_blocks(REPOSITORY / "docs" / name, "yaml")
+    (root / "example.yaml").write_text(example)
+    assert planned(root, load_layer(root, "example.yaml", ())).base.stages
+
+
+@each_page
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], target
+
+
+def test_the_readme_lists_every_page():
+    readme = (REPOSITORY / "README.md").read_text()
+    assert [page.name for page in PAGES[2:] if f"({page.relative_to(REPOSITORY)})" not in readme] == []
+
+
+def test_the_page_of_settings_is_current():
+    assert write_settings.PAGE.read_text() == write_settings.page(), "Run python docs/write_settings.py"
+
+
+def test_the_example_method_gives_credit(policy):
+    stage = stage_of(policy)
+    backbone, *others = stage.kinds
+    metrics = run_step([replace(stage, kinds=[backbone, BrevitySettings().build(), *others])], 0)
+    assert 0 < metrics["credit/mean"] < 2 / 3
