@@ -25,7 +25,8 @@ def compare_runs(names: Sequence[str], baseline: str | None, printed: str, files
     for file in files:
         if file.suffix.lower() not in writers:
             raise RatchetError(f"--output {file}: the name must end in one of {', '.join(writers)}.")
-    arms = find_arms(names, Workspace.around(Path()))
+    workspace = Workspace.around(Path())
+    arms = find_arms(names, workspace.root if workspace else None)
     if baseline is not None and baseline not in (titles := [arm.name for arm in arms]):
         raise RatchetError(f"--baseline must be one of {', '.join(titles)}.{suggestion(baseline, titles)}")
     comparison = compare(sorted(arms, key=lambda arm: arm.name != baseline))

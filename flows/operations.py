@@ -56,7 +56,7 @@ def study(profile: str, name: str | None, settings: Sequence[str], methods: Sequ
         check_before_start(workspace, config)
     folder = run_flow(workspace, console, "study:study", profile, name, list(settings), list(methods))
     console.print()
-    show_comparison(console, compare(study_arms(folder)))
+    show_comparison(console, compare(study_arms(folder, asked.methods)))
     console.print(f"Comparison: {folder / 'comparison.html'}", soft_wrap=True)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ratchet.config.layers import read_settings
 from ratchet.config.loading import PARAMS_FILE
+from ratchet.config.model import ModelSettings
 from ratchet.config.validation import refuse_secrets, validate
 from ratchet.errors import RatchetError
 from ratchet.flows.terminal import TerminalProgress, plain_console, show_matrix
@@ -65,6 +66,8 @@ def _readings(measured: Measured) -> Iterator[str]:
 
 def export(source: str, folder: Path, as_adapter: bool) -> None:
     workspace, console = Workspace.find(), plain_console()
-    trust = read_settings(workspace.root / PARAMS_FILE).get("model", {}).get("trust_remote_code") is True
-    export_agent(require_agent(source, workspace), folder, as_adapter, trust, TerminalProgress(console).say)
+    model = validate(ModelSettings, read_settings(workspace.root / PARAMS_FILE).get("model", {}), "model")
+    agent = require_agent(source, workspace)
+    for need in export_agent(agent, folder, workspace.root, as_adapter, model.trust_remote_code):
+        console.print(need, soft_wrap=True)
     console.print(f"The agent is in {folder}. To check it: ratchet eval {shlex.quote(str(folder))}", soft_wrap=True)

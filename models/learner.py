@@ -70,9 +70,6 @@ class TorchLearner:
             totals["sampler_gap"] /= targets
         return dict(totals)
 
-    def accumulate_gradients(self, samples: Sequence[Sample]) -> Mapping[str, float]:
-        return self._accumulate(self._scored([with_gradients_only(samples)])[0], scale=1)
-
     def score(self, rows: Sequence[Row]) -> list[list[float]]:
         return self._within_memory(partial(self._per_row, rows, "log_probs"))
 

@@ -2,8 +2,8 @@
 
 import re
 
-from ratchet.errors import RatchetError, suggestion
-from ratchet.results.finding import locate, run_names
+from ratchet.errors import RatchetError
+from ratchet.results.locating import locate, locate_run, run_suggestion
 from ratchet.tasks.stored_agent import AGENT_FILE, StoredAgent
 from ratchet.workspace import Workspace
 
@@ -14,22 +14,16 @@ def find_agent(source: str, workspace: Workspace) -> StoredAgent | None:
     """None where it can only be a plain model."""
     if source.startswith("models:"):
         return _registered(source, workspace)
-    if folder := locate(source, workspace):
-        if (folder / AGENT_FILE).is_file():
-            return StoredAgent.of(folder.resolve())
-        if (folder / "run.json").is_file():
-            return StoredAgent.of_run(folder.resolve())
-    run, _, row = source.rstrip("/").rpartition("/")
-    if (folder := locate(run, workspace)) and (folder / "run.json").is_file():
-        return StoredAgent.of_run(folder.resolve(), row)
-    return None
+    if (folder := locate(source, workspace.root)) and (folder / AGENT_FILE).is_file():
+        return StoredAgent.of(folder.resolve())
+    found = locate_run(source, workspace.root)
+    return StoredAgent.of_run(*found) if found else None
 
 
 def require_agent(source: str, workspace: Workspace) -> StoredAgent:
     if agent := find_agent(source, workspace):
         return agent
-    hint = suggestion(source.partition("/")[0], run_names(workspace))
-    raise RatchetError(f"{source!r} is no run, export or registered model.{hint}")
+    raise RatchetError(f"{source!r} is no run, export or registered model.{run_suggestion(source, workspace.root)}")
 
 
 def _registered(source: str, workspace: Workspace) -> StoredAgent:

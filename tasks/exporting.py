@@ -1,7 +1,6 @@
 """Writes an agent as a Hugging Face folder that needs nothing of its workspace."""
 
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 from ratchet.config.layers import Layer
@@ -16,8 +15,9 @@ from ratchet.tasks.stored_agent import AGENT_FILE, AgentRecord, StoredAgent
 
 
 def export_agent(
-    agent: StoredAgent, folder: Path, as_adapter: bool, trust_remote_code: bool, say: Callable[[str], None]
-) -> None:
+    agent: StoredAgent, folder: Path, root: Path, as_adapter: bool = False, trust_remote_code: bool = False
+) -> list[str]:
+    """Returns what the export still needs from this machine. `root` is the workspace's."""
     model, bank = Path(agent.snapshot.model), agent.snapshot.read_bank()
     is_adapter = (model / ADAPTER_CONFIG).is_file()
     if as_adapter and not is_adapter:
@@ -26,7 +26,9 @@ def export_agent(
         raise RatchetError(f"{folder} is there already, and is no empty folder. Name another.")
     if folder.resolve() == Path.cwd():
         raise RatchetError("An export takes the place of its folder, so that cannot be the current one.")
-    record = AgentRecord(settings=_public_settings(agent), scores=agent.record.scores)
+    if folder.resolve().is_relative_to(model.resolve()):
+        raise RatchetError(f"{folder} lies inside the model that is exported. Name another folder.")
+    record = AgentRecord(settings=_public_settings(agent, root), scores=agent.record.scores)
     with replacing_folder(folder.resolve()) as fresh, explaining_full_disk(folder.resolve().parent):
         if is_adapter and not as_adapter:
             Policy.load(model, ModelSettings(device="cpu", trust_remote_code=trust_remote_code)).save(fresh)
@@ -38,13 +40,17 @@ def export_agent(
             write_json(fresh / BANK_FILE, Bank())
         write_json(fresh / AGENT_FILE, record)
         write_text(fresh / "README.md", model_card(folder.resolve().name, record, bank, as_adapter))
+        # safetensors writes files that only their owner can read.
+        for file in fresh.glob("*.safetensors"):
+            shutil.copymode(fresh / AGENT_FILE, file)
+    embedders = {one.embedder for one in bank.retrieval.values() if (root / one.embedder).is_dir()}
+    needs = [f"Its skills are routed by the folder {name}, which is not in the export." for name in sorted(embedders)]
     if as_adapter and (base := base_of(model)) != model and Path(base).is_dir():
-        say(f"The adapter needs its base, which is the folder {base}. Without --adapter it stands alone.")
-    for embedder in {one.embedder for one in bank.retrieval.values() if Path(one.embedder).is_dir()}:
-        say(f"Its skills are routed by the folder {embedder}, which is not in the export.")
+        needs.append(f"The adapter names the folder {base} as its base. Without --adapter it stands alone.")
+    return needs
 
 
-def _public_settings(agent: StoredAgent) -> Layer:
+def _public_settings(agent: StoredAgent, root: Path) -> Layer:
     """Of its training only the kinds, since the rest can name private endpoints and files."""
     settings = agent.playing_settings()
     stages = [
@@ -57,6 +63,6 @@ def _public_settings(agent: StoredAgent) -> Layer:
         for stage in agent.record.settings["stages"]
     ]
     name = Path(settings["model"]["name"])
-    model = settings["model"] | ({"name": name.name} if name.is_absolute() else {})
+    model = settings["model"] | ({"name": name.name} if name.is_absolute() or (root / name).is_dir() else {})
     envs = {env: settings["envs"][env] for env in agent.envs}
     return settings | {"model": model, "envs": envs, "stages": stages, "probes": agent.record.settings["probes"]}

@@ -3,19 +3,22 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
-from ratchet.config.layers import Layer, overlay
+from ratchet.config.layers import Layer, assign, flatten, overlay
 from ratchet.config.loading import as_layer, explaining, load_layer, resolve
 from ratchet.config.model import POCKET
 from ratchet.config.schema import Config
-from ratchet.errors import RatchetError, suggestion
+from ratchet.envs.registry import environment_class
+from ratchet.errors import RatchetError
 from ratchet.files import write_json, write_text
 from ratchet.llm.player import endpoint_agent
 from ratchet.llm.settings import LlmSettings
 from ratchet.models.inspection import model_identity
 from ratchet.progress import Progress
-from ratchet.results.finding import run_names
+from ratchet.results.branching import CONDITIONS
+from ratchet.results.locating import run_suggestion
 from ratchet.results.outcomes import write_outcomes
 from ratchet.results.report import render_report
 from ratchet.results.report_episodes import choose_episodes
@@ -30,7 +33,6 @@ from ratchet.tasks.stored_agent import StoredAgent
 from ratchet.training.rollout import Agent
 from ratchet.workspace import Workspace
 
-_CONDITIONS = ("seed", "prompt", "evaluation", "envs")
 _REQUESTS_AT_ONCE = 16
 
 
@@ -45,7 +47,7 @@ class Measured:
 def playing_config(root: Path, layer: Layer, model: str, envs: Sequence[str]) -> Config:
     """Of an agent that only plays `envs`. Whatever concerns training is left out."""
     own = {env: values | {"demonstrations": None} for env, values in layer.get("envs", {}).items() if env in envs}
-    kept = {key: layer[key] for key in layer.keys() & {*_CONDITIONS, "model", "engines"}} | {"envs": own}
+    kept = {key: layer[key] for key in layer.keys() & {*CONDITIONS, "model", "engines"}} | {"envs": own}
     stages = {"stages": [{"env": envs[0], "name": EVALUATED}], "probes": list(envs)}
     return resolve(overlay(kept, {"model": {"name": model, "lora": None}} | stages), root)
 
@@ -61,6 +63,10 @@ def measure(
     progress: Progress | None = None,
 ) -> Measured:
     """Always afresh, and never from the store: a score that is only looked up has not been reproduced."""
+    if any(key.startswith(("model.name", "model.lora")) for key in flatten(reduce(assign, assignments, Layer()))):
+        raise RatchetError("The agent is the command's argument, so --set cannot give model.name or model.lora.")
+    for env in envs:
+        environment_class(env)
     stored = find_agent(source, workspace)
     snapshot = stored.snapshot if stored else Snapshot(source if endpoint else _plain_model(source, workspace))
     own = _as_recorded(stored) if stored else {}
@@ -75,7 +81,10 @@ def measure(
         check_evaluable(pipeline)
         player = _player(pipeline, snapshot, endpoint)
         who = identity(endpoint) if endpoint else pipeline.snapshot_identity(snapshot)
-        whole = {key: identity(config)[key] for key in _CONDITIONS} | {"inputs": pipeline.inputs(), EVALUATED: who}
+        whole: Layer = {key: identity(config)[key] for key in CONDITIONS} | {
+            "inputs": pipeline.inputs(),
+            EVALUATED: who,
+        }
         name = default_name(workspace, "eval", whole) if name is None else name
         with open_run(workspace, name, whole, as_layer(config, workspace.root)) as folder, player as agent:
             row = {env: pipeline.measure(agent, snapshot.read_bank(), env, source) for env in config.columns}
@@ -101,7 +110,7 @@ def _plain_model(source: str, workspace: Workspace) -> str:
     try:
         model_identity(model, "The agent")
     except RatchetError as error:
-        raise RatchetError(f"{error}{suggestion(source.partition('/')[0], run_names(workspace))}") from error
+        raise RatchetError(f"{error}{run_suggestion(source, workspace.root)}") from error
     return model
 
 
@@ -115,7 +124,7 @@ def _recorded(agent: StoredAgent, root: Path, now: Layer) -> dict[str, float]:
     if not (envs := [env for env in now["envs"] if env in agent.record.scores]):
         return {}
     then = identity(playing_config(root, _as_recorded(agent), agent.snapshot.model, envs))
-    if any(then[key] != now[key] for key in _CONDITIONS if key != "envs"):
+    if any(then[key] != now[key] for key in CONDITIONS if key != "envs"):
         return {}
     scores = agent.record.scores
     alike = (

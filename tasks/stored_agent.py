@@ -5,13 +5,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Self
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, model_validator
 
 from ratchet.config.layers import Layer
 from ratchet.config.loading import resolve
 from ratchet.config.schema import BASE, Config
 from ratchet.errors import RatchetError
 from ratchet.files import read_model, up_to
+from ratchet.results.branching import CONDITIONS, without_trust
 from ratchet.results.outcomes import EPISODES, read_outcomes
 from ratchet.results.run_folder import read_record
 from ratchet.skills.bank import BANK_FILE
@@ -19,7 +20,7 @@ from ratchet.tasks.snapshot import MODEL, Snapshot
 from ratchet.versions import VERSIONS
 
 AGENT_FILE = "agent.json"
-_PLAYED_WITH = ("seed", "model", "prompt", "evaluation", "envs")
+_PLAYED_WITH = (*CONDITIONS, "model")
 
 
 class Score(BaseModel):
@@ -37,12 +38,12 @@ class AgentRecord(BaseModel):
     scores: dict[str, Score] = {}
     """By environment, as its run measured them."""
 
-    @field_validator("settings")
-    @classmethod
-    def _is_whole(cls, settings: Layer) -> Layer:
-        if lacking := [key for key in (*_PLAYED_WITH, "stages") if key not in settings]:
-            raise ValueError(f"it lacks {lacking[0]}")
-        return settings
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        lacking = [key for key in (*_PLAYED_WITH, "stages", "probes") if self.settings.get(key) is None]
+        if lacking := lacking or [f"envs.{env}" for env in self.scores if env not in self.settings["envs"]]:
+            raise ValueError(f"its settings lack {lacking[0]}")
+        return self
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,9 @@ class StoredAgent:
 
         Whoever stored it chose its settings, so they grant no trust and name no engine.
         """
-        settings = {key: self.record.settings[key] for key in _PLAYED_WITH}
+        settings = without_trust({key: self.record.settings[key] for key in _PLAYED_WITH})
         envs = {name: own | {"demonstrations": None} for name, own in settings["envs"].items()}
-        model = {key: value for key, value in settings["model"].items() if key != "trust_remote_code"}
+        model = settings["model"]
         # Its GPU may not be here.
         device = "cpu" if model.get("device") == "cpu" else "auto"
         return settings | {"envs": envs, "model": model | {"device": device}}

@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from ratchet.config.layers import Layer
 from ratchet.config.loading import as_layer, load_layer
 from ratchet.config.study import Study
 from ratchet.errors import OutageError, RatchetError
-from ratchet.files import write_json, write_text
+from ratchet.files import write_text
 from ratchet.results.branching import Plan
 from ratchet.results.comparison import Comparison, compare
 from ratchet.results.comparison_formats import FORMATS
-from ratchet.results.finding import STUDY_FILE, StudyRecord, study_arms, study_run_name
-from ratchet.results.run_folder import default_name, open_run
+from ratchet.results.finding import record_study, study_arms, study_run_name
+from ratchet.results.run_folder import default_name, open_run, unchanged_record
 from ratchet.tasks.lineage import source_tags
 from ratchet.tasks.preflight import preflight
 from ratchet.tasks.run import Nesting, Train, started_run
@@ -46,20 +48,41 @@ def started_study(
     workspace = runner.workspace
     layer = load_layer(workspace.root, profile, settings)
     study = Study(workspace.root, layer, methods)
-    for config in study.configs.values():
-        with Pipeline(workspace, config, runner.progress) as pipeline:
-            preflight(pipeline)
+    identities = _checked_identities(runner, study)
     with Pipeline(workspace, study.base, runner.progress) as pipeline:
         # Without the methods and seeds, so that more of either go on in the same study.
         shared = {"study": pipeline.identity()}
     name = default_name(workspace, f"study-{Path(profile).stem}", shared) if name is None else name
     with open_run(workspace, name, shared, as_layer(study.base, workspace.root)) as folder:
-        write_json(folder.path / STUDY_FILE, StudyRecord(methods=study.methods, seeds=study.seeds))
+        for method, seed in product(study.methods, study.seeds):
+            if ((place := folder.path / study_run_name(method, seed)) / "run.json").exists():
+                unchanged_record(workspace, place, identities[method] | {"seed": seed})
+        record_study(folder.path, study.methods, study.seeds)
         tracked = Tracker(workspace, runner.progress.say).run(folder.name, folder.id, "study")
         with tracked.active({"study": {"methods": study.methods, "seeds": study.seeds}}):
             tracked.tag(source_tags(workspace, runner.progress))
             runner.progress.say(f"Study {folder.name}: {', '.join(study.methods)}, with the seeds {study.seeds}")
             yield StartedStudy(workspace.root, layer, tuple(study.methods), folder.path, tracked.id), tracked
+
+
+def _checked_identities(runner: Runner, study: Study) -> dict[str, dict[str, Any]]:
+    """Each method's. One that could not be paired with the baseline is refused now, and not after its training."""
+    identities, measured_on, baseline = {}, {}, study.methods[0]
+    for method, config in study.configs.items():
+        with Pipeline(runner.workspace, config, runner.progress) as pipeline:
+            preflight(pipeline)
+            identities[method], envs = pipeline.identity(), {env: pipeline.env(env) for env in config.columns}
+            measured_on[method] = {
+                name: (config.evaluation.split, env.data.digest, env.tasks(pipeline.evaluation_split(name)))
+                for name, env in envs.items()
+            }
+        common = [env for env in measured_on[method] if env in measured_on[baseline]]
+        if not common or any(measured_on[method][env] != measured_on[baseline][env] for env in common):
+            raise RatchetError(
+                f"The study's methods {baseline!r} and {method!r} would be measured on different tasks, so they could "
+                "not be paired. They need a common environment, with the same data, split and evaluation_tasks."
+            )
+    return identities
 
 
 def run_method(started: StartedStudy, method: str, seed: int, runner: Runner, train: Train) -> str | None:
@@ -84,7 +107,7 @@ def conclude_study(started: StartedStudy, tracked: TrackedRun, failures: Sequenc
     if failures:
         lines = [f"{len(failures)} of the study's runs failed. `ratchet compare {started.folder.name}` has the others."]
         raise RatchetError("\n".join([*lines, *failures]))
-    comparison = compare(study_arms(started.folder))
+    comparison = compare(study_arms(started.folder, started.methods))
     for suffix, writer in FORMATS.values():
         write_text(file := started.folder / f"{COMPARISON}{suffix}", writer(comparison))
         tracked.log_file(file)

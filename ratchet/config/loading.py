@@ -1,5 +1,6 @@
 """Makes the configuration: the model's defaults, then params.yaml, a profile and each --set."""
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -184,7 +185,8 @@ def _anchored(settings: SomeSettings, root: Path, where: str) -> SomeSettings:
             return value.model_copy(update={name: anchor(part, f"{key}.{name}") for name, part in value})
         if isinstance(value, dict):
             return {name: anchor(part, f"{key}.{name}") for name, part in value.items()}
-        if isinstance(value, Path) and not (value := root / value.expanduser()).exists():
+        # Not Path's expanduser, which raises on an unknown user.
+        if isinstance(value, Path) and not (value := root / os.path.expanduser(value)).exists():  # noqa: PTH111
             raise SettingError(f"{key} names {value}, which does not exist.", key)
         return value
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import combinations
 from pathlib import Path
 
 from ratchet.config.layers import Layer, overlay
@@ -11,6 +12,7 @@ from ratchet.config.schema import Config, folder_name
 from ratchet.config.validation import validate
 from ratchet.errors import RatchetError, suggestion
 from ratchet.methods.settings import MethodAxes
+from ratchet.settings import identity
 
 _PLAIN = {"backbone": "grpo", "supervision": "none", "credit": "outcome", "skills": "none", "retention": "none"}
 _AXIS_OF = {kind: axis for axis in MethodAxes.model_fields for kind in MethodAxes.kinds(axis) if kind != "none"}
@@ -33,6 +35,12 @@ def named_method(name: str) -> Layer:
     return {"method": {axis: {"kind": kind} for axis, kind in (_PLAIN | unrewarded | chosen).items()}}
 
 
+def _in_every_stage(name: str, layer: Layer) -> Layer:
+    """Or a stage's own kinds would stand in every method."""
+    kinds = named_method(name)
+    return kinds | {"stages": [overlay(stage, kinds) if "method" in stage else stage for stage in layer["stages"]]}
+
+
 class Study:
     def __init__(self, root: Path, layer: Layer, asked: Sequence[str] = ()) -> None:
         """`asked` are methods by name. By default they are those of `study.methods`, or else GRPO and TSRL."""
@@ -41,7 +49,7 @@ class Study:
         self.base = resolve(layer, root)
         own = self.settings.methods
         names = asked or own or _DEFAULT_METHODS
-        self._methods = {name: own[name] if name in own else named_method(name) for name in names}
+        self._methods = {name: own[name] if name in own else _in_every_stage(name, layer) for name in names}
         self.methods, self.seeds = list(self._methods), self.settings.seed_list
         if len(self.methods) < 2:
             raise RatchetError("A study needs two methods or more. The first is the baseline.")
@@ -49,6 +57,9 @@ class Study:
             raise RatchetError("Two methods' names differ only in case, so on some disks they would share a folder.")
         # Now, so that a slip in the last method does not come to light hours later.
         self.configs = {name: self._checked(name) for name in self.methods}
+        for (one, ours), (other, theirs) in combinations(self.configs.items(), 2):
+            if identity(ours) == identity(theirs):
+                raise RatchetError(f"The study's methods {one!r} and {other!r} come to the same settings.")
 
     def config(self, method: str, seed: int) -> Config:
         """A study's runs never compete for the champion, and publish nothing."""

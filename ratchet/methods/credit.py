@@ -48,6 +48,8 @@ class TurnCredit(Kind, ABC):
             step.metrics |= {"credit/mean": fmean(credits), "credit/failed_judgements": judged.count(None)}
         if settings.shuffle:
             credits = shuffled(credits, stage.seed, stage.name, step.number, "credits")
+            # They no longer say which turn got what.
+            step.roles = ()
         values = iter(corrected(advantages, credits, settings.weight, settings.whiten))
         for group in step.kept:
             group.advantages = [list(islice(values, len(turns))) for turns in group.advantages]

@@ -8,11 +8,14 @@ from ratchet.config.layers import Layer, overlay
 from ratchet.config.loading import explaining, load_config, load_layer, resolve
 from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE, Config
-from ratchet.errors import RatchetError, suggestion
-from ratchet.results.run_folder import check_run_name, read_record
+from ratchet.errors import RatchetError
+from ratchet.results.locating import locate_run, run_suggestion
+from ratchet.results.run_folder import read_record
 from ratchet.versions import refuse_newer
 
-_INHERITED_KEYS = ("seed", "model", "engines", "prompt", "evaluation", "envs", "probes")
+CONDITIONS = ("seed", "prompt", "evaluation", "envs")
+"""With the model, the settings that an agent's score depends on."""
+_INHERITED_KEYS = (*CONDITIONS, "model", "engines", "probes")
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,10 @@ def plan_run(root: Path, profile: str, assignments: Sequence[str], origin: str |
 
 
 def _plan_from(root: Path, profile: str, assignments: Sequence[str], origin: str) -> Plan:
-    name, _, last = origin.partition("/")
-    folder = root / "runs" / check_run_name(name)
-    recorded = _settings_of(folder)
+    if not (found := locate_run(origin, root)):
+        raise RatchetError(f"There is no run {origin!r} in {root / 'runs'}.{run_suggestion(origin, root)}")
+    (folder, last), recorded = found, _settings_of(found[0])
+    name = origin.rstrip("/").removesuffix(f"/{last}" if last else "")
     rows = [BASE, *(stage["name"] for stage in recorded["stages"])]
     if last and last not in rows:
         raise RatchetError(f"The run {name!r} has no stage {last!r}. It has: {', '.join(rows)}.")
@@ -57,10 +61,14 @@ def _plan_from(root: Path, profile: str, assignments: Sequence[str], origin: str
 
 
 def _settings_of(folder: Path) -> Layer:
-    if not (folder / "run.json").is_file():
-        known = [record.parent.name for record in folder.parent.glob("*/run.json")]
-        raise RatchetError(f"There is no run {folder.name!r} in {folder.parent}.{suggestion(folder.name, known)}")
-    settings = dict(read_record(folder)["settings"])
-    # The folder may be somebody else's, and whether to trust its model is for this user to say.
-    settings["model"].pop("trust_remote_code", None)
-    return settings
+    return without_trust(read_record(folder)["settings"])
+
+
+def without_trust(recorded: Layer) -> Layer:
+    """Stored settings may be somebody else's, and what a model or an agent may do is for this user to say."""
+    model = {key: value for key, value in recorded["model"].items() if key != "trust_remote_code"}
+    envs = {
+        env: {key: value for key, value in own.items() if key != "allowed_networks"}
+        for env, own in recorded["envs"].items()
+    }
+    return recorded | {"model": model, "envs": envs}

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from ratchet.results.intervals import difference_reach
 from ratchet.results.measured import Arm, Cost, MeasuredRun
 from ratchet.results.pairing import Pairing, pair
-from ratchet.results.retention import retention_metrics
 
 ACC, NEW_TASKS, FORGETTING = "ACC", "new-task success", "forgetting"
 UNCLEAR = "no clear difference"
@@ -32,6 +31,12 @@ class Difference:
     @property
     def change(self) -> float:
         return self.value - self.baseline
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        # Forgetting can be negative, so its differences can be twice as large.
+        most = 2.0 if self.measure == FORGETTING else 1.0
+        return max(self.change - self.reach, -most), min(self.change + self.reach, most)
 
     @property
     def verdict(self) -> str:
@@ -69,34 +74,37 @@ def _differences(arm: str, pairing: Pairing) -> list[Difference]:
         weights[env] = np.vstack([even, rng.multinomial(len(tasks), even, _RESAMPLES) / len(tasks)])
     sides = [[_measures(run, pairing.tasks, weights) for run in side] for side in zip(*pairing.pairs, strict=True)]
     differences = []
-    # A measure over other environments is another measure, whatever its name.
-    for key in (key for key in sides[0][0] if key in sides[1][0]):
-        (measure, envs), (theirs, ours) = key, (np.array([run[key] for run in side]) for side in sides)
-        change, count = ours - theirs, sum(len(pairing.tasks[env]) for env in envs)
-        reach = difference_reach(change[:, 0].tolist(), float(change[:, 1:].mean(0).var()), count)
-        means = float(theirs[:, 0].mean()), float(ours[:, 0].mean())
-        differences.append(Difference(arm, measure, *means, reach, len(pairing.pairs), count))
+    for measure, envs in sides[0][0].items():
+        # A measure over other environments is another measure, whatever its name.
+        if envs.keys() == sides[1][0].get(measure, {}).keys():
+            # By seed, environment and resample.
+            theirs, ours = (np.array([[run[measure][env] for env in envs] for run in side]) for side in sides)
+            change, counts = ours - theirs, [len(pairing.tasks[env]) for env in envs]
+            by_env = list(zip(change[..., 1:].mean(0).var(1).tolist(), counts, strict=True))
+            reach = difference_reach(change[..., 0].mean(1).tolist(), by_env)
+            means = float(theirs[..., 0].mean()), float(ours[..., 0].mean())
+            differences.append(Difference(arm, measure, *means, reach, len(pairing.pairs), sum(counts)))
     return differences
 
 
 def _measures(
     run: MeasuredRun, tasks: Mapping[str, Sequence[str]], weights: Mapping[str, Values]
-) -> dict[tuple[str, frozenset[str]], Values]:
-    """By name and by the environments that it is over, each measure's value in every resample."""
-    envs, summary = list(tasks), run.summary
-    by_row = [[weights[env] @ [row[env][task] for task in tasks[env]] for env in envs] for row in run.success]
-    success = np.array(by_row)
-    measures = {(env, frozenset([env])): success[-1, column] for column, env in enumerate(envs)}
-    stages = [[summary.envs[column] for column in columns] for columns in summary.trained]
-    last_row = {env: row for row, own in enumerate(stages, start=1) for env in own}
-    whole = frozenset(last_row or summary.envs)
-    if len(whole) < 2 or not whole <= set(envs):
+) -> dict[str, dict[str, Values]]:
+    """Each measure is a mean over environments. This has each one's part in it, for every resample."""
+    summary = run.summary
+    by_row = {env: [weights[env] @ [row[env][task] for task in tasks[env]] for row in run.success] for env in tasks}
+    measures = {env: {env: rows[-1]} for env, rows in by_row.items()}
+    own_rows = {env: summary.own_rows(column) for column, env in enumerate(summary.envs) if summary.own_rows(column)}
+    whole = list(own_rows or summary.envs)
+    if len(whole) < 2 or not set(whole) <= by_row.keys():
         return measures
-    trained = [[envs.index(env) for env in own] for own in stages]
-    metrics = [retention_metrics(matrix, trained) for matrix in success.transpose(2, 0, 1).tolist()]
-    overall = {(ACC, whole): np.array([one["acc"] for one in metrics])}
-    if stages:
-        overall[NEW_TASKS, whole] = np.mean([success[row, envs.index(env)] for env, row in last_row.items()], 0)
-    if earlier := frozenset(env for env, row in last_row.items() if row < len(stages)):
-        overall[FORGETTING, earlier] = np.array([one["forgetting"] for one in metrics])
-    return overall | measures
+    overall = {
+        ACC: {env: by_row[env][-1] for env in whole},
+        NEW_TASKS: {env: by_row[env][rows[-1]] for env, rows in own_rows.items()},
+        FORGETTING: {
+            env: np.max(by_row[env][rows[0] : -1], 0) - by_row[env][-1]
+            for env, rows in own_rows.items()
+            if rows[-1] < len(summary.trained)
+        },
+    }
+    return {measure: parts for measure, parts in overall.items() if parts} | measures

@@ -38,12 +38,12 @@ def tables(comparison: Comparison) -> Iterator[Table]:
 
 
 def _row(one: Difference) -> tuple[str, ...]:
-    change, low, high = (f"{100 * (one.change + side * one.reach):+z.1f}" for side in (0, -1, 1))
+    change, low, high = (f"{100 * value:+z.1f}" for value in (one.change, *one.interval))
     return one.measure, f"{100 * one.baseline:z.1f}", f"{100 * one.value:z.1f}", change, f"{low} to {high}", one.verdict
 
 
 def as_html(comparison: Comparison) -> str:
-    widest = max(abs(one.change) + one.reach for one in comparison.differences)
+    widest = max(abs(end) for one in comparison.differences for end in one.interval)
     return render_page("comparison", comparison=comparison, tables=list(tables(comparison)), widest=widest)
 
 
@@ -83,7 +83,7 @@ def as_csv(comparison: Comparison) -> str:
         ]
     )
     for one in comparison.differences:
-        values = (one.value, one.baseline, one.change, one.change - one.reach, one.change + one.reach)
+        values = (one.value, one.baseline, one.change, *one.interval)
         names = map(for_spreadsheet, (one.arm, baseline, one.measure))
         spent = (round(amount, 1) for amount in (*costs[one.arm], *costs[baseline]))
         writer.writerow([*names, *(f"{value:z.6f}" for value in values), one.verdict, one.seeds, one.tasks, *spent])

@@ -14,12 +14,15 @@ def success_interval(rate: float, tasks: int) -> tuple[float, float]:
     return max(0.0, (middle - reach) / (1 + pull)), min(1.0, (middle + reach) / (1 + pull))
 
 
-def difference_reach(by_seed: Sequence[float], task_variance: float, tasks: int) -> float:
-    """Half the interval of a mean difference, from its value for each seed and its variance over resampled tasks."""
+def difference_reach(by_seed: Sequence[float], by_env: Sequence[tuple[float, int]]) -> float:
+    """Half the interval of a difference that is a mean over seeds and environments.
+
+    `by_env` has the variance of each environment's own difference over resampled tasks, and its number of tasks.
+    """
     from scipy.stats import t
 
     # As if one more task had gone each way. A few tasks that all agree would otherwise have no variance.
-    parts = [(task_variance + 2 / tasks**2, max(tasks - 1, 1))]
+    parts = [((spread + 2 / tasks**2) / len(by_env) ** 2, max(tasks - 1, 1)) for spread, tasks in by_env]
     if len(by_seed) > 1:
         parts.append((variance(by_seed) / len(by_seed), len(by_seed) - 1))
     # Banerjee's sum. Welch's is narrower, and with three seeds it raises too many false alarms.

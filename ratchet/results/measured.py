@@ -1,5 +1,6 @@
 """Finished runs as a comparison needs them: success on each task, and what the training cost."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ def _by_task(outcomes: Sequence[Outcome]) -> dict[str, float]:
 def _cost(stages: Sequence[Path], summary: Summary) -> Cost:
     steps = [(step, len(envs)) for at, envs in zip(stages, summary.trained, strict=True) for step in read_history(at)]
     return Cost(
-        sum(step["episodes"] for step, _ in steps),
+        sum(step.get("episodes", math.nan) for step, _ in steps),
         # A mixed stage logs the mean over its environments.
         sum(step.get("expert_tokens", 0) * mixed for step, mixed in steps),
         sum(step["speed/seconds"] for step, _ in steps),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ratchet.config.layers import flatten
 from ratchet.errors import RatchetError
 from ratchet.results.measured import Arm, MeasuredRun
 
@@ -35,8 +36,9 @@ def _by_seed(baseline: Arm, arm: Arm) -> list[tuple[MeasuredRun, MeasuredRun]]:
     for one in (baseline, arm):
         if len({run.seed for run in one.runs}) < len(one.runs):
             raise RatchetError(f"Two runs of {one.name} have the same seed. Runs are grouped only as a method's seeds.")
-        if len({(*run.summary.rows, *run.summary.envs) for run in one.runs}) > 1:
-            raise RatchetError(f"The runs of {one.name} have different stages, so they are not seeds of one method.")
+        first, *others = (flatten(run.identity | {"seed": None}) for run in one.runs)
+        if changed := [key for other in others for key in first | other if first.get(key) != other.get(key)]:
+            raise RatchetError(f"The runs of {one.name} differ in {changed[0]}, so they are not seeds of one method.")
     if pairs := [(theirs, ours) for theirs in baseline.runs for ours in arm.runs if theirs.seed == ours.seed]:
         return pairs
     raise RatchetError(f"{baseline.name} and {arm.name} have no seed in common.")

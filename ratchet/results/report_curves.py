@@ -37,13 +37,13 @@ class Journey:
 
 
 def curves(history: History) -> list[Curve]:
-    last = max(len(history) - 1, 1)
-    found = ((style, title, _series(history, metric)) for style, (metric, title) in enumerate(_OF_A_STAGE.items()))
-    return [
-        Curve(title, style, _points((step / last, value) for step, value in series))
-        for style, title, series in found
-        if series
-    ]
+    last, drawn = max(len(history) - 1, 1), []
+    for style, (metric, title) in enumerate(_OF_A_STAGE.items()):
+        if series := _series(history, metric):
+            top = max(1, *(value for _, value in series))
+            points = _points((step / last, value / top) for step, value in series)
+            drawn.append(Curve(f"{title} / {top:g}" if top > 1 else title, style, points))
+    return drawn
 
 
 def journey(summary: Summary, histories: Mapping[str, History]) -> Journey:
@@ -73,5 +73,5 @@ def _series(history: History, metric: str) -> list[tuple[int, float]]:
 
 def _points(places: Iterable[tuple[float, float]]) -> str:
     """From shares of the width and the height. The first point comes twice, so that one alone shows as a dot."""
-    points = [f"{WIDTH * x:.1f},{HEIGHT * (1 - min(y, 1)):.1f}" for x, y in places]
+    points = [f"{WIDTH * x:.1f},{HEIGHT * (1 - y):.1f}" for x, y in places]
     return " ".join([points[0], *points])

@@ -1,6 +1,6 @@
 """Chooses the episodes that the report's viewer shows, and finds those that a later stage forgot."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -58,7 +58,7 @@ def first_difference(before: Transcript, after: Transcript) -> int:
 def _forgotten(summary: Summary, matrix: Sequence[Sequence[Evaluation]]) -> Iterator[Forgetting]:
     for later in range(len(summary.rows) - 1, 1, -1):
         for column, env in enumerate(summary.envs):
-            own = [row for row in range(later + 1) if summary.is_own(row, column)]
+            own = [row for row in summary.own_rows(column) if row <= later]
             if not own or own[-1] == later:
                 continue
             before, after = matrix[own[-1]][column], matrix[later][column]
@@ -75,17 +75,12 @@ def _forgotten(summary: Summary, matrix: Sequence[Sequence[Evaluation]]) -> Iter
 
 
 def _paired(before: Sequence[Played], after: Sequence[Played]) -> list[tuple[Played, Played]]:
-    """By task, and among a task's episodes by their order. One that a fault has taken leaves its partner out."""
-
-    def numbered(episodes: Sequence[Played]) -> dict[tuple[str, int], Played]:
-        seen, found = Counter[str](), {}
+    """By task, and then by order. Where a fault took one episode the order has shifted, so that task is left out."""
+    by_task: dict[str, tuple[list[Played], list[Played]]] = defaultdict(lambda: ([], []))
+    for side, episodes in enumerate((before, after)):
         for episode in episodes:
-            seen[episode.task] += 1
-            found[episode.task, seen[episode.task]] = episode
-        return found
-
-    later = numbered(after)
-    return [(episode, later[key]) for key, episode in numbered(before).items() if key in later]
+            by_task[episode.task][side].append(episode)
+    return [pair for was, now in by_task.values() if len(was) == len(now) for pair in zip(was, now, strict=True)]
 
 
 def _that_fit(entries: Iterable[Sequence[Transcript]]) -> Iterator[Sequence[Transcript]]:

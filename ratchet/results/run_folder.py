@@ -84,16 +84,21 @@ def open_run(
         run_id = fingerprint([place, identity])[:32]
         refuse_newer([*path.glob("*"), *path.glob("[!.]*/*")])
         if (path / "run.json").exists():
-            record = read_record(path)
-            now = flatten(_unextended(identity, record["identity"]))
-            _refuse_changes(name, _recorded_identity(record, now, workspace.root), now)
-            run_id = record["id"]
+            run_id = unchanged_record(workspace, path, identity)["id"]
         write_json(
             path / "run.json", {"version": FORMAT_VERSION, "id": run_id, "settings": settings, "identity": identity}
         )
         for left_by_a_kill in path.glob(".*.????????/"):
             shutil.rmtree(left_by_a_kill, ignore_errors=True)
         yield RunFolder(path, run_id)
+
+
+def unchanged_record(workspace: Workspace, folder: Path, identity: dict[str, Any]) -> dict[str, Any]:
+    """Of a run that exists, which is refused unless `identity` is its own or extends it."""
+    record = read_record(folder)
+    now = flatten(_unextended(identity, record["identity"]))
+    _refuse_changes(folder.name, _recorded_identity(record, now, workspace.root), now)
+    return record
 
 
 def _recorded_identity(record: dict[str, Any], now: dict[str, Any], root: Path) -> dict[str, Any]:

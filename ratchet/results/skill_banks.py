@@ -10,7 +10,7 @@ from ratchet.workspace import Workspace
 
 def find_bank(name: str, workspace: Workspace | None) -> Path:
     """A path first, then RUN or RUN/STAGE, then an environment's seed bank."""
-    places = [Path(name).expanduser(), *([workspace.root / "runs" / name] if workspace else [])]
+    places = [Path(name), *([workspace.root / "runs" / name] if workspace else [])]
     if found := next(filter(Path.exists, places), None):
         return _last_bank_of(found) if (found / "run.json").is_file() else found
     if workspace and "/" not in name and (seeds := workspace.seed_bank(name)):

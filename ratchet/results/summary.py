@@ -80,6 +80,9 @@ class Summary(BaseModel):
     def is_own(self, row: int, column: int) -> bool:
         return row > 0 and column in self.trained[row - 1]
 
+    def own_rows(self, column: int) -> list[int]:
+        return [row for row in range(len(self.rows)) if self.is_own(row, column)]
+
     def showed_skills(self, row: int, column: int) -> bool:
         return (row, column) in self.cells_with_skills
 

@@ -181,7 +181,7 @@ def test_an_export_gives_its_recorded_score(old):
 
 
 def test_a_study_is_compared_and_its_training_episodes_are_read(old):
-    [difference] = compare(find_arms(["study"], old)).differences
+    [difference] = compare(find_arms(["study"], old.root)).differences
     runs = (written(old.root / f"runs/study/{name}-seed0/metrics.json") for name in ("grpo", "tsrl"))
     assert [difference.baseline, difference.value] == [run["success"][-1][0] for run in runs]
     file = place(old.root, "training-episodes.jsonl")

@@ -85,7 +85,7 @@ def finish_a_run(workspace):
     run = run_plainly(workspace, "model.lora={rank: 1, targets: [q_proj]}", name="adapted")
     registry = Registry(Tracker(workspace).client, workspace, run.config.registry.name)
     shutil.copy(Path(registry.fetch(registry.champion()).snapshot.model).with_name("agent.json"), workspace.root)
-    export_agent(StoredAgent.of_run(run.folder.path), workspace.root / "exported", False, False, print)
+    export_agent(StoredAgent.of_run(run.folder.path), workspace.root / "exported", workspace.root)
     evaluation = run.chain.pipeline.evaluation(run.chain.snapshot(1), run.config.columns[0], "first")
     return {
         "demonstrations": run.chain.demonstrations(run.config.columns[0]),

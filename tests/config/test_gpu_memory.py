@@ -20,6 +20,7 @@ from ratchet.models.shape import shape_of
 from ratchet.training.imitation import imitation_samples
 from ratchet.training.ports import Request
 from ratchet.training.samples import Row
+from tests.models.rows import accumulate_gradients
 
 QWEN_7B = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "vocab_size": 152064}
 QWEN_7B |= {"num_attention_heads": 28, "num_key_value_heads": 4}
@@ -52,7 +53,7 @@ def test_the_arithmetic_matches_real_tensors(workspace, policy, precision, lora)
     )
 
     learner.update([imitation_samples([row], 1)], 1e-3)
-    learner.accumulate_gradients(imitation_samples([row], 1))
+    accumulate_gradients(learner, imitation_samples([row], 1))
     weights, adam = list(toy.model.parameters()), learner._optimiser._adam.state.values()
     assert estimate.learner_state() == {
         "trained weights": size_of(toy.trainable().values()),

@@ -118,7 +118,13 @@ def test_the_tutorial_runs_from_a_wheel_with_no_connection_beyond_loopback_and_w
     assert len(metrics_of(work, "first")["success"]) == 4
     assert metrics_of(work, "doors")["acc"] > metrics_of(work, "doors")["success"][0][0]
     assert len(list(work.glob("runs/methods/*/metrics.json"))) == 4
-    for said in ("sft against grpo", "**doors against methods/sft", "That is the recorded score.", "'read note'"):
+    for said in (
+        "sft against grpo",
+        "--profile tuning-best",
+        "**doors against methods/sft",
+        "That is the recorded score.",
+        "'read note'",
+    ):
         assert said in finished.stdout
     assert (finished.stderr, attempts_to_leave((tmp_path / "counters").read_text())) == ("", {})
     assert KEY not in finished.stdout

@@ -99,9 +99,11 @@ def test_a_search_service_gets_its_password_from_a_netrc_file(tmp_path, monkeypa
 
 def test_trust_is_not_taken_over_from_a_registered_model_or_another_run(workspace):
     theirs = ["model.trust_remote_code=true", "engines.sampler={kind: vllm, urls: ['http://localhost']}"]
+    theirs += ["probes=[deepsearch]", "envs.deepsearch.allowed_networks=[10.0.0.0/8]"]
     settings = as_layer(load_config(workspace.root, "laptop", theirs), workspace.root)
     config = StoredAgent(Snapshot("model"), AgentRecord(settings=settings)).config(workspace.root)
     assert (config.model.trust_remote_code, config.engines.sampler.kind) == (False, "torch")
+    assert not config.envs["deepsearch"].allowed_networks
 
     with open_run(workspace, "theirs", {}, settings) as folder:
         for row in ("base", DOORS.partition(":")[2]):

@@ -1,5 +1,6 @@
 import torch
 
+from ratchet.models.objective import with_gradients_only
 from ratchet.training.samples import ClippedRatio, CrossEntropy, Entropy, ReferenceKL, Row, Sample, Term
 
 
@@ -35,3 +36,8 @@ BRANCHING = [
 
 def gradients(policy):
     return torch.cat([weight.grad.flatten() for weight in policy.trainable().values()])
+
+
+def accumulate_gradients(learner, samples):
+    """An update up to the optimiser's step, which would clear them."""
+    return learner._accumulate(learner._scored([with_gradients_only(samples)])[0], scale=1)

@@ -9,7 +9,7 @@ from ratchet.models.policy import Policy
 from ratchet.training.loop import run_step
 from ratchet.training.samples import ClippedRatio, Sample, Term
 from tests.helpers import stage_of, tiny_policy, weights_of
-from tests.models.rows import row_of, sample_of
+from tests.models.rows import accumulate_gradients, row_of, sample_of
 
 SAMPLES = [sample_of(row_of(length)) for length in (5, 40, 17, 33)]
 
@@ -34,7 +34,7 @@ def test_the_objective_equals_one_worked_out_from_the_plain_model(policy):
             clipped = min(clipped, -3 * advantage) if advantage < 0 else clipped
             expected += (clipped + 0.01 * (gap.exp() - gap - 1) + 0.001 * (now.exp() * now).sum()) / 8
             expected += 0.5 * weight * -log_prob / 4
-    assert learner.accumulate_gradients(SAMPLES)["loss/total"] == pytest.approx(expected.item(), rel=1e-5)
+    assert accumulate_gradients(learner, SAMPLES)["loss/total"] == pytest.approx(expected.item(), rel=1e-5)
 
 
 def test_each_of_k_minibatches_weighs_k_times_as_much(policy):

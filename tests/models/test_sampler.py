@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from ratchet.config.model import ModelSettings
 from ratchet.models.decoders import PackedDecoder, SerialDecoder, best_decoder
 from ratchet.models.learner import TorchLearner
+from ratchet.models.pocket_pass import PocketPass
 from ratchet.models.policy import Policy
 from ratchet.models.sampler import TorchSampler
 from ratchet.training.loop import run_step
@@ -57,6 +58,19 @@ def test_other_architectures_sample_what_they_score(policy, architecture, option
     with torch.no_grad():
         assert isinstance(best_decoder(other), decoder)
     assert_ratio_is_one(other, POCKET_PROMPT)
+
+
+@torch.no_grad()
+def test_the_pocket_models_own_pass_follows_every_weight_after_a_reset(policy):
+    decoder, sequences = PackedDecoder(policy), [(5, 6, 7, 8, 9), (9, 5)]
+    decoder.next_logits([0, 1], sequences)
+    for weight in policy.model.parameters():
+        weight += 0.3 * torch.randn_like(weight)
+    decoder.reset()
+    decoder.next_logits([0, 1], [tokens[:-1] for tokens in sequences])
+    plain = SerialDecoder(policy).next_logits([0, 1], sequences)
+    assert PocketPass.suits(policy)
+    torch.testing.assert_close(decoder.next_logits([0, 1], sequences), plain, atol=1e-4, rtol=1e-4)
 
 
 def test_the_sampled_ids_are_the_trained_ids_even_where_they_are_not_canonical(policy):

@@ -17,7 +17,7 @@ from ratchet.models.objective import objective_of
 from ratchet.models.policy import Policy
 from ratchet.training.samples import ClippedRatio, Row, Sample, Term
 from tests.helpers import tiny_policy
-from tests.models.rows import BRANCHING, GOAL, RULES, gradients, row_of
+from tests.models.rows import BRANCHING, GOAL, RULES, accumulate_gradients, gradients, row_of
 
 SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 GROUPED = SMALL | {"num_key_value_heads": 2, "head_dim": 8, "initializer_range": 0.2}
@@ -50,7 +50,7 @@ def assert_plain_gradients(policy, samples=BRANCHING):
     policy.model.get_input_embeddings().register_forward_hook(
         lambda _, given, __: fed.append(given[0].numel()) if torch.is_grad_enabled() else None
     )
-    learner.accumulate_gradients(samples)
+    accumulate_gradients(learner, samples)
     assert expected.norm() > 0.01
     assert (gradients(policy) - expected).norm() < 1e-4 * expected.norm()
     return fed
@@ -82,7 +82,7 @@ def test_gradient_checkpointing_computes_layers_again_and_leaves_dropout_off(pol
     assert_plain_gradients(loaded)
     learner, calls = TorchLearner(loaded), []
     loaded.model.get_decoder().layers[0].self_attn.register_forward_pre_hook(lambda *_: calls.append(1))
-    learner.accumulate_gradients([replace(sample, terms=sample.terms[:2]) for sample in BRANCHING])
+    accumulate_gradients(learner, [replace(sample, terms=sample.terms[:2]) for sample in BRANCHING])
     assert len(calls) == 2
 
 
@@ -119,7 +119,7 @@ def test_bfloat16_gives_nearly_the_same_gradients():
     results = []
     for policy in (tiny_policy(), tiny_policy(precision="bfloat16", gradient_checkpointing=True)):
         assert isinstance(predictor.Predictor(policy).layout, Packed)
-        TorchLearner(policy).accumulate_gradients([replace(sample, terms=sample.terms[1:]) for sample in BRANCHING])
+        accumulate_gradients(TorchLearner(policy), [replace(sample, terms=sample.terms[1:]) for sample in BRANCHING])
         results.append(gradients(policy))
     assert 0 < (results[0] - results[1]).norm() < 0.05 * results[0].norm()
 

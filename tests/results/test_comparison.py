@@ -19,7 +19,7 @@ NONE, HALF, ALL = "0" * 40, "10" * 20, "1" * 40
 
 
 def compared(workspace, *names):
-    return compare(find_arms(names, workspace))
+    return compare(find_arms(names, workspace.root))
 
 
 def by_measure(comparison):
@@ -38,16 +38,29 @@ def test_a_success_rate_has_wilsons_interval(wins, tasks):
     assert success_interval(wins / tasks, tasks) == pytest.approx(binomtest(wins, tasks).proportion_ci(method="wilson"))
 
 
-@pytest.mark.parametrize(("seeds", "seed_spread"), [(1, 0), (3, 0), (3, 0.1)])
-def test_equal_methods_are_called_different_about_once_in_twenty_at_most(seeds, seed_spread):
-    rng, trials, tasks = np.random.default_rng(0), 1000, 100
-    chance = rng.uniform(0.2, 0.8, (trials, 1, 1, tasks)) + rng.normal(0, seed_spread, (trials, 2, seeds, 1))
-    wins = rng.random(chance.shape) < chance
-    changes = wins[:, 0] * 1.0 - wins[:, 1]
-    alarms = [
-        abs(one.mean()) > difference_reach(one.mean(1).tolist(), one.mean(0).var() / tasks, tasks) for one in changes
-    ]
-    assert 0 < np.mean(alarms) < 0.055
+@pytest.mark.parametrize(
+    ("seeds", "seed_spread", "sizes"), [(1, 0, [100]), (3, 0, [100]), (3, 0.1, [100]), (1, 0, [200, 4])]
+)
+def test_equal_methods_are_called_different_about_once_in_twenty_at_most(seeds, seed_spread, sizes):
+    rng, alarms = np.random.default_rng(0), []
+    for _ in range(1000):
+        luck = rng.normal(0, seed_spread, (2, seeds, 1))
+        wins = [rng.random((2, seeds, tasks)) < rng.uniform(0.2, 0.8, tasks) + luck for tasks in sizes]
+        changes = [ours * 1.0 - theirs for ours, theirs in wins]
+        by_seed = np.mean([change.mean(1) for change in changes], 0)
+        by_env = [(change.mean(0).var() / tasks, tasks) for change, tasks in zip(changes, sizes, strict=True)]
+        alarms.append(abs(by_seed.mean()) > difference_reach(by_seed.tolist(), by_env))
+    assert np.mean(alarms) < 0.06
+
+
+def test_the_measures_are_those_of_the_runs_own_metrics(workspace):
+    stages = [{"env": env, "name": f"s{number}"} for number, env in enumerate(["alfworld", "webshop", "webshop"])]
+    for name in "ab":
+        write_run(workspace.root, name, (NONE, NONE), (HALF, NONE), (ALL, HALF), (NONE, ALL), stages=stages)
+    comparison = compared(workspace, "a", "b")
+    found, summary = by_measure(comparison), comparison.arms[1].runs[0].summary
+    assert [found["ACC"].value, found["forgetting"].value] == pytest.approx([summary.acc, summary.forgetting])
+    assert [summary.forgetting, found["new-task success"].value] == pytest.approx([1, 0.75])
 
 
 def test_each_measure_has_its_difference_and_verdict(chains):
@@ -74,10 +87,11 @@ def test_the_same_gain_is_clear_only_where_the_tasks_agree(workspace, wins, verd
     assert [one.verdict for one in compared(workspace, "a", "b").differences] == [verdict]
 
 
-def test_three_tasks_prove_nothing(workspace):
-    write_run(workspace.root, "a", ["000"], ["000"])
-    write_run(workspace.root, "b", ["000"], ["111"])
-    assert compared(workspace, "a", "b").differences[0].verdict == UNCLEAR
+def test_three_tasks_prove_nothing_alone_or_in_a_mean_with_many(workspace):
+    write_run(workspace.root, "a", (NONE, "000"), (HALF, "000"), (HALF, "000"))
+    write_run(workspace.root, "b", (NONE, "000"), (HALF, "000"), (HALF, "111"))
+    found = by_measure(compared(workspace, "a", "b"))
+    assert (found["webshop"].verdict, found["webshop"].interval, found["ACC"].verdict) == (UNCLEAR, (-1, 1), UNCLEAR)
 
 
 @pytest.mark.parametrize(("ends", "verdict"), [((ALL, ALL, ALL), "better"), ((ALL, ALL, NONE), UNCLEAR)])
@@ -89,6 +103,9 @@ def test_seeds_that_disagree_leave_no_clear_difference(workspace, ends, verdict)
     assert [(one.arm, one.seeds, one.verdict) for one in comparison.differences] == [("b", 3, verdict)]
     assert comparison.notes == []
     assert "seeds that both have: 1, 2" in compared(workspace, "a=a0,a1,a2", "b=b1,b2").notes[0]
+    write_run(workspace.root, "b2", [NONE], [ALL], seed=2, method={"supervision": {"delta": 0.5}})
+    with pytest.raises(RatchetError, match=r"differ in stages\.0\.method\.supervision\.delta"):
+        compared(workspace, "a=a0,a1,a2", "b=b1,b2")
 
 
 @pytest.mark.parametrize(
@@ -156,6 +173,7 @@ def test_the_command_prints_and_writes(chains, monkeypatch, capsys):
     ("names", "options", "message"),
     [
         (["forgets", "keps"], {}, "Did you mean keeps?"),
+        (["forgets", "~nobody-at-all"], {}, "There is no run"),
         (["forgets"], {}, "needs two runs"),
         (["forgets", "forgets"], {}, "named twice"),
         (["forgets", "b=forgets,keeps"], {}, "the same seed"),

@@ -58,6 +58,8 @@ def test_an_export_loads_in_transformers_and_replays_its_episodes_in_another_wor
     assert (folder / "skills.json").read_bytes() == (stage / "skills.json").read_bytes()
     assert not any(str(home.root).encode() in file.read_bytes() for file in folder.iterdir())
 
+    assert len({file.stat().st_mode for file in folder.iterdir()}) == 1
+
     chat = [{"role": "user", "content": "Leave by the right door."}]
     prompt = AutoTokenizer.from_pretrained(folder).apply_chat_template(chat, return_tensors="pt", return_dict=True)
     trained, base = (
@@ -92,12 +94,21 @@ def test_a_score_under_other_conditions_is_not_set_beside_the_recorded_one(home,
     assert measure(home, "lora", assignments=[change]).recorded == {}
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"assignments": ["model={name: a/b}"]}, "cannot give model.name"), ({"envs": ["alfwrld"]}, "^There is no env")],
+)
+def test_what_an_evaluation_cannot_use_is_refused(home, options, message):
+    with pytest.raises(RatchetError, match=message):
+        measure(home, "lora", **options)
+
+
 def test_a_plain_model_is_evaluated_and_can_be_compared_with_a_run(home, tmp_path, capsys):
     shutil.copytree(home.root / "runs/lora/base/model", tmp_path / "model")
     shipping.evaluate(str(tmp_path / "model"), [], None, None, "laptop", "plain", [], True)
     metrics = json.loads((home.root / "runs/lora/metrics.json").read_text())
     assert json.loads(capsys.readouterr().out)["success"] == metrics["success"][:1]
-    [difference] = compare(find_arms(["plain", "lora"], home)).differences
+    [difference] = compare(find_arms(["plain", "lora"], home.root)).differences
     assert difference.change == pytest.approx(metrics["success"][1][0] - metrics["success"][0][0])
 
 
@@ -120,6 +131,7 @@ def test_the_cards_own_lines_run_the_agent_outside_any_workspace(home, tmp_path,
         ("full/b", "new", False, "It has: base, a"),
         ("full", "new", True, "no adapter"),
         ("full", "runs", False, "no empty folder"),
+        ("full", "runs/full/a/model/new", False, "lies inside"),
         ("full", "params.yaml", False, "no empty folder"),
         ("models:/ratchet@best", "new", False, "Its versions are 1"),
         ("models:/other/1", "new", False, "No model has that name"),

@@ -28,7 +28,9 @@ def test_a_name_is_its_kinds_and_no_others_under_the_shared_settings(workspace):
     assert [own.kind for _, own in sft] == ["none", "sft", "outcome", "none", "none"]
     assert [own.kind for _, own in all_three] == ["dapo", "tsrl", "triage", "none", "none"]
     assert (all_three.supervision.delta, study.seeds) == (0.5, [0, 1, 2])
-    assert planned(workspace).methods == ["grpo", "tsrl"]
+    own = planned(workspace, "stages.0.method.supervision={kind: tsrl, delta: 0.25}").configs
+    assert [config.stages[0].method.supervision.kind for config in own.values()] == ["none", "tsrl"]
+    assert (list(own), own["tsrl"].stages[0].method.supervision.delta) == (["grpo", "tsrl"], 0.25)
 
 
 @pytest.mark.parametrize(
@@ -41,6 +43,7 @@ def test_a_name_is_its_kinds_and_no_others_under_the_shared_settings(workspace):
         (["study.methods={a: {}, b: {train: {step: 1}}}"], [], "'b': .*Did you mean steps?"),
         (["study.methods={a: {}, ../b: {}}"], [], "cannot name a folder"),
         (["study.methods={a: {}, b: {seed: 1}}"], [], "cannot set seed"),
+        (["study.methods={a: {}, b: {train: {steps: 4}}}"], [], "come to the same settings"),
         (["study.seeds=0"], [], "study.seeds"),
     ],
 )
@@ -58,11 +61,11 @@ def test_a_study_shares_what_it_can_resumes_and_grows(home):
     assert [(one.arm, one.seeds, one.tasks) for one in comparison.differences] == [("tsrl+guard", 1, 10)]
     assert mean_cost(comparison.arms[0]).episodes == 2 * 4 * 4 * 4
 
-    study_plainly(home, *SMALL, methods=(*METHODS, "sft"), progress=(grown := Noted()))
+    study_plainly(home, *SMALL, methods=("tsrl", "sft"), progress=(grown := Noted()))
     [folder] = home.root.glob("runs/study-laptop-*")
     assert grown.trained() == ["a", "b"]
     assert {file.suffix for file in folder.glob("comparison.*")} == {".html", ".md", ".csv", ".tex"}
-    tsrl, sft = compare(find_arms([f"{folder.name}/tsrl", f"{folder.name}/sft"], home)).arms
+    tsrl, sft = compare(find_arms([f"{folder.name}/tsrl+guard", f"{folder.name}/sft"], home.root)).arms
     assert (mean_cost(sft).episodes, mean_cost(sft).expert_tokens > mean_cost(tsrl).expert_tokens) == (0, True)
 
     client = Tracker(home).client
@@ -78,3 +81,12 @@ def test_a_run_that_fails_is_named_and_the_others_go_on(home):
     with pytest.raises(RatchetError, match=r"1 of the study's runs failed(.|\n)*wild-seed5: "):
         study_plainly(home, *SMALL, methods, name="failing")
     assert (home.root / "runs/failing/tame-seed5/metrics.json").is_file()
+
+    for change, message in (
+        ("train: {tasks: 2}", "'tame-seed5' exists with"),
+        ("evaluation: {split: validation}", "paired"),
+    ):
+        with pytest.raises(RatchetError, match=message):
+            edited = f"study.methods={{new: {{}}, tame: {{{change}}}}}"
+            study_plainly(home, *SMALL, edited, name="failing", progress=(progress := Noted()))
+        assert progress.titles == []
