@@ -33,7 +33,9 @@ def compare_runs(names: Sequence[str], baseline: str | None, printed: str, files
     for file in files:
         write_text(file, writers[file.suffix.lower()](comparison))
     if printed == TERMINAL:
-        show_comparison(plain_console(), comparison)
+        show_comparison(console := plain_console(), comparison)
+        for file in files:
+            console.print(f"Written: {file}", soft_wrap=True)
     else:
         print(FORMATS[printed][1](comparison), end="")
 
@@ -46,6 +48,9 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         for row in table.rows:
             shown.add_row(*row)
         console.print(table.title, soft_wrap=True, style="bold")
+        # A name or an interval that is broken over lines cannot be read, and a log has no edge.
+        if not console.is_terminal:
+            console.width = 1000
         console.print(shown)
     for note in comparison.notes:
         console.print(note, soft_wrap=True)

@@ -1,16 +1,19 @@
 """`ratchet env`: checks of environments and their experts."""
 
+import traceback
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import ratchet
 from ratchet import demonstrations
 from ratchet.envs.alfworld.comparison import compare_game
 from ratchet.envs.alfworld.env import Alfworld, AlfworldSettings
 from ratchet.envs.base import SPLITS
 from ratchet.envs.conformance import conformance_problems
-from ratchet.errors import RatchetError
+from ratchet.errors import EnvironmentFaultError, RatchetError
 from ratchet.flows.play import opened_environment
 from ratchet.flows.terminal import TerminalProgress, plain_console
 from ratchet.seeds import shuffled
@@ -18,12 +21,26 @@ from ratchet.text import for_terminal
 
 
 def check(name: str, data: Path | None) -> None:
-    with opened_environment(name, data) as env:
+    with _naming_the_line(name), opened_environment(name, data) as env:
         if problems := conformance_problems(env):
             raise RatchetError("\n  ".join([f"{name} does not conform:", *problems]))
         print(f"{name} conforms: {', '.join(f'{len(env.all_tasks(split)):,} {split}' for split in SPLITS)} tasks.")
         if env.settings.demonstrations:
             print(f"All {len(demonstrations.load_own(env, env.settings.demonstrations))} demonstrations win on replay.")
+
+
+@contextmanager
+def _naming_the_line(name: str) -> Iterator[None]:
+    """Of a whole traceback, only the frames in the user's own code would help."""
+    try:
+        yield
+    except (RatchetError, EnvironmentFaultError):
+        raise
+    except Exception as error:
+        frames, package = traceback.extract_tb(error.__traceback__), Path(ratchet.__file__).parent
+        theirs = [frame for frame in frames[1:] if not Path(frame.filename).is_relative_to(package)]
+        lines = [*traceback.format_list(theirs or frames[-1:]), *traceback.format_exception_only(error)]
+        raise RatchetError(f"{name} does not conform, since it raised:\n{''.join(lines).rstrip()}") from error
 
 
 def measure_expert(name: str, data: Path | None, random_actions: int, limit: int | None) -> None:

@@ -21,11 +21,10 @@ def process_pool(workers: int) -> Iterator[ProcessPoolTaskRunner]:
     with temporary_settings({PREFECT_API_URL: address}), ProcessPoolTaskRunner(workers) as pool:
         try:
             yield pool
-        except BaseException as error:
-            # The pool would wait for all the remaining work. Only Ctrl-C reaches the workers by itself.
-            if not isinstance(error, KeyboardInterrupt):
-                for worker in multiprocessing.active_children():
-                    worker.terminate()
+        except BaseException:
+            # The pool would wait for all the remaining work.
+            for worker in multiprocessing.active_children():
+                worker.terminate()
             raise
 
 
@@ -36,4 +35,6 @@ def end_with_parent() -> None:
             parent.join()
             os._exit(1)
 
+    # Out of reach of Ctrl-C, which would end only the task at hand, and leave the worker to take the next.
+    os.setpgid(0, 0)
     threading.Thread(target=watch, daemon=True).start()

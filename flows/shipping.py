@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ratchet.config.layers import read_settings
 from ratchet.config.loading import PARAMS_FILE
@@ -14,9 +15,10 @@ from ratchet.flows.terminal import TerminalProgress, plain_console, show_matrix
 from ratchet.llm.settings import LlmSettings
 from ratchet.results.run_folder import check_run_name
 from ratchet.tasks.agent_sources import require_agent
-from ratchet.tasks.exporting import export_agent
-from ratchet.tasks.measuring import Measured, measure
 from ratchet.workspace import Workspace
+
+if TYPE_CHECKING:
+    from ratchet.tasks.measuring import Measured
 
 _ATTEMPTS = 6
 
@@ -38,7 +40,11 @@ def evaluate(
     if name is not None:
         check_run_name(name)
     endpoint, console = _endpoint(url, source, key_variable) if url else None, plain_console(stderr=as_json)
-    measured = measure(Workspace.find(), source, envs, endpoint, profile, settings, name, TerminalProgress(console))
+    workspace = Workspace.find()
+    # Only now, since torch takes seconds to import.
+    from ratchet.tasks.measuring import measure
+
+    measured = measure(workspace, source, envs, endpoint, profile, settings, name, TerminalProgress(console))
     if as_json:
         print(json.dumps(measured.summary.model_dump(mode="json") | {"recorded": measured.recorded}))
         return
@@ -48,13 +54,15 @@ def evaluate(
 
 
 def _endpoint(url: str, model: str, key_variable: str | None) -> LlmSettings:
+    if not url.startswith(("http://", "https://")):
+        raise RatchetError("--endpoint takes a whole address, such as http://localhost:8000/v1.")
     # One unanswered request ends the evaluation, so it is given more attempts than a judge's.
     written = {"url": url, "model": model, "api_key_variable": key_variable, "attempts": _ATTEMPTS}
     refuse_secrets(written, "endpoint")
     return validate(LlmSettings, written, "endpoint")
 
 
-def _readings(measured: Measured) -> Iterator[str]:
+def _readings(measured: "Measured") -> Iterator[str]:
     summary = measured.summary
     for column, env in enumerate(summary.envs):
         now, then = summary.success[0][column], measured.recorded.get(env)
@@ -68,6 +76,8 @@ def export(source: str, folder: Path, as_adapter: bool) -> None:
     workspace, console = Workspace.find(), plain_console()
     model = validate(ModelSettings, read_settings(workspace.root / PARAMS_FILE).get("model", {}), "model")
     agent = require_agent(source, workspace)
+    from ratchet.tasks.exporting import export_agent
+
     for need in export_agent(agent, folder, workspace.root, as_adapter, model.trust_remote_code):
         console.print(need, soft_wrap=True)
     console.print(f"The agent is in {folder}. To check it: ratchet eval {shlex.quote(str(folder))}", soft_wrap=True)

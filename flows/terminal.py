@@ -93,7 +93,8 @@ def show_results(console: Console, summary: Summary, report: Path) -> None:
 
 
 def show_matrix(console: Console, summary: Summary) -> None:
-    table = Table(title=f"Success on {summary.split} tasks, % (mean score)", box=SIMPLE_HEAD)
+    scores = " (mean score)" * any(map(summary.is_graded, range(len(summary.envs))))
+    table = Table(title=f"Success on {summary.split} tasks, %{scores}", box=SIMPLE_HEAD)
     table.add_column("")
     for env, episodes in zip(summary.envs, summary.episodes, strict=True):
         table.add_column(f"{env}\n{summary.data[env]}, n={episodes}", justify="right", overflow="fold")

@@ -38,6 +38,7 @@ def _registered(source: str, workspace: Workspace) -> StoredAgent:
         numbered = {str(version.version): version for version in registry.versions()}
         version = registry.aliased(named["alias"]) if named["alias"] else numbered.get(named["number"])
     if not version:
-        known = f"Its versions are {', '.join(numbered)}." if numbered else "No model has that name."
+        listed = [*numbered, *(["and one is @champion"] if numbered and registry.champion() else [])]
+        known = f"Its versions are {', '.join(listed)}." if numbered else "No model has that name."
         raise RatchetError(f"The registry has no {source}. {known}")
     return registry.fetch(version)

@@ -82,7 +82,7 @@ class Chain:
 
     def evaluation(self, snapshot: Snapshot, env: str, title: str, split: Split | None = None) -> Evaluation:
         step = Step("validate" if split == "validation" else "evaluate", f"{title} on {env}")
-        job = self.pipeline.evaluation(snapshot, env, f"{title} on {split}" if split else title, split)
+        job = self.pipeline.evaluation(snapshot, env, f"{title} for {split}" if split else title, split)
         return read_model(self.runner.result(step, job) / EVALUATION, Evaluation)
 
     def under(self, config: Config) -> "Chain":

@@ -25,6 +25,7 @@ from ratchet.results.report_episodes import choose_episodes
 from ratchet.results.run_folder import RunFolder, default_name, open_run
 from ratchet.results.summary import EVALUATED, Summary
 from ratchet.settings import identity
+from ratchet.skills.agent_skills import slug
 from ratchet.tasks.agent_sources import find_agent
 from ratchet.tasks.preflight import check_before_start, check_evaluable
 from ratchet.tasks.snapshot import Snapshot
@@ -85,7 +86,7 @@ def measure(
             "inputs": pipeline.inputs(),
             EVALUATED: who,
         }
-        name = default_name(workspace, "eval", whole) if name is None else name
+        name = default_name(workspace, f"eval-{slug(source)[:60]}", whole) if name is None else name
         with open_run(workspace, name, whole, as_layer(config, workspace.root)) as folder, player as agent:
             row = {env: pipeline.measure(agent, snapshot.read_bank(), env, source) for env in config.columns}
             origins, matrix = {env: own["origin"] for env, own in whole["inputs"].items()}, [list(row.values())]

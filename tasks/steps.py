@@ -206,7 +206,7 @@ class Pipeline:
     def measure(self, agent: Agent, bank: Bank, name: str, title: str, split: Split | None = None) -> Evaluation:
         config, env, split = self.config, self.env(name), split or self.evaluation_split(name)
         skills_for, show = self.library(bank, name).lines_for, partial(evaluation_transcripts, agent.codec, env)
-        with self.progress.activity(f"Evaluating {title}: {name}", evaluation_size(env, split)) as activity:
+        with self.progress.activity(f"Evaluating {title} in {name}", evaluation_size(env, split)) as activity:
             temperature = config.evaluation.temperature
             return evaluate(agent, env, split, temperature, config.seed, skills_for, activity.advance, show)
 

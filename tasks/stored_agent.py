@@ -62,11 +62,14 @@ class StoredAgent:
     def of_run(cls, run: Path, row: str | None = None) -> Self:
         """By default, after the last stage that has been evaluated."""
         record = read_record(run)
+        if nested := sorted(file.parent for pattern in ("*", "trials/*") for file in run.glob(f"{pattern}/run.json")):
+            example = next((one for one in nested if one.name.startswith(row or "")), nested[0]).relative_to(run.parent)
+            raise RatchetError(f"{run.name!r} holds several runs. Name one, such as {example}.")
         stages = record["settings"]["stages"]
         rows = [BASE, *(stage["name"] for stage in stages)]
         done = [name for name in rows if (run / name / MODEL).is_dir() and (run / name / EPISODES).is_file()]
         if row is None and done[-1:] in ([], [BASE]):
-            raise RatchetError(f"{run.name!r} has no finished stage. Of a study or a sweep, name one of its runs.")
+            raise RatchetError(f"{run.name!r} has no finished stage.")
         if (row := row or done[-1]) not in done:
             raise RatchetError(f"The run {run.name!r} has no agent {row!r}. It has: {', '.join(done) or 'none'}.")
         inputs = record["identity"]["inputs"]

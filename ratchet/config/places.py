@@ -23,7 +23,7 @@ def naming_places(files: Sequence[Path], assignments: Sequence[str] = ()) -> Ite
             leaves = [leaf.split(".") for leaf in flatten(assign({}, assignment))]
             within = (".".join(leaf[:end]) for leaf in leaves for end in range(name.count(".") + 1, len(leaf) + 1))
             places |= dict.fromkeys(within, f"--set {name}")
-        if place := next(filter(None, map(places.get, _nearest_keys(error.key))), None):
+        if error.key and (place := next(filter(None, map(places.get, _nearest_keys(error.key))), None)):
             raise RatchetError(f"{place}: {error}") from error
         if error.key == "stages" and files:
             raise RatchetError(f"{files[0]}: {error}") from error

@@ -10,15 +10,18 @@ from ratchet.seeds import generator
 
 TASKS_PER_SPLIT = 3
 STEPS = 12
+NONSENSE = "nonsense <&> 'text'"
 
 
 def conformance_problems(env: Environment) -> list[str]:
     """What is wrong with the environment. Its own exceptions are left to propagate, with their tracebacks."""
-    problems = list(_task_problems(env))
-    if not problems:
-        for task in (task for split in SPLITS for task in env.tasks(split)[:TASKS_PER_SPLIT]):
-            problems += [f"task {task.id!r}: {problem}" for problem in dict.fromkeys(_episode_problems(env, task))]
-    return problems
+    if problems := list(_task_problems(env)):
+        return problems
+    first_seen: dict[str, str] = {}
+    for task in (task for split in SPLITS for task in env.tasks(split)[:TASKS_PER_SPLIT]):
+        for problem in _episode_problems(env, task):
+            first_seen.setdefault(problem, task.id)
+    return [f"task {task!r}: {problem}" for problem, task in first_seen.items()]
 
 
 def _task_problems(env: Environment) -> Iterator[str]:
@@ -44,7 +47,7 @@ def _episode_problems(env: Environment, task: Task) -> Iterator[str]:
     with closing(env.start(task)) as session:
         goal, seen = getattr(session, "goal", None), [getattr(session, "observation", None)]
         if not isinstance(goal, str) or not isinstance(seen[0], Observation):
-            yield "a new session must have a `goal` string and an `observation`"
+            yield "a new session must have a `goal` string and an `observation` that is an Observation"
             return
         if seen[0].done:
             yield "the episode is over before it starts"
@@ -53,12 +56,15 @@ def _episode_problems(env: Environment, task: Task) -> Iterator[str]:
             if not (choices or env.free_actions):
                 yield "it offers no actions, and does not set `free_actions = True`"
             # A policy that writes its own actions can say anything.
-            actions.append(rng.choice(choices) if choices and len(actions) != 1 else "nonsense <&> 'text'")
+            actions.append(rng.choice(choices) if choices and len(actions) != 1 else NONSENSE)
             seen.append(session.step(actions[-1]))
             if not isinstance(seen[-1], Observation) or seen[-1] != session.observation:
                 yield "step must return an Observation, and also set `self.observation` to it"
                 return
             yield from _observation_problems(env, session.observation)
+    if NONSENSE not in actions:
+        with env.start(task) as session:
+            session.step(NONSENSE)
     yield from _repeatability_problems(env, task, actions, [observation.text for observation in seen if observation])
 
 

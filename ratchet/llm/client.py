@@ -102,6 +102,8 @@ class LlmClient:
             detail = "" if response.status_code in (401, 403) else " ".join(body.decode(errors="replace").split())
             for authorization in self._headers.values():
                 detail = detail.replace(authorization.removeprefix("Bearer "), MASK)
+            if response.status_code == 404:
+                detail = f"for {self._url.path} {detail}"
             raise _AttemptError(
                 f"it answered {response.status_code} {response.reason_phrase} {detail[:_SHOWN_CHARACTERS]}".strip(),
                 final=not may_pass(response),

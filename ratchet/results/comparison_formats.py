@@ -8,6 +8,7 @@ from dataclasses import astuple, dataclass
 from datetime import timedelta
 
 from ratchet.results.comparison import Comparison, Difference, mean_cost
+from ratchet.results.measured import Cost
 from ratchet.results.pages import render_page
 from ratchet.text import for_latex, for_markdown, for_spreadsheet
 
@@ -29,12 +30,16 @@ def tables(comparison: Comparison) -> Iterator[Table]:
             title = f"{arm.name} against {baseline.name}, in % on {baseline.runs[0].summary.split} tasks, {seeds}"
             header = ("measure", baseline.name, arm.name, "difference", "95% interval", "verdict")
             yield Table(title, header, list(map(_row, own)), "lrrrrl")
-    costs = [(arm.name, mean_cost(arm)) for arm in comparison.arms]
-    rows = [
-        (name, f"{cost.episodes:,.0f}", f"{cost.expert_tokens:,.0f}", str(timedelta(seconds=round(cost.seconds))))
-        for name, cost in costs
-    ]
+    rows = [(arm.name, *_spent(mean_cost(arm))) for arm in comparison.arms]
     yield Table("Cost of training, for one seed", ("", "episodes", "expert tokens", "time"), rows, "lrrr")
+
+
+def _spent(cost: Cost) -> tuple[str, ...]:
+    # An agent that was only evaluated.
+    if not cost.seconds:
+        return ("n/a",) * 3
+    time = f"{cost.seconds:.1f} s" if cost.seconds < 60 else str(timedelta(seconds=round(cost.seconds)))
+    return f"{cost.episodes:,.0f}", f"{cost.expert_tokens:,.0f}", time
 
 
 def _row(one: Difference) -> tuple[str, ...]:

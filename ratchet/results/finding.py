@@ -35,7 +35,7 @@ def study_run_name(method: str, seed: int) -> str:
 
 
 def find_arms(names: Sequence[str], root: Path | None) -> list[Arm]:
-    arms = [arm for name in names for arm in _arms_of(name, root)]
+    arms = [arm for name in names for arm in _arms_of(name.rstrip("/") or name, root)]
     titles = [arm.name for arm in arms]
     if repeated := [title for title in titles if titles.count(title) > 1]:
         raise RatchetError(f"{repeated[0]} is named twice. For one method of a study, write STUDY/METHOD.")
@@ -69,7 +69,12 @@ def _arms_of(name: str, root: Path | None) -> list[Arm]:
 
 def _run(name: str, root: Path | None) -> MeasuredRun:
     if not (folder := locate(name, root)) or not (folder / "run.json").is_file():
-        raise RatchetError(f"There is no run {name!r}.{run_suggestion(name, root)}")
+        hint = (
+            " To compare an export or a model, `ratchet eval` it with a --name."
+            if folder
+            else run_suggestion(name, root)
+        )
+        raise RatchetError(f"There is no run {name!r}.{hint}")
     if "sweep" in read_record(folder)["identity"]:
         raise RatchetError(f"{name} is a sweep. Compare its trials, as in {name}/trials/0 {name}/trials/1.")
     return MeasuredRun.read(folder)

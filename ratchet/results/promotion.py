@@ -31,7 +31,7 @@ def judge(
     earlier = [env for env in candidate if env not in new_envs]
     fallen = [env for env in earlier if has_fallen(rival[env], candidate[env], tolerance)]
     findings = [f"{env} {'improved' if improved[env] else 'did not improve'} ({change(env)})" for env in new_envs] + [
-        f"{env} {'fell past' if env in fallen else 'stayed within'} {100 * tolerance:g} points ({change(env)})"
+        f"{env} {'fell past' if env in fallen else 'did not fall past'} {100 * tolerance:g} points ({change(env)})"
         for env in earlier
     ]
     return Verdict(

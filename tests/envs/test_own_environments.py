@@ -67,6 +67,18 @@ def test_the_conformance_check_finds(broken, problem):
     assert any(problem in found for found in conformance_problems(doors(broken)))
 
 
+def test_the_command_names_the_line_on_which_a_one_turn_episode_fails_on_free_text(workspace):
+    (workspace.root / "brief.py").write_text(
+        "from colour_doors import *\n"
+        "class Once(Hallway):\n    def step(self, action):\n"
+        "        return super().step(ACTIONS[ACTIONS.index(action) or 1])\n"
+        "class Brief(ColourDoors):\n    def start(self, task): return Once(task)\n"
+    )
+    said = ratchet("env", "check", "brief:Brief", cwd=workspace.root, expect=2).stderr
+    assert ('brief.py", line 4, in step' in said, "ValueError" in said, said.count("File ")) == (True, True, 1)
+    assert "params.yaml" not in ratchet("env", "check", "brief:Typo", cwd=workspace.root, expect=2).stderr
+
+
 @pytest.mark.parametrize("hangs", [False, True])
 def test_an_expert_that_has_no_answer_or_never_gives_one_loses_one_episode(hangs):
     released = threading.Event()

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from functools import partial
 
 import psutil
@@ -17,6 +18,15 @@ from tests.helpers import RATCHET, REPOSITORY, ratchet, run_plainly
 pytestmark = pytest.mark.slow
 
 
+def started(command, workspace):
+    """As from a terminal, in a process group of its own."""
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    restore_interrupt = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(
+        command, cwd=workspace.root, text=True, process_group=0, preexec_fn=restore_interrupt, **pipes
+    )
+
+
 def test_a_run_with_all_five_axes_that_is_killed_twice_ends_as_an_unbroken_one(tmp_path):
     assert kill_points.trials(tmp_path, kills=2, seed=1) == []
 
@@ -24,11 +34,7 @@ def test_a_run_with_all_five_axes_that_is_killed_twice_ends_as_an_unbroken_one(t
 @pytest.mark.parametrize(("number", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
 def test_a_signal_saves_says_how_to_resume_and_leaves_no_process(workspace, number, send):
     command = [RATCHET, "run", "--set", "train={steps: 5000, checkpoint_every: 5000}"]
-    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
-    restore_interrupt = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(
-        command, cwd=workspace.root, text=True, process_group=0, preexec_fn=restore_interrupt, **pipes
-    ) as running:
+    with started(command, workspace) as running:
         next(line for line in running.stdout if line.startswith("Training"))
         children = psutil.Process(running.pid).children(recursive=True)
         send(running.pid, number)
@@ -38,6 +44,20 @@ def test_a_signal_saves_says_how_to_resume_and_leaves_no_process(workspace, numb
     assert len(list(workspace.private.glob("resume/*/step-*"))) == 1
     assert children
     assert psutil.wait_procs(children, timeout=10)[1] == []
+
+
+def test_ctrl_c_ends_a_study_and_its_workers_and_begins_no_further_run(workspace):
+    command = [RATCHET, "study", "--name", "s", "--workers", "2", "--set", "train={steps: 5000, checkpoint_every: 5}"]
+    with started(command, workspace) as running:
+        while len({path.parent for path in workspace.private.glob("resume/stage-*/step-*")}) < 2:
+            assert running.poll() is None
+            time.sleep(0.2)
+        children = psutil.Process(running.pid).children(recursive=True)
+        os.killpg(running.pid, signal.SIGINT)
+        shown, errors = running.communicate(timeout=120)
+    assert (running.returncode, errors, "The same command goes on" in shown) == (130, "", True)
+    assert sorted(path.name for path in workspace.root.glob("runs/s/*/")) == ["grpo-seed0", "tsrl-seed0"]
+    assert [child for child in psutil.wait_procs(children, timeout=10)[1] if child.status() != "zombie"] == []
 
 
 def test_a_disk_that_fills_again_and_again_costs_nothing_but_the_steps_since_a_checkpoint(workspace, tmp_path):

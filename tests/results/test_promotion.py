@@ -7,7 +7,7 @@ from ratchet.results.promotion import judge
     ("old", "new", "promoted", "finding"),
     [
         (0.60, 0.31, True, "new improved (30.0 → 31.0)"),
-        (0.55, 0.90, True, "old stayed within 5 points (60.0 → 55.0)"),
+        (0.55, 0.90, True, "old did not fall past 5 points (60.0 → 55.0)"),
         (0.54, 0.90, False, "old fell past 5 points (60.0 → 54.0)"),
         (0.90, 0.30, False, "new did not improve (30.0 → 30.0)"),
     ],
