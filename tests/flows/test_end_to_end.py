@@ -106,7 +106,7 @@ def test_the_tutorial_runs_from_a_wheel_with_no_connection_beyond_loopback_and_w
     (home := tmp_path / "home").mkdir()
     (work := tmp_path / "work").mkdir()
     (work / "tasks.py").write_text("raise SystemExit('the wrong tasks')")
-    python = (f"python -c {shlex.quote(code)}" for code in code_blocks(page, "python"))
+    python = (f"python -c {shlex.quote(code)} 2>&1" for code in code_blocks(page, "python"))
     script = "\n".join([*code_blocks(page, "sh"), *python, "cat /proc/net/snmp /proc/net/snmp6 > ../counters"])
     # Without the switches that the tests have set, since Ratchet must turn telemetry off by itself.
     plain = {name: os.environ[name] for name in ("JAVA_HOME",) if name in os.environ}
