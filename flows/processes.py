@@ -1,5 +1,6 @@
 """Worker processes for the flows that run several chains at once."""
 
+import gc
 import multiprocessing
 import os
 import threading
@@ -11,10 +12,12 @@ from prefect import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.task_runners import ProcessPoolTaskRunner
 
+from ratchet.tasks.quiet import turn_off_chatter
+
 
 @contextmanager
 def process_pool(workers: int) -> Iterator[ProcessPoolTaskRunner]:
-    """Each of its tasks should begin with `end_with_parent`."""
+    """Each of its tasks should begin with `become_worker`."""
     with get_client(sync_client=True) as client:
         address = str(client.api_url)
     # Each process would otherwise start an embedded server of its own.
@@ -29,7 +32,14 @@ def process_pool(workers: int) -> Iterator[ProcessPoolTaskRunner]:
 
 
 @cache
-def end_with_parent() -> None:
+def become_worker() -> None:
+    # The command has done both, but a new process inherits neither.
+    gc.set_threshold(100_000)
+    turn_off_chatter()
+    _end_with_parent()
+
+
+def _end_with_parent() -> None:
     def watch() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()

@@ -10,7 +10,7 @@ from prefect.futures import PrefectFuture, as_completed
 
 from ratchet.config.loading import DEFAULT_PROFILE
 from ratchet.flows.continual import train_as_subflow
-from ratchet.flows.processes import end_with_parent, process_pool
+from ratchet.flows.processes import become_worker, process_pool
 from ratchet.results.comparison_formats import tables
 from ratchet.results.finding import study_run_name
 from ratchet.tasks.prefect_tasks import PrefectRunner, flow_progress, literal, show_table
@@ -60,7 +60,7 @@ def _run(method: str, seed: int) -> str | None:
 
 @task(name="study worker", cache_policy=NO_CACHE, persist_result=False)
 def _worker(started: StartedStudy, method: str, seed: int) -> str | None:
-    end_with_parent()
+    become_worker()
     return _work(started, method, seed)
 
 

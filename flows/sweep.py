@@ -11,7 +11,7 @@ from prefect.futures import wait
 
 from ratchet.config.loading import DEFAULT_PROFILE
 from ratchet.flows.continual import train_as_subflow
-from ratchet.flows.processes import end_with_parent, process_pool
+from ratchet.flows.processes import become_worker, process_pool
 from ratchet.progress import Progress
 from ratchet.tasks.prefect_tasks import PrefectRunner, flow_progress, literal, show_table
 from ratchet.tasks.search import Search
@@ -67,7 +67,7 @@ def _trial() -> None:
 
 @task(name="sweep worker", cache_policy=NO_CACHE, persist_result=False)
 def _worker(started: Sweep) -> None:
-    end_with_parent()
+    become_worker()
     _work(started)
 
 
