@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from ratchet.config.layers import Layer
 from ratchet.config.loading import as_layer, load_layer
+from ratchet.config.schema import Config
 from ratchet.config.study import Study
 from ratchet.errors import OutageError, RatchetError
 from ratchet.files import write_text
@@ -48,8 +50,8 @@ def started_study(
     workspace = runner.workspace
     layer = load_layer(workspace.root, profile, settings)
     study = Study(workspace.root, layer, methods)
-    identities = _checked_identities(runner, study)
     with Pipeline(workspace, study.base, runner.progress) as pipeline:
+        identities = _checked_identities(pipeline, study)
         # Without the methods and seeds, so that more of either go on in the same study.
         shared = {"study": pipeline.identity()}
     name = default_name(workspace, f"study-{Path(profile).stem}", shared) if name is None else name
@@ -65,11 +67,11 @@ def started_study(
             yield StartedStudy(workspace.root, layer, tuple(study.methods), folder.path, tracked.id), tracked
 
 
-def _checked_identities(runner: Runner, study: Study) -> dict[str, dict[str, Any]]:
+def _checked_identities(base: Pipeline, study: Study) -> dict[str, dict[str, Any]]:
     """Each method's. One that could not be paired with the baseline is refused now, and not after its training."""
     identities, measured_on, baseline = {}, {}, study.methods[0]
     for method, config in study.configs.items():
-        with Pipeline(runner.workspace, config, runner.progress) as pipeline:
+        with _beside(base, config) as pipeline:
             preflight(pipeline)
             identities[method], envs = pipeline.identity(), {env: pipeline.env(env) for env in config.columns}
             measured_on[method] = {
@@ -83,6 +85,14 @@ def _checked_identities(runner: Runner, study: Study) -> dict[str, dict[str, Any
                 "not be paired. They need a common environment, with the same data, split and evaluation_tasks."
             )
     return identities
+
+
+def _beside(base: Pipeline, config: Config) -> Pipeline:
+    """It takes each environment that it can from `base`, since to open one is to hash all its data."""
+    other, alike = Pipeline(base.workspace, config, base.progress), base.config.envs.items()
+    open_own = other.env
+    other.env = cache(lambda name: base.env(name) if (name, config.envs[name]) in alike else open_own(name))
+    return other
 
 
 def run_method(started: StartedStudy, method: str, seed: int, runner: Runner, train: Train) -> str | None:
