@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from ratchet.results.intervals import difference_reach
+from ratchet.results.intervals import Parts, difference_reach, variance_parts
 from ratchet.results.measured import Arm, Cost, MeasuredRun
 from ratchet.results.pairing import Pairing, pair
 
@@ -23,14 +23,18 @@ class Difference:
     measure: str
     baseline: float
     value: float
-    reach: float
-    """Half the 95% interval."""
+    parts: Parts
     seeds: int
     tasks: int
 
     @property
     def change(self) -> float:
         return self.value - self.baseline
+
+    @property
+    def reach(self) -> float:
+        """Half the 95% interval."""
+        return difference_reach(self.parts)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -81,9 +85,9 @@ def _differences(arm: str, pairing: Pairing) -> list[Difference]:
             theirs, ours = (np.array([[run[measure][env] for env in envs] for run in side]) for side in sides)
             change, counts = ours - theirs, [len(pairing.tasks[env]) for env in envs]
             by_env = list(zip(change[..., 1:].mean(0).var(1).tolist(), counts, strict=True))
-            reach = difference_reach(change[..., 0].mean(1).tolist(), by_env)
+            parts = variance_parts(change[..., 0].mean(1).tolist(), by_env)
             means = float(theirs[..., 0].mean()), float(ours[..., 0].mean())
-            differences.append(Difference(arm, measure, *means, reach, len(pairing.pairs), sum(counts)))
+            differences.append(Difference(arm, measure, *means, parts, len(pairing.pairs), sum(counts)))
     return differences
 
 

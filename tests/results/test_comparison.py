@@ -12,7 +12,7 @@ from ratchet.results.comparison import UNCLEAR, compare
 from ratchet.results.comparison_formats import as_csv, as_html, as_latex, as_markdown
 from ratchet.results.finding import find_arms
 from ratchet.results.history import write_history
-from ratchet.results.intervals import difference_reach, success_interval
+from ratchet.results.intervals import difference_reach, success_interval, variance_parts
 from tests.results.measured_runs import STEP, write_run
 
 NONE, HALF, ALL = "0" * 40, "10" * 20, "1" * 40
@@ -49,7 +49,7 @@ def test_equal_methods_are_called_different_about_once_in_twenty_at_most(seeds, 
         changes = [ours * 1.0 - theirs for ours, theirs in wins]
         by_seed = np.mean([change.mean(1) for change in changes], 0)
         by_env = [(change.mean(0).var() / tasks, tasks) for change, tasks in zip(changes, sizes, strict=True)]
-        alarms.append(abs(by_seed.mean()) > difference_reach(by_seed.tolist(), by_env))
+        alarms.append(abs(by_seed.mean()) > difference_reach(variance_parts(by_seed.tolist(), by_env)))
     assert np.mean(alarms) < 0.06
 
 
