@@ -119,7 +119,7 @@ def conclude_sweep(sweep: Sweep, search: Search, tracked: TrackedRun) -> Path:
     rows = [
         {"number": trial.number, "state": trial.state.name.lower(), "settings": trial.params}
         | trial.user_attrs.get("scores", {})
-        | {"reason": trial.user_attrs.get("reason")}
+        | {"reason": trial.user_attrs.get("reason"), "objective_by_stage": list(trial.intermediate_values.values())}
         for trial in trials
     ]
     numbers = [trial.number for trial in best]
