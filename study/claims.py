@@ -1,0 +1,67 @@
+"""The papers' claims, each as one difference with a direction. They were fixed before any test task was played."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ratchet.results.comparison import ACC, FORGETTING, NEW_TASKS, Difference
+from study.evidence import DRIFT, TURNS, WITHHELD, Experiment, holm, p_value
+
+SHOWED, NOT_SHOWN, REVERSED = "showed", "did not show", "the opposite showed"
+_ALFWORLD = "alfworld"
+
+
+@dataclass(frozen=True)
+class Claim:
+    source: str
+    text: str
+    experiment: str
+    arm: str
+    against: str
+    measure: str
+    direction: int = 1
+    """The sign that it gives the arm's value less the other's."""
+
+
+CLAIMS = (
+    Claim("TSRL", "It learns new tasks better than GRPO", "chain", "tsrl", "grpo", NEW_TASKS),
+    Claim("TSRL", "… and than SFT", "chain", "tsrl", "sft", NEW_TASKS),
+    Claim("TSRL", "… and than SFT→GRPO", "chain", "tsrl", "sft-grpo", NEW_TASKS),
+    Claim("TSRL", "SFT forgets more than GRPO", "chain", "sft", "grpo", FORGETTING),
+    Claim("TSRL", "It forgets less than SFT→GRPO", "chain", "tsrl", "sft-grpo", FORGETTING, -1),
+    Claim("TSRL", "… and from WebShop to ALFWorld too", "reversed", "tsrl", "sft-grpo", FORGETTING, -1),
+    Claim("TSRL", "It drifts less than SFT→GRPO", "chain", "tsrl", "sft-grpo", DRIFT, -1),
+    Claim("TSRL", "It ends above joint training", "reversed", "tsrl", "joint", ACC),
+    Claim("TSRL", "… and above LUFFY", "reversed", "tsrl", "luffy", ACC),
+    Claim("SLIM", "It beats GRPO", "alfworld", "slim", "grpo", _ALFWORLD),
+    Claim("SLIM", "… even with its skills withheld", "alfworld", "slim", "grpo", WITHHELD),
+    Claim("SLIM", "… and from a corrupted bank", "alfworld", "corrupted", "grpo", _ALFWORLD),
+    Claim("TRIAGE", "It beats GRPO", "alfworld", "triage", "grpo", _ALFWORLD),
+    Claim("TRIAGE", "… and a scalar from the same judge", "alfworld", "triage", "scalar", _ALFWORLD),
+    Claim("TRIAGE", "… and shuffled roles", "alfworld", "triage", "shuffled", _ALFWORLD),
+    Claim("TRIAGE", "Its won episodes are shorter than GRPO's", "alfworld", "triage", "grpo", TURNS, -1),
+    Claim("Ratchet", "The guard cuts TSRL's forgetting", "chain", "guarded", "tsrl", FORGETTING, -1),
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: Claim
+    difference: Difference
+    holm_p: float
+
+    @property
+    def verdict(self) -> str:
+        if abs(self.difference.change) <= self.difference.reach:
+            return NOT_SHOWN
+        return SHOWED if self.difference.change * self.claim.direction > 0 else REVERSED
+
+
+def findings(experiments: Mapping[str, Experiment]) -> list[Finding]:
+    tested = {
+        claim: difference
+        for claim in CLAIMS
+        if (own := experiments.get(claim.experiment))
+        and (difference := own.difference(claim.arm, claim.against, claim.measure))
+    }
+    adjusted = holm(list(map(p_value, tested.values())))
+    return [Finding(claim, difference, p) for (claim, difference), p in zip(tested.items(), adjusted, strict=True)]
