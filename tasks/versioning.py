@@ -28,6 +28,7 @@ def slug(name: str) -> str:
 
 
 def _call(root: Path, *command: str | Path, failure: type[RatchetError] = RatchetError) -> None:
+    """Give DVC no --quiet: it would then fail without saying why."""
     program = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock"] if command[0] == "dvc" else [command[0]]
     finished = subprocess.run([*program, *command[1:]], cwd=root, capture_output=True, text=True, check=False)
     if finished.returncode:
@@ -36,6 +37,10 @@ def _call(root: Path, *command: str | Path, failure: type[RatchetError] = Ratche
 
 def _under_git(root: Path) -> bool:
     return any((parent / ".git").exists() for parent in (root, *root.parents))
+
+
+def _ignored_by_git(root: Path) -> bool:
+    return not subprocess.run(["git", "check-ignore", "."], cwd=root, capture_output=True, check=False).returncode
 
 
 def _under_dvc(root: Path) -> bool:
@@ -57,10 +62,11 @@ def create_workspace(folder: Path) -> Workspace:
     if not (root / PIPELINE_FILE).exists():
         write_pipeline(workspace, DEFAULT_PROFILE)
     _ignore(root / ".gitignore")
-    if is_new := not _under_git(root):
+    # DVC refuses a folder that the repository around it ignores, so that gets a repository of its own.
+    if is_new := not _under_git(root) or (not (root / ".git").exists() and _ignored_by_git(root)):
         _call(root, "git", "init", "--quiet")
     if not (root / ".dvc").exists():
-        _call(root, "dvc", "init", "--quiet", *([] if (root / ".git").exists() else ["--subdir"]))
+        _call(root, "dvc", "init", *([] if (root / ".git").exists() else ["--subdir"]))
         write_text(root / ".dvc" / "config", "[core]\n    analytics = false\n    check_update = false\n")
     workspace.write_samples(replace=False)
     if not (root / DATA_FILE).exists():
@@ -88,7 +94,7 @@ def record_raw_data(workspace: Workspace) -> None:
     """Bring data.dvc up to date with data/raw, where the workspace is under git and DVC."""
     if _under_dvc(workspace.root) and (workspace.root / DATA_FILE).is_file():
         with FileLock(workspace.private / "dvc.lock"):
-            _call(workspace.root, "dvc", "commit", "--quiet", "--force", DATA_FILE)
+            _call(workspace.root, "dvc", "commit", "--force", DATA_FILE)
 
 
 def publish(

@@ -71,6 +71,7 @@ def test_each_run_is_under_the_right_parent(swept, results):
 def test_the_best_profile_is_the_best_trial(swept, results):
     progress, best = Noted(), results["trials"][results["best"][0]]
     assert best["objective"] == max(trial["objective"] for trial in results["trials"])
+    assert best["objective_by_stage"][-1] == pytest.approx(best["objective"])
     run = run_plainly(swept, "evaluation.split=validation", profile="s-best", progress=progress)
     assert (progress.trained(), json.loads(run.folder.metrics.read_text())["acc"]) == ([], best["acc"])
 
