@@ -7,7 +7,7 @@ export UV_SYSTEM_CERTS ?= 1
 # The tests of one file share their runs, so a file stays in one process.
 PYTEST := $(BIN)/pytest --dist loadfile
 
-.PHONY: run repro services test test-slow lint install java
+.PHONY: run repro study study-page services test test-slow lint install java
 
 run: install java
 	$(BIN)/ratchet run $(ARGS)
@@ -16,6 +16,13 @@ run: install java
 repro: install java
 	$(BIN)/ratchet data sample --missing
 	$(WITH_VENV) DVC_NO_ANALYTICS=1 dvc repro $(ARGS)
+
+# Hours. It runs only what study/results lacks, so to reproduce it all give ARGS="--results DIR".
+study: install java
+	$(BIN)/python -m study run $(ARGS)
+
+study-page: install
+	$(BIN)/python -m study page $(ARGS)
 
 # Postgres, S3, MLflow, Prefect and a worker, without Docker, until Ctrl-C.
 services: EXTRAS = --extra s3 --extra postgres

@@ -1,7 +1,7 @@
 """What the study runs. The constants of each method are its paper's, and only the learning rate is tuned."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from ratchet.config.layers import Layer, overlay
@@ -14,6 +14,7 @@ CHAIN = ("alfworld", "webshop", "scienceworld")
 SHARED: Layer = {
     "envs": {"alfworld": {"data": "official", "evaluation_samples": 2}, "webshop": {"data": "official"}},
 }
+_WHOLE_CHAIN: Layer = {"stages": [{"env": env} for env in CHAIN]}
 _PAPERS_TSRL: Layer = {"supervision": {"delta": 0.0, "anneal_steps": 100}}
 DELTAS, ANNEAL_STEPS = (0.0, 0.25, 0.5, 0.75), (25, 50, 100, None)
 Rates = Mapping[str, float]
@@ -51,6 +52,12 @@ METHODS = {
     "combined": Method("DAPO + TSRL + TRIAGE + SLIM", "dapo+tsrl+triage+slim", _PAPERS_TSRL),
 }
 TUNED = [name for name, method in METHODS.items() if not method.rate_of]
+SETUPS = {
+    "guarded": Method("TSRL + guard", "tsrl+guard", rate_of="tsrl"),
+    "credited": Method("… + TRIAGE", "tsrl+triage+guard", rate_of="tsrl"),
+    "filtered": Method("… + TRIAGE + DAPO", "dapo+tsrl+triage+guard", rate_of="tsrl"),
+    "combined": Method("… + TRIAGE + DAPO + SLIM", "dapo+tsrl+triage+slim+guard"),
+}
 
 
 @dataclass(frozen=True)
@@ -116,8 +123,14 @@ def experiment(name: str, rates: Rates) -> Batch:
     return Batch(name, "test", {arm: recipe.layer(rates) for arm, recipe in EXPERIMENTS[name].items()}, SEEDS)
 
 
+def setups(rates: Rates, supervision: Layer) -> Batch:
+    """The candidates for the laptop's defaults. `supervision` is the sweep's best."""
+    methods = {name: replace(method, settings={"supervision": supervision}) for name, method in SETUPS.items()}
+    arms = {name: method.layer(rates[method.rate_of or name]) | _WHOLE_CHAIN for name, method in methods.items()}
+    return Batch("setups", "validation", arms, (TUNING_SEED,))
+
+
 def sweep(rates: Rates) -> Layer:
     """Over the guarded chain, which is the laptop's. With groups of four, no other δ below 1 differs from these."""
     search = {"space": {DELTA: list(DELTAS), ANNEAL: list(ANNEAL_STEPS)}, "trials": len(DELTAS) * len(ANNEAL_STEPS)}
-    stages = {"stages": [{"env": env} for env in CHAIN]}
-    return SHARED | METHODS["guarded"].layer(rates["tsrl"]) | stages | {"seed": TUNING_SEED, "sweep": search}
+    return SHARED | METHODS["guarded"].layer(rates["tsrl"]) | _WHOLE_CHAIN | {"seed": TUNING_SEED, "sweep": search}

@@ -19,7 +19,7 @@ from ratchet.results.summary import Summary
 from ratchet.skills.bank import Decision
 from ratchet.store import fingerprint
 from ratchet.tasks.snapshot import LIFECYCLE
-from study.plan import LEARNING_RATES, TUNED, TUNING_SEED, Batch, Rates, trial_name, tuning
+from study.plan import LEARNING_RATES, TUNED, TUNING_SEED, Batch, Rates, setups, sweep, trial_name, tuning
 
 COMMITTED = Path(__file__).resolve().parent / "results"
 _SWEEP = "sweep.json"
@@ -62,13 +62,11 @@ class Record(BaseModel):
         )
 
     def measured(self) -> MeasuredRun:
-        success = [
-            {
-                env: {f"{self.tasks[env]}/{place}": share for place, share in enumerate(shares) if share is not None}
-                for env, shares in row.items()
-            }
-            for row in self.success
-        ]
+        def by_task(env: str, shares: list[float | None]) -> dict[str, float]:
+            # Padded so that they sort as the ids did, and so are resampled alike.
+            return {f"{self.tasks[env]}/{place:06}": share for place, share in enumerate(shares) if share is not None}
+
+        success = [{env: by_task(env, shares) for env, shares in row.items()} for row in self.success]
         return MeasuredRun(self.summary, self.identity, success, self.cost)
 
 
@@ -94,6 +92,9 @@ class SweepRecord(BaseModel):
 
     def winner(self) -> Trial:
         return next(trial for trial in self.trials if trial.number == self.best[0])
+
+    def best_supervision(self) -> Layer:
+        return {key.rpartition(".")[2]: value for key, value in self.winner().settings.items()}
 
 
 @dataclass(frozen=True)
@@ -125,8 +126,21 @@ class Results:
         record = read_model(file, SweepRecord) if (file := self.folder / _SWEEP).is_file() else None
         return record if record and record.settings == settings else None
 
-    def keep_sweep(self, settings: Layer, folder: Path) -> None:
-        write_json(self.folder / _SWEEP, SweepRecord(settings=settings, **read_json(folder / _SWEEP)))
+    def keep_sweep(self, settings: Layer, folder: Path) -> SweepRecord:
+        record = SweepRecord(settings=settings, **read_json(folder / _SWEEP))
+        write_json(self.folder / _SWEEP, record)
+        return record
+
+    def finished_sweep(self) -> SweepRecord | None:
+        return self.find_sweep(sweep(self.rates()))
+
+    def finished_setups(self) -> dict[str, Record]:
+        """Empty until every candidate has been run."""
+        if not (swept := self.finished_sweep()) or self.missing(
+            batch := setups(self.rates(), swept.best_supervision())
+        ):
+            return {}
+        return {arm: self.get(batch, arm, TUNING_SEED) for arm in batch.arms}
 
     def trials(self) -> dict[str, dict[float, float]]:
         """Each tuned method's success on validation tasks, by learning rate."""

@@ -14,7 +14,7 @@ from ratchet.errors import RatchetError
 from ratchet.results.finding import study_run_name
 from ratchet.store import fingerprint
 from study.plan import Batch
-from study.records import Results
+from study.records import Results, SweepRecord
 
 _RATCHET = Path(sys.executable).with_name("ratchet")
 _POLL_SECONDS = 5
@@ -49,11 +49,12 @@ class Laboratory:
                 for seed in seeds:
                     self._lone_run(batch, arms[0], seed)
 
-    def sweep(self, settings: Layer) -> None:
-        if not self.results.find_sweep(settings):
-            name = self._profile("sweep", settings)
-            self._ratchet(["sweep", "--profile", name, "--name", name, "--workers", str(self.workers)])
-            self.results.keep_sweep(settings, self.workspace / "runs" / name)
+    def sweep(self, settings: Layer) -> SweepRecord:
+        if record := self.results.find_sweep(settings):
+            return record
+        name = self._profile("sweep", settings)
+        self._ratchet(["sweep", "--profile", name, "--name", name, "--workers", str(self.workers)])
+        return self.results.keep_sweep(settings, self.workspace / "runs" / name)
 
     def _study(self, batch: Batch, arms: Sequence[str], seeds: Sequence[int]) -> None:
         name = self._profile(batch.name, batch.profile() | {"study": {"methods": batch.arms}})

@@ -1,0 +1,45 @@
+"""New-task success against forgetting."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ratchet.files import replacing_file
+from ratchet.results.summary import Summary
+from study.evidence import Experiment
+from study.tables import ENV_TITLES
+
+
+def _new_task_success(summary: Summary) -> float:
+    return fmean(summary.success[summary.own_rows(column)[-1]][column] for column in range(len(summary.envs)))
+
+
+def _draw(axes: Axes, experiment: Experiment, colours: dict[str, str]) -> None:
+    for arm, records in experiment.records.items():
+        colour, title = colours[arm], experiment.title(arm)
+        learned = [100 * _new_task_success(one.summary) for one in records]
+        forgotten = [100 * one.summary.forgetting for one in records if one.summary.forgetting is not None]
+        if not forgotten:
+            axes.axhline(fmean(learned), color=colour, linestyle="--", label=title)
+            continue
+        for x, y in zip(forgotten, learned, strict=True):
+            axes.plot([x, fmean(forgotten)], [y, fmean(learned)], color=colour, alpha=0.35, marker=".", linewidth=0.8)
+        axes.scatter(fmean(forgotten), fmean(learned), s=90, color=colour, edgecolor="white", label=title, zorder=3)
+    envs = experiment.records[experiment.baseline][0].summary.envs
+    axes.set(title=" → ".join(ENV_TITLES[env] for env in envs), xlabel="forgetting, points")
+    axes.set_ylabel("new-task success, %")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=3, frameon=False, fontsize="small")
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def draw(path: Path, experiments: Sequence[Experiment]) -> None:
+    arms = dict.fromkeys(arm for experiment in experiments for arm in experiment.records)
+    colours = {arm: f"C{number}" for number, arm in enumerate(arms)}
+    picture = Figure((5.6 * len(experiments), 5), layout="constrained")
+    for place, experiment in enumerate(experiments, start=1):
+        _draw(picture.add_subplot(1, len(experiments), place), experiment, colours)
+    with replacing_file(path) as unfinished:
+        picture.savefig(unfinished, format="png", dpi=110)

@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import pytest
+from scipy.stats import ttest_1samp
+
+from ratchet.config.layers import flatten, overlay, read_settings
+from ratchet.config.loading import PARAMS_TEMPLATE, resolve
+from ratchet.errors import RatchetError
+from ratchet.results.comparison import FORGETTING, Difference, compare
+from ratchet.results.finding import find_arms
+from ratchet.results.intervals import variance_parts
+from ratchet.results.measured import Arm
+from ratchet.settings import identity
+from study import plan
+from study.claims import CLAIMS, NOT_SHOWN, REVERSED, SHOWED, Claim, Finding, findings
+from study.evidence import finished_experiments, holm, p_value
+from study.page import PAGE, PLOT, page_folder, page_text, write_page
+from study.records import COMMITTED, Results
+from tests.results.measured_runs import write_run
+
+BATCH = plan.Batch("b", "test", {"forgets": {"train": {"steps": 2}}, "keeps": {}}, (0,))
+
+
+@pytest.fixture(scope="module")
+def experiments():
+    return finished_experiments(Results(COMMITTED))
+
+
+def over_seeds(*changes):
+    return Difference("arm", FORGETTING, 0.0, sum(changes) / len(changes), variance_parts(changes), len(changes), 0)
+
+
+def kept_run(workspace, results, arm, *rows):
+    write_run(workspace.root, arm, *rows)
+    for env in ("alfworld", "webshop"):
+        (workspace.root / "runs" / arm / env / "lifecycle.jsonl").touch()
+    results.keep(BATCH, arm, 0, workspace.root / "runs" / arm)
+    return Arm(arm, [results.get(BATCH, arm, 0).measured()])
+
+
+def test_records_compare_as_their_runs_do_with_a_task_lost(workspace, tmp_path):
+    results, none = Results(tmp_path / "results"), "0" * 12
+    arms = [
+        kept_run(workspace, results, "forgets", (none, none), ("1" * 12, none), ("1-0010001100", "101101110100")),
+        kept_run(workspace, results, "keeps", (none, none), ("1" * 12, none), ("111011101101", "001101010110")),
+    ]
+    assert compare(arms).differences == compare(find_arms(["forgets", "keeps"], workspace.root)).differences
+    assert results.missing(BATCH) == []
+
+    changed = replace(BATCH, arms=BATCH.arms | {"keeps": {"train": {"steps": 3}}})
+    assert results.missing(changed) == [("keeps", 0)]
+    with pytest.raises(RatchetError, match=r"keeps-seed0\.json is missing, or has other settings"):
+        results.get(changed, "keeps", 0)
+
+
+@pytest.mark.parametrize("changes", [(0.1, 0.12, 0.15), (-0.1, 0.02, 0.03), (0.1, -0.1, 0.0)])
+def test_over_seeds_alone_the_p_value_is_students(changes):
+    assert p_value(over_seeds(*changes)) == pytest.approx(ttest_1samp(changes, 0).pvalue)
+
+
+def test_holms_correction_keeps_the_order_and_stops_at_one():
+    assert holm([0.04, 0.01, 0.03, 0.7, 0.6]) == pytest.approx([0.12, 0.05, 0.12, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [((-0.1, -0.11, -0.12), SHOWED), ((0.1, 0.11, 0.12), REVERSED), ((-0.1, -0.3, 0), NOT_SHOWN)],
+)
+def test_a_verdict_follows_the_interval_and_the_claims_direction(changes, verdict):
+    claim = Claim("", "It forgets less", "chain", "a", "b", FORGETTING, direction=-1)
+    assert Finding(claim, over_seeds(*changes), 1).verdict == verdict
+
+
+def test_every_claim_of_a_finished_experiment_is_tested(experiments):
+    assert [one.claim for one in findings(experiments)] == [one for one in CLAIMS if one.experiment in experiments]
+    assert {one.experiment for one in CLAIMS} == set(plan.EXPERIMENTS)
+
+
+def test_the_plan_still_comes_to_the_settings_of_the_committed_runs(tmp_path):
+    """A default that has changed since must be pinned in study/plan.py."""
+    results, params = Results(COMMITTED), read_settings(PARAMS_TEMPLATE)
+    for batch in (plan.tuning(), *(plan.experiment(name, results.rates()) for name in plan.EXPERIMENTS)):
+        for arm in batch.arms:
+            if record := results.find(batch, arm, 0):
+                now, then = (
+                    flatten(identity(resolve(overlay(params, record.settings), tmp_path))),
+                    flatten(record.identity),
+                )
+                assert [key for key in now.keys() & then.keys() if now[key] != then[key]] == [], arm
+                assert record.summary.split == ("validation" if batch.name == "tuning" else "test")
+
+
+def test_the_page_is_that_of_the_committed_results(experiments):
+    results = Results(COMMITTED)
+    assert (page_folder(results) / PAGE).read_text() == page_text(results, experiments) + "\n", "Run make study-page"
+
+
+def test_other_results_get_their_own_page_with_what_they_have(tmp_path):
+    for part in ("tuning", "chain"):
+        (tmp_path / part).symlink_to(COMMITTED / part)
+    text = write_page(Results(tmp_path)).read_text()
+    assert ("| TSRL + guard |" in text, "| LUFFY | " in text.partition("## Tuning")[0]) == (True, False)
+    assert (tmp_path / PLOT).read_bytes().startswith(b"\x89PNG")
