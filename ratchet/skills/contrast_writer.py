@@ -111,5 +111,5 @@ def _pattern_counts(attempts: Sequence[Attempt], brief: bool) -> list[Counter[st
 
 
 def words(text: str) -> list[str]:
-    """Without numbers, or the closing half of a tag."""
-    return re.findall(r"[^\W\d_]+", re.sub(r"</\w+>", " ", text.lower()))
+    """Without numbers, codes such as a product's id, or the closing half of a tag."""
+    return [word for word in re.findall(r"[^\W_]+", re.sub(r"</\w+>", " ", text.lower())) if word.isalpha()]

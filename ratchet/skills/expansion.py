@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 
 from ratchet.settings import Settings
 from ratchet.skills.agent_skills import slug
-from ratchet.skills.bank import Provenance, Skill
+from ratchet.skills.bank import GENERAL, Provenance, Skill
 from ratchet.skills.contrast_writer import ContrastWriterSettings, words
 from ratchet.skills.embeddings import cosine
 from ratchet.skills.experience import KEPT, Attempt, Experience
@@ -109,9 +109,11 @@ class Expander:
         return skill
 
     def _are_alike(self, skill: Skill, other: Skill) -> bool:
-        embed = self._library.retriever(skill.env).embed
+        embed, brief = self._library.retriever(skill.env).embed, self._library.brief
         same_title = skill.title.casefold().split() == other.title.casefold().split()
-        return same_title or cosine(embed, skill.text, other.text) >= self._settings.duplicate_cosine
+        # The pocket model sees only a skill's brief, which different principles can share.
+        looks_the_same = other.type in (skill.type, GENERAL) and skill.line(brief) == other.line(brief)
+        return same_title or looks_the_same or cosine(embed, skill.text, other.text) >= self._settings.duplicate_cosine
 
 
 def _is_generic(skill: Skill, read: Sequence[Attempt]) -> bool:

@@ -31,7 +31,7 @@ def trickling(request):
         time.sleep(0.05)
 
 
-def expand_with(*replies, types=None, audits=1, **writer):
+def expand_with(*replies, types=None, audits=1, brief=False, **writer):
     """The replies go out in turn, and the last one repeats."""
     waiting, said = list(replies), []
 
@@ -42,7 +42,7 @@ def expand_with(*replies, types=None, audits=1, **writer):
     with serving(respond) as (url, requests):
         writer = {"kind": "llm", "url": f"{url}/v1", "model": "coach", "pause_seconds": 0} | writer
         slim = kind_over(SlimSettings(writer=writer), types or {}, PlantedWorld({"one": 8}))
-        slim.library.say = said.append
+        slim.library.say, slim.library.brief = said.append, brief
         for skill in slim.library.bank.skills:
             skill.active = False
         give_experience(slim, "one")
@@ -117,6 +117,12 @@ def test_a_repeat_of_a_retired_skill_and_a_generic_one_are_refused(draft, reason
     assert (written, reason in said) == ([], True)
 
 
+@pytest.mark.parametrize(("old_type", "brief", "count"), [("one", True, 0), ("two", True, 1), ("one", False, 1)])
+def test_a_skill_that_the_policy_could_not_tell_from_an_old_one_is_refused(old_type, brief, count):
+    written, _, _ = expand_with(completion(DRAFT | {"brief": "old"}), types={"old": old_type}, brief=brief)
+    assert len(written) == count
+
+
 def contrast(wins, failures):
     return ContrastWriter().write(Commission("one", failures, wins, None, []))[0]
 
@@ -132,6 +138,12 @@ def test_one_tasks_answer_does_not_reach_a_skill():
     for number, win in enumerate(wins):
         win.task = f"train/{number // 8}"
     assert contrast(wins, attempts("one", False, "wait")).principle.startswith('Be sure to "answer …".')
+
+
+def test_a_products_id_does_not_reach_a_skill_whole_or_in_pieces():
+    lost = attempts("one", False, "click[b09qqp3356]", "wait")
+    draft = contrast(attempts("one", True, "click[b07kctb8y2]", "click[red]"), lost)
+    assert draft.principle == 'Be sure to "click red". Lost episodes tend to "wait": avoid that.'
 
 
 @pytest.mark.parametrize(("wins", "reason"), [([], "nothing to compare"), (attempts("one", True, "wait"), "no action")])
