@@ -53,6 +53,7 @@ METHODS = {
 }
 TUNED = [name for name, method in METHODS.items() if not method.rate_of]
 SETUPS = {
+    "papers": Method("TSRL + guard, δ = 0, 100 steps", "tsrl+guard", _PAPERS_TSRL, rate_of="tsrl"),
     "guarded": Method("TSRL + guard", "tsrl+guard", rate_of="tsrl"),
     "credited": Method("… + TRIAGE", "tsrl+triage+guard", rate_of="tsrl"),
     "filtered": Method("… + TRIAGE + DAPO", "dapo+tsrl+triage+guard", rate_of="tsrl"),
@@ -125,7 +126,8 @@ def experiment(name: str, rates: Rates) -> Batch:
 
 def setups(rates: Rates, supervision: Layer) -> Batch:
     """The candidates for the laptop's defaults. `supervision` is the sweep's best."""
-    methods = {name: replace(method, settings={"supervision": supervision}) for name, method in SETUPS.items()}
+    swept = {"supervision": supervision}
+    methods = {name: replace(method, settings=method.settings or swept) for name, method in SETUPS.items()}
     arms = {name: method.layer(rates[method.rate_of or name]) | _WHOLE_CHAIN for name, method in methods.items()}
     return Batch("setups", "validation", arms, (TUNING_SEED,))
 
