@@ -8,6 +8,7 @@ from ratchet.files import write_text
 from study import tables
 from study.claims import findings
 from study.evidence import Experiment, finished_experiments
+from study.plan import EXPERIMENTS
 from study.plot import draw
 from study.records import COMMITTED, Results
 
@@ -25,6 +26,7 @@ def page_text(results: Results, experiments: dict[str, Experiment]) -> str:
         tables=tables,
         results=results,
         experiments=experiments,
+        unfinished=[name for name in EXPERIMENTS if name not in experiments],
         findings=findings(experiments),
         sweep=results.finished_sweep(),
         setups=results.finished_setups(),
