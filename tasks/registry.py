@@ -3,7 +3,6 @@
 import json
 import shutil
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -65,9 +64,11 @@ class Registry:
             with tempfile.TemporaryDirectory() as scratch:
                 write_json(Path(scratch, AGENT_FILE), record)
                 self._client.log_artifacts(run_id, scratch, place)
-            # It may exist. Any other trouble comes up again in the next call.
-            with suppress(MlflowException):
+            try:
                 self._client.create_registered_model(self.name)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
             source = f"{self._client.get_run(run_id).info.artifact_uri}/{place}"
             return self._client.create_model_version(self.name, source, run_id, {**tags, _CONTENT_TAG: content})
 

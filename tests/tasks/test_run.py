@@ -5,6 +5,7 @@ import json
 import shutil
 
 import pytest
+from mlflow.exceptions import MlflowException
 
 from ratchet.config.layers import read_layer
 from ratchet.config.operations import RegistrySettings
@@ -53,6 +54,16 @@ def test_a_run_of_another_environment_does_not_displace_a_champion_that_knows_mo
     run_plainly(home, "stages=[{env: 'other:Other'}]", "train.steps=1", name="other")
     assert f"{DOORS} fell past 5 points" in registry.versions()[-1].description
     assert int(registry.champion().version) == 1
+
+
+def test_a_connection_lost_as_the_model_is_first_registered_only_delays_it(home, client, monkeypatch):
+    def lose_once(*_):
+        monkeypatch.undo()
+        raise MlflowException("Connection reset by peer")
+
+    monkeypatch.setattr(type(client), "create_registered_model", lose_once)
+    run_plainly(home, door_stages("a"), "train.steps=1", "registry.name=delayed", name="delayed")
+    assert len(Registry(client, home, "delayed").versions()) == 1
 
 
 def test_runs_record_the_commit_and_dvcs_own_hashes(home, client):
