@@ -136,11 +136,10 @@ class Results:
 
     def finished_setups(self) -> dict[str, Record]:
         """Empty until every candidate has been run."""
-        if not (swept := self.finished_sweep()) or self.missing(
-            batch := setups(self.rates(), swept.best_supervision())
-        ):
+        if not (swept := self.finished_sweep()):
             return {}
-        return {arm: self.get(batch, arm, TUNING_SEED) for arm in batch.arms}
+        batch = setups(self.rates(), swept.best_supervision())
+        return {} if self.missing(batch) else {arm: self.get(batch, arm, TUNING_SEED) for arm in batch.arms}
 
     def trials(self) -> dict[str, dict[float, float]]:
         """Each tuned method's success on validation tasks, by learning rate."""
