@@ -4,9 +4,10 @@ version: 1                       # of this file's format
 seed: 0
 model: {name: pocket}            # or a Hugging Face name or folder
 method:                          # a stage may override any part
-  backbone: {kind: grpo}
-  supervision: {kind: tsrl, delta: 0.0, anneal_steps: 100}
-  credit: {kind: outcome}
+  # The best on validation for the pocket model. `otherwise` holds beside SFT or LUFFY, which cannot take these.
+  backbone: {kind: dapo, otherwise: grpo}
+  supervision: {kind: tsrl, delta: 0.5, anneal_steps: 50}
+  credit: {kind: triage, otherwise: outcome}
   skills: {kind: none}
   retention: {kind: guard}
 stages: [{env: alfworld}, {env: webshop}, {env: scienceworld}]

@@ -26,6 +26,7 @@ _HEAD = """\
 Every key of `params.yaml`, a profile or `--set`. [Configuration](configuration.md) says how they combine, and
 `ratchet run --dry-run` prints the values of a run. "Pocket" and "pretrained" mark a default that depends on the model.
 Kinds in brackets are those that take the key. A `kind` defaults as here unless `params.yaml` names one.
+Each axis also takes [`otherwise`](configuration.md#the-default-method).
 
 `python docs/write_settings.py` writes this page from the types.
 """

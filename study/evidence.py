@@ -1,7 +1,7 @@
 """The paired differences between any two arms of an experiment."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
 from scipy.optimize import brentq
@@ -39,6 +39,8 @@ class Experiment:
     name: str
     records: dict[str, list[Record]]
     """For each arm, one for each seed."""
+    _compared: dict[tuple[str, str], Sequence[Difference]] = field(default_factory=dict)
+    """One bootstrap gives every measure of a pair."""
 
     @property
     def baseline(self) -> str:
@@ -57,8 +59,9 @@ class Experiment:
             theirs, ours = (list(map(BY_SEED[measure], self.records[side])) for side in (against, arm))
             parts = variance_parts([our - their for our, their in zip(ours, theirs, strict=True)])
             return Difference(arm, measure, fmean(theirs), fmean(ours), parts, len(ours), tasks=0)
-        differences = compare([self._arm(against), self._arm(arm)]).differences
-        return next((one for one in differences if one.measure == measure), None)
+        if (pair := (against, arm)) not in self._compared:
+            self._compared[pair] = compare([self._arm(name) for name in pair]).differences
+        return next((one for one in self._compared[pair] if one.measure == measure), None)
 
     def _arm(self, name: str) -> Arm:
         return Arm(name, [record.measured() for record in self.records[name]])

@@ -133,6 +133,6 @@ def setups(rates: Rates, supervision: Layer) -> Batch:
 
 
 def sweep(rates: Rates) -> Layer:
-    """Over the guarded chain, which is the laptop's. With groups of four, no other δ below 1 differs from these."""
+    """Over the chain with TSRL and the guard, on GRPO. With groups of four, no other δ below 1 differs from these."""
     search = {"space": {DELTA: list(DELTAS), ANNEAL: list(ANNEAL_STEPS)}, "trials": len(DELTAS) * len(ANNEAL_STEPS)}
     return SHARED | METHODS["guarded"].layer(rates["tsrl"]) | _WHOLE_CHAIN | {"seed": TUNING_SEED, "sweep": search}

@@ -15,6 +15,7 @@ from ratchet.strict_yaml import MAX_BYTES, MAX_DEPTH, parse_yaml
 from ratchet.versions import VERSIONS
 
 Layer = dict[str, Any]
+FALLBACK = "otherwise"
 _KINDS = {name: kind for axis in MethodAxes.model_fields for name, kind in MethodAxes.kinds(axis).items()}
 
 
@@ -44,6 +45,9 @@ def overlay(under: Any, over: Any) -> Any:
     """Mappings merge, and anything else replaces. Another `kind` keeps only the keys that it can take over."""
     if not (isinstance(under, dict) and isinstance(over, dict)):
         return deepcopy(over)
+    if "kind" in under and "kind" in over:
+        # A kind that is asked for must not give way to another.
+        under = {key: value for key, value in under.items() if key != FALLBACK}
     if "kind" in under and over.get("kind", under["kind"]) != under["kind"]:
         under = {key: value for key, value in under.items() if _carries_over(key, under["kind"], over["kind"])}
     return deepcopy(under) | {key: overlay(under.get(key), value) for key, value in over.items()}

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from ratchet.config.engines import EngineSettings
+from ratchet.config.fallbacks import with_fallbacks_settled
 from ratchet.config.layers import Layer, assign, overlay, read_layer, read_settings
 from ratchet.config.model import POCKET, POCKET_MARKER, ModelSettings
 from ratchet.config.operations import Operations
@@ -161,6 +162,7 @@ def _stage(stage: _WrittenStage, number: int, defaults: Layer, layer: Layer) -> 
 def _over_defaults(defaults: Layer, layer: Layer) -> Layer:
     """An axis's defaults hold for every kind that takes them, so that kinds are compared on equal terms."""
     whole = overlay({"method": _KINDS}, layer)
+    whole["method"] = with_fallbacks_settled(whole["method"])
     fitting = {}
     for axis, values in defaults.get("method", {}).items() if isinstance(whole["method"], dict) else ():
         chosen = whole["method"][axis]

@@ -26,10 +26,10 @@ def test_a_resolved_profile_resolves_to_itself(root, profile):
 
 def test_set_lies_over_the_profile_and_a_stage_over_both(root):
     config = load_config(
-        root, "smoke", ["train.steps=7", "stages.1.train.steps=9", "stages.2.method.supervision.delta=0.5"]
+        root, "smoke", ["train.steps=7", "stages.1.train.steps=9", "stages.2.method.supervision.delta=0.25"]
     )
     assert [stage.train.steps for stage in config.stages] == [7, 9, 7]
-    assert [stage.method.supervision.delta for stage in config.stages] == [0, 0, 0.5]
+    assert [stage.method.supervision.delta for stage in config.stages] == [0.5, 0.5, 0.25]
     assert config.stages[0].train.tasks == 2
 
 

@@ -68,7 +68,7 @@ def test_the_same_name_again_recomputes_nothing_and_mlflow_has_everything_once(r
     runs = {run.info.run_name: run for run in found}
     parent = runs.pop("first")
     assert (len(found), sorted(runs), {run.info.status for run in found}) == (4, sorted(ENVS), {"FINISHED"})
-    assert parent.data.params["stages.1.method.supervision.delta"] == "0.0"
+    assert parent.data.params["stages.1.method.supervision.delta"] == "0.5"
     assert parent.data.metrics["acc"] == json.loads(metrics)["acc"]
     assert {"bwt", "fwt", "forgetting"} <= parent.data.metrics.keys()
     curve = sorted(client.get_metric_history(parent.info.run_id, "success/webshop"), key=lambda metric: metric.step)
@@ -82,7 +82,7 @@ def test_the_same_name_again_recomputes_nothing_and_mlflow_has_everything_once(r
     for run in runs.values():
         assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert {"success", "trigger_rate", "expert_tokens", "speed/episodes_per_second"} <= run.data.metrics.keys()
-        assert sorted(metric.value for metric in client.get_metric_history(run.info.run_id, "lambda")) == [0.99, 1]
+        assert sorted(metric.value for metric in client.get_metric_history(run.info.run_id, "lambda")) == [0.98, 1]
     assert "loss/imitation" in runs["alfworld"].data.metrics
 
 

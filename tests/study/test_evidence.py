@@ -38,6 +38,11 @@ def kept_run(workspace, results, arm, *rows):
     return Arm(arm, [results.get(BATCH, arm, 0).measured()])
 
 
+def changed_since(record, layer, root):
+    now, then = flatten(identity(resolve(layer, root))), flatten(record.identity)
+    return [key for key in now.keys() & then.keys() if now[key] != then[key]]
+
+
 def test_records_compare_as_their_runs_do_with_a_task_lost(workspace, tmp_path):
     results, none = Results(tmp_path / "results"), "0" * 12
     arms = [
@@ -79,15 +84,18 @@ def test_every_claim_of_a_finished_experiment_is_tested(experiments):
 def test_the_plan_still_comes_to_the_settings_of_the_committed_runs(tmp_path):
     """A default that has changed since must be pinned in study/plan.py."""
     results, params = Results(COMMITTED), read_settings(PARAMS_TEMPLATE)
-    for batch in (plan.tuning(), *(plan.experiment(name, results.rates()) for name in plan.EXPERIMENTS)):
+    setups = plan.setups(results.rates(), results.finished_sweep().best_supervision())
+    for batch in (plan.tuning(), setups, *(plan.experiment(name, results.rates()) for name in plan.EXPERIMENTS)):
         for arm in batch.arms:
             if record := results.find(batch, arm, 0):
-                now, then = (
-                    flatten(identity(resolve(overlay(params, record.settings), tmp_path))),
-                    flatten(record.identity),
-                )
-                assert [key for key in now.keys() & then.keys() if now[key] != then[key]] == [], arm
-                assert record.summary.split == ("validation" if batch.name == "tuning" else "test")
+                assert changed_since(record, overlay(params, record.settings), tmp_path) == [], arm
+                assert record.summary.split == ("test" if batch.name in plan.EXPERIMENTS else "validation")
+
+
+def test_the_default_is_the_set_up_that_was_best_on_validation(tmp_path):
+    best = max(Results(COMMITTED).finished_setups().values(), key=lambda one: one.summary.acc - one.summary.forgetting)
+    measured_on = {key: best.settings[key] for key in ("envs", "evaluation")}
+    assert changed_since(best, overlay(read_settings(PARAMS_TEMPLATE), measured_on), tmp_path) == []
 
 
 def test_the_page_is_that_of_the_committed_results(experiments):

@@ -3,8 +3,9 @@
 model: {name: Qwen/Qwen3-4B}
 prompt: {history: 50, max_prompt_tokens: 4096, max_reply_tokens: 512}
 method:
-  backbone: {kl: 0.0, std_floor: 0.0}
+  backbone: {kind: grpo, kl: 0.0, std_floor: 0.0}
   supervision: {kind: none}
+  credit: {kind: outcome}
   skills:
     kind: slim
     rule: paper

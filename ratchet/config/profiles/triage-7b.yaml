@@ -1,7 +1,7 @@
 # The TRIAGE paper's ALFWorld set-up. Serve the judge, with thinking on, at this address.
 model: {name: Qwen/Qwen2.5-7B-Instruct}
 method:
-  backbone: {std_floor: 0.0}
+  backbone: {kind: grpo, std_floor: 0.0}
   supervision: {kind: none}
   credit:
     kind: triage

@@ -1,8 +1,9 @@
 # The TSRL paper's chain. Its batch of 64 is taken to count tasks.
 model: {name: Qwen/Qwen2.5-7B-Instruct}
 method:
-  backbone: {std_floor: 0.0}
+  backbone: {kind: grpo, std_floor: 0.0}
   supervision: {kind: tsrl, delta: 0.0, anneal_steps: 100}
+  credit: {kind: outcome}
   retention: {kind: none}
 train: {steps: 150, tasks: 64, group_size: 8}
 envs:

@@ -1,8 +1,9 @@
 # The TSRL paper's Deep Search set-up. Its batch of 256 is taken to count tasks. Give it data and a web search.
 model: {name: Qwen/Qwen2.5-32B-Instruct}
 method:
-  backbone: {kl: 0.001, std_floor: 0.0}
+  backbone: {kind: grpo, kl: 0.001, std_floor: 0.0}
   supervision: {kind: tsrl, delta: 0.0, anneal_steps: 50}
+  credit: {kind: outcome}
   retention: {kind: none}
 train: {steps: 100, tasks: 256, group_size: 8}
 envs:
