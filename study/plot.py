@@ -39,7 +39,8 @@ def draw(path: Path, experiments: Sequence[Experiment]) -> None:
     arms = dict.fromkeys(arm for experiment in experiments for arm in experiment.records)
     colours = {arm: f"C{number}" for number, arm in enumerate(arms)}
     picture = Figure((5.6 * len(experiments), 5), layout="constrained")
-    for place, experiment in enumerate(experiments, start=1):
-        _draw(picture.add_subplot(1, len(experiments), place), experiment, colours)
+    [panels] = picture.subplots(1, len(experiments), sharex=True, sharey=True, squeeze=False)
+    for axes, experiment in zip(panels, experiments, strict=True):
+        _draw(axes, experiment, colours)
     with replacing_file(path) as unfinished:
         picture.savefig(unfinished, format="png", dpi=110)

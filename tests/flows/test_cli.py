@@ -90,7 +90,7 @@ def test_the_same_name_again_recomputes_nothing_and_mlflow_has_everything_once(r
 def test_slim_audits_every_stage_of_the_smoke_run_and_search_qa(root):
     stages = f"stages={json.dumps([{'env': env} for env in (*ENVS, 'searchqa')])}"
     small = "envs.searchqa={train_tasks: 8, evaluation_tasks: 8}"
-    changes = (f"--set={change}" for change in ("method.skills.kind=slim", stages, small))
+    changes = (f"--set={change}" for change in ("method.skills.kind=slim", "method.backbone.rounds=2", stages, small))
     shown = ratchet("run", "--profile", "smoke", "--name", "slim", *changes, cwd=root)
     assert (shown.stderr, "no skills" in shown.stdout) == ("", True)
     for env in (*ENVS, "searchqa"):
