@@ -1,26 +1,49 @@
-"""An axis's `otherwise`: the kind that it takes where the method's kinds do not go together."""
+"""An axis's `otherwise`: the kind that it takes in a stage whose other settings rule its own kind out."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import combinations
+from typing import Any, TypeVar
 
 from ratchet.config.layers import FALLBACK, Layer, overlay
-from ratchet.config.validation import SettingError
+from ratchet.config.validation import SettingError, validate
 from ratchet.errors import suggestion
-from ratchet.methods.combinations import conflict
 from ratchet.methods.settings import MethodAxes
 
-
-def with_fallbacks_settled(method: Any) -> Any:
-    """What is not even of a method's shape is left for validation to word."""
-    if not isinstance(method, dict):
-        return method
-    axes: Layer = {axis: method[axis] if isinstance(method[axis], dict) else {} for axis in MethodAxes.model_fields}
-    clash = conflict(*(str(axes[axis].get("kind")) for axis in ("backbone", "supervision", "credit", "skills")))
-    return method | {axis: _settled(axis, own, bool(clash)) for axis, own in axes.items() if FALLBACK in own}
+Checked = TypeVar("Checked")
 
 
-def _settled(axis: str, written: Layer, gives_way: bool) -> Layer:
-    fallback, kinds, key = str(written[FALLBACK]), MethodAxes.kinds(axis), f"method.{axis}.{FALLBACK}"
-    if fallback not in kinds:
-        problem = f"it should be one of {', '.join(kinds)}, not {fallback!r}"
-        raise SettingError(f"Bad setting {key}: {problem}.{suggestion(fallback, kinds)}", key)
-    return dict(overlay(written, {"kind": fallback if gives_way else written["kind"]}))
+def without_fallbacks(method: Any) -> Any:
+    """What is not of a method's shape is left for validation to word."""
+
+    def bare(axis: Any) -> Any:
+        return {key: value for key, value in axis.items() if key != FALLBACK} if isinstance(axis, dict) else axis
+
+    return {name: bare(axis) for name, axis in method.items()} if isinstance(method, dict) else method
+
+
+def settle(method: Layer, where: str, check: Callable[[Layer], Checked]) -> Checked:
+    """As few axes give way as `check` needs. If it refuses even so, that refusal is the one the user must answer."""
+    # First, since a slip in an axis would vanish with the kind that gives way.
+    validate(MethodAxes, written := without_fallbacks(method), where)
+    offers = _offers(method, where)
+    *fewer, all_of_them = (dict(some) for count in range(len(offers) + 1) for some in combinations(offers, count))
+    for changes in fewer:
+        with suppress(SettingError):
+            return check(overlay(written, changes))
+    return check(overlay(written, all_of_them))
+
+
+def _offers(method: Layer, where: str) -> list[tuple[str, Layer]]:
+    offers = []
+    for axis, own in method.items():
+        if own.get(FALLBACK) is None:
+            continue
+        fallback, kinds, key = str(own[FALLBACK]), MethodAxes.kinds(axis), f"{where}.{axis}.{FALLBACK}"
+        if fallback not in kinds:
+            problem = f"it should be one of {', '.join(kinds)}, not {fallback!r}"
+            raise SettingError(f"Bad setting {key}: {problem}.{suggestion(fallback, kinds)}", key)
+        # An axis that was turned off stays off.
+        if own["kind"] != "none":
+            offers.append((axis, {"kind": fallback}))
+    return offers

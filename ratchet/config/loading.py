@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from ratchet.config.engines import EngineSettings
-from ratchet.config.fallbacks import with_fallbacks_settled
+from ratchet.config.fallbacks import settle, without_fallbacks
 from ratchet.config.layers import Layer, assign, overlay, read_layer, read_settings
 from ratchet.config.model import POCKET, POCKET_MARKER, ModelSettings
 from ratchet.config.operations import Operations
@@ -153,16 +153,20 @@ def _is_pocket(name: str) -> bool:
 
 def _stage(stage: _WrittenStage, number: int, defaults: Layer, layer: Layer) -> StageSettings:
     own = overlay(overlay({"method": _KINDS}, layer), {"method": stage.method, "train": stage.train})
-    values = _over_defaults(defaults, own)
     name = "+".join(re.split(r"[:/]", env)[-1] for env in stage.envs) if stage.name is None else stage.name
-    settings = {"env": stage.env, "name": name, "method": values["method"], "train": values.get("train", {})}
-    return validate(StageSettings, settings, f"stages.{number}")
+
+    def checked(method: Layer) -> StageSettings:
+        values = _over_defaults(defaults, own | {"method": method})
+        settings = {"env": stage.env, "name": name, "method": values["method"], "train": values.get("train", {})}
+        return validate(StageSettings, settings, f"stages.{number}")
+
+    return settle(own["method"], f"stages.{number}.method", checked)
 
 
 def _over_defaults(defaults: Layer, layer: Layer) -> Layer:
     """An axis's defaults hold for every kind that takes them, so that kinds are compared on equal terms."""
     whole = overlay({"method": _KINDS}, layer)
-    whole["method"] = with_fallbacks_settled(whole["method"])
+    whole["method"] = without_fallbacks(whole["method"])
     fitting = {}
     for axis, values in defaults.get("method", {}).items() if isinstance(whole["method"], dict) else ():
         chosen = whole["method"][axis]

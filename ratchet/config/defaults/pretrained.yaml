@@ -2,7 +2,7 @@
 train: {validate_every: 10}
 prompt: {max_prompt_tokens: 7000}
 envs:
-  # As many training tasks as a stage draws, since the expert plays each of them first.
+  # As many training tasks as a stage of GRPO draws, since the expert plays each of them first.
   webshop: {train_tasks: 2400}
   scienceworld: {train_tasks: 2400}
   searchqa: {history: 4, train_tasks: 38400}
