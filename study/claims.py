@@ -1,4 +1,4 @@
-"""The papers' claims, each as one difference with a direction. They were fixed before any test task was played."""
+"""The papers' claims, each as one difference with a direction. Each was fixed before its two arms had been compared."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,12 +32,20 @@ CLAIMS = (
     Claim("TSRL", "It drifts less than SFT→GRPO", "chain", "tsrl", "sft-grpo", DRIFT, -1),
     Claim("TSRL", "It ends above joint training", "reversed", "tsrl", "joint", ACC),
     Claim("TSRL", "… and above LUFFY", "reversed", "tsrl", "luffy", ACC),
+    Claim("TSRL", "It beats iterative SFT", "alfworld", "tsrl", "iterative", _ALFWORLD),
+    Claim("TSRL", "It does better on DAPO than on GRPO", "alfworld", "dapo-tsrl", "tsrl", _ALFWORLD),
     Claim("SLIM", "It beats GRPO", "alfworld", "slim", "grpo", _ALFWORLD),
     Claim("SLIM", "… even with its skills withheld", "alfworld", "slim", "grpo", WITHHELD),
     Claim("SLIM", "… and from a corrupted bank", "alfworld", "corrupted", "grpo", _ALFWORLD),
+    Claim("SLIM", "… and from an empty one", "alfworld", "empty", "grpo", _ALFWORLD),
+    Claim("SLIM", "It beats a bank that only grows", "alfworld", "slim", "accumulate", _ALFWORLD),
+    Claim("SLIM", "… and one that only shrinks", "alfworld", "slim", "withdraw", _ALFWORLD),
+    Claim("SLIM", "Writing new ones helps", "alfworld", "slim", "no-expand", _ALFWORLD),
     Claim("TRIAGE", "It beats GRPO", "alfworld", "triage", "grpo", _ALFWORLD),
     Claim("TRIAGE", "… and a scalar from the same judge", "alfworld", "triage", "scalar", _ALFWORLD),
     Claim("TRIAGE", "… and shuffled roles", "alfworld", "triage", "shuffled", _ALFWORLD),
+    Claim("TRIAGE", "Punishing regression helps", "alfworld", "triage", "lenient", _ALFWORLD),
+    Claim("TRIAGE", "A weak judge (shuffled roles) is worse than none", "alfworld", "shuffled", "grpo", _ALFWORLD, -1),
     Claim("TRIAGE", "Its won episodes are shorter than GRPO's", "alfworld", "triage", "grpo", TURNS, -1),
     Claim("Ratchet", "The guard cuts TSRL's forgetting", "chain", "guarded", "tsrl", FORGETTING, -1),
 )

@@ -38,17 +38,24 @@ METHODS = {
     "grpo": Method("GRPO", "grpo"),
     "sft": Method("SFT", "sft"),
     "sft-grpo": Method("SFT→GRPO", "sft_then_rl"),
+    "iterative": Method("iterative SFT", "iterative_sft"),
     "tsrl": Method("TSRL", "tsrl", _PAPERS_TSRL),
     "guarded": Method("TSRL + guard", "tsrl+guard", _PAPERS_TSRL, rate_of="tsrl"),
     "joint": Method("joint", "joint"),
     "luffy": Method("LUFFY", "luffy"),
     "dapo": Method("DAPO", "dapo"),
+    "dapo-tsrl": Method("DAPO + TSRL", "dapo+tsrl", _PAPERS_TSRL),
     "gigpo": Method("GiGPO", "gigpo"),
     "triage": Method("TRIAGE", "triage"),
     "scalar": Method("scalar credit", "scalar"),
     "shuffled": Method("shuffled roles", "triage", {"credit": {"shuffle": True}}, rate_of="triage"),
+    "lenient": Method("TRIAGE, regression unpunished", "triage", {"credit": {"regression": 0.0}}, rate_of="triage"),
     "slim": Method("SLIM", "slim"),
     "corrupted": Method("SLIM, corrupted bank", "slim", {"skills": {"start": "corrupted"}}, rate_of="slim"),
+    "empty": Method("SLIM, empty bank", "slim", {"skills": {"start": "empty"}}, rate_of="slim"),
+    "no-expand": Method("SLIM, no expanding", "slim", {"skills": {"ablation": "no_expand"}}, rate_of="slim"),
+    "accumulate": Method("growing bank", "accumulate"),
+    "withdraw": Method("shrinking bank", "withdraw"),
     "combined": Method("DAPO + TSRL + TRIAGE + SLIM", "dapo+tsrl+triage+slim", _PAPERS_TSRL),
 }
 TUNED = [name for name, method in METHODS.items() if not method.rate_of]
@@ -80,7 +87,11 @@ def _throughout(envs: tuple[str, ...], *names: str) -> dict[str, Recipe]:
 
 EXPERIMENTS = {
     "alfworld": _throughout(
-        ("alfworld",), "grpo", "combined", "dapo", "slim", "corrupted", "gigpo", "triage", "scalar", "shuffled"
+        ("alfworld",),
+        *("grpo", "dapo", "gigpo", "iterative", "tsrl", "dapo-tsrl"),
+        *("triage", "lenient", "scalar", "shuffled"),
+        *("slim", "corrupted", "empty", "no-expand", "accumulate", "withdraw"),
+        "combined",
     ),
     "chain": _throughout(CHAIN, "grpo", "sft", "sft-grpo", "slim", "tsrl", "guarded")
     | {
