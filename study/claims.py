@@ -1,4 +1,4 @@
-"""The papers' claims, each as one difference with a direction. Each was fixed before its two arms had been compared."""
+"""The claims, each as one difference with a direction. Those marked † were added after their arms were compared."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,7 +27,9 @@ CLAIMS = (
     Claim("TSRL", "… and than SFT", "chain", "tsrl", "sft", NEW_TASKS),
     Claim("TSRL", "… and than SFT→GRPO", "chain", "tsrl", "sft-grpo", NEW_TASKS),
     Claim("TSRL", "SFT forgets more than GRPO", "chain", "sft", "grpo", FORGETTING),
-    Claim("TSRL", "It forgets less than SFT→GRPO", "chain", "tsrl", "sft-grpo", FORGETTING, -1),
+    Claim("TSRL", "TSRL forgets no more than GRPO †", "chain", "tsrl", "grpo", FORGETTING, -1),
+    Claim("TSRL", "It forgets less than SFT †", "chain", "tsrl", "sft", FORGETTING, -1),
+    Claim("TSRL", "… and than SFT→GRPO", "chain", "tsrl", "sft-grpo", FORGETTING, -1),
     Claim("TSRL", "… and from WebShop to ALFWorld too", "reversed", "tsrl", "sft-grpo", FORGETTING, -1),
     Claim("TSRL", "It drifts less than SFT→GRPO", "chain", "tsrl", "sft-grpo", DRIFT, -1),
     Claim("TSRL", "It ends above joint training", "reversed", "tsrl", "joint", ACC),
@@ -40,13 +42,13 @@ CLAIMS = (
     Claim("SLIM", "… and from an empty one", "alfworld", "empty", "grpo", _ALFWORLD),
     Claim("SLIM", "It beats a bank that only grows", "alfworld", "slim", "accumulate", _ALFWORLD),
     Claim("SLIM", "… and one that only shrinks", "alfworld", "slim", "withdraw", _ALFWORLD),
-    Claim("SLIM", "Writing new ones helps", "alfworld", "slim", "no-expand", _ALFWORLD),
+    Claim("SLIM", "Writing new skills helps", "alfworld", "slim", "no-expand", _ALFWORLD),
     Claim("TRIAGE", "It beats GRPO", "alfworld", "triage", "grpo", _ALFWORLD),
-    Claim("TRIAGE", "… and a scalar from the same judge", "alfworld", "triage", "scalar", _ALFWORLD),
-    Claim("TRIAGE", "… and shuffled roles", "alfworld", "triage", "shuffled", _ALFWORLD),
     Claim("TRIAGE", "Punishing regression helps", "alfworld", "triage", "lenient", _ALFWORLD),
     Claim("TRIAGE", "A weak judge (shuffled roles) is worse than none", "alfworld", "shuffled", "grpo", _ALFWORLD, -1),
-    Claim("TRIAGE", "Its won episodes are shorter than GRPO's", "alfworld", "triage", "grpo", TURNS, -1),
+    Claim("TRIAGE", "TRIAGE's won episodes are shorter than GRPO's", "alfworld", "triage", "grpo", TURNS, -1),
+    Claim("Ratchet", "TRIAGE beats a scalar from the same judge", "alfworld", "triage", "scalar", _ALFWORLD),
+    Claim("Ratchet", "… and shuffled roles", "alfworld", "triage", "shuffled", _ALFWORLD),
     Claim("Ratchet", "The guard cuts TSRL's forgetting", "chain", "guarded", "tsrl", FORGETTING, -1),
 )
 

@@ -1,4 +1,4 @@
-"""What the study runs. The constants of each method are its paper's, and only the learning rate is tuned."""
+"""What the study runs. Only the learning rate is tuned, and what is not set here is the pocket model's default."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

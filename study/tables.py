@@ -94,7 +94,7 @@ def claims(findings: Sequence[Finding]) -> str:
         ]
         for one in findings
     )
-    return table(("From", "Claim", "Difference", "Here it", "Holm's p"), rows)
+    return table(("From", "Claim", "Difference", "Verdict", "Holm's p"), rows)
 
 
 def tuning(results: Results) -> str:
