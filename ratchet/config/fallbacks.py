@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import combinations
 from typing import Any, TypeVar
 
-from ratchet.config.layers import FALLBACK, Layer, overlay
+from ratchet.config.layers import FALLBACK, Layer, overlay, without_fallback
 from ratchet.config.validation import SettingError, validate
 from ratchet.errors import suggestion
 from ratchet.methods.settings import MethodAxes
@@ -15,11 +15,9 @@ Checked = TypeVar("Checked")
 
 def without_fallbacks(method: Any) -> Any:
     """What is not of a method's shape is left for validation to word."""
-
-    def bare(axis: Any) -> Any:
-        return {key: value for key, value in axis.items() if key != FALLBACK} if isinstance(axis, dict) else axis
-
-    return {name: bare(axis) for name, axis in method.items()} if isinstance(method, dict) else method
+    if not isinstance(method, dict):
+        return method
+    return {name: without_fallback(axis) if isinstance(axis, dict) else axis for name, axis in method.items()}
 
 
 def settle(method: Layer, where: str, check: Callable[[Layer], Checked]) -> Checked:

@@ -47,10 +47,14 @@ def overlay(under: Any, over: Any) -> Any:
         return deepcopy(over)
     if "kind" in under and "kind" in over:
         # A kind that is asked for must not give way to another.
-        under = {key: value for key, value in under.items() if key != FALLBACK}
+        under = without_fallback(under)
     if "kind" in under and over.get("kind", under["kind"]) != under["kind"]:
         under = {key: value for key, value in under.items() if _carries_over(key, under["kind"], over["kind"])}
     return deepcopy(under) | {key: overlay(under.get(key), value) for key, value in over.items()}
+
+
+def without_fallback(axis: Layer) -> Layer:
+    return {key: value for key, value in axis.items() if key != FALLBACK}
 
 
 def _carries_over(key: str, old_kind: object, new_kind: object) -> bool:

@@ -1,19 +1,11 @@
-import shutil
-
 import pytest
 
-from ratchet.config.loading import PARAMS_TEMPLATE, load_config
+from ratchet.config.loading import load_config
 from ratchet.errors import RatchetError
 
 DEFAULT, PLAIN = ("dapo", "triage"), ("grpo", "outcome")
 LUFFY = "method.supervision.kind=luffy"
 SFT = ["method.supervision.kind=sft", "method.backbone.kind=none"]
-
-
-@pytest.fixture
-def root(tmp_path):
-    shutil.copy(PARAMS_TEMPLATE, tmp_path)
-    return tmp_path
 
 
 def kinds(config):

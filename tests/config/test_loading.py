@@ -1,17 +1,9 @@
-import shutil
-
 import pytest
 
 from ratchet.config import loading
 from ratchet.config.loading import PARAMS_TEMPLATE, load_config, resolve
 from ratchet.errors import RatchetError
 from tests.helpers import DOORS, REPOSITORY
-
-
-@pytest.fixture
-def root(tmp_path):
-    shutil.copy(PARAMS_TEMPLATE, tmp_path)
-    return tmp_path
 
 
 def test_the_template_is_the_repositorys_own_file():
