@@ -21,22 +21,22 @@ from benchmarks.gpu_throughput import (
     random_policy,
     recorded_rounds,
 )
-from ratchet import demonstrations
 from ratchet.bench.timing import Timing
 from ratchet.config.model import POCKET, LoraSettings, ModelSettings, PocketSettings
 from ratchet.envs.alfworld.env import Alfworld, AlfworldSettings
 from ratchet.envs.alfworld.sample import write_sample
 from ratchet.envs.data import DataFolder
 from ratchet.methods.settings import MethodSettings
-from ratchet.models.learner import TorchLearner
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.pocket.pretraining import build_base, lessons
 from ratchet.models.policy import Policy, pick_device
-from ratchet.models.pretraining import build_base, lessons
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.prompts.settings import PromptSettings
-from ratchet.store import Store
+from ratchet.storage.store import Store
+from ratchet.training import demonstrations
 from ratchet.training.evaluation import evaluate
 from ratchet.training.loop import run_step
-from ratchet.training.rollout import Agent
+from ratchet.training.rollout import PromptedPolicy
 from ratchet.training.settings import TrainSettings
 from ratchet.training.stage import Stage
 
@@ -86,7 +86,7 @@ def curve(data: DataFolder, given: argparse.Namespace) -> Iterator[Record]:
         settings=TrainSettings(steps=given.steps, tasks=tasks, group_size=group_size, learning_rate=rate),
         env_name="alfworld",
         env=env,
-        agent=Agent(policy.codec, TorchSampler(policy), prompt),
+        agent=PromptedPolicy(policy.codec, TorchSampler(policy), prompt),
         learner=TorchLearner(policy),
         demonstrations={one.task: one for one in known},
         kinds=MethodSettings().build(),

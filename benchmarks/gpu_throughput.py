@@ -12,17 +12,17 @@ from ratchet.bench.padded import PaddedLearner, generate
 from ratchet.bench.timing import Side, Timing
 from ratchet.bench.updates import timed_update
 from ratchet.bench.workload import seed_skills
+from ratchet.common.seeds import derive_seed, generator
 from ratchet.config.model import ModelSettings
 from ratchet.envs.base import Advice, Environment
-from ratchet.models.learner import TorchLearner
-from ratchet.models.pocket import train_tokenizer
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.pocket.architecture import train_tokenizer
 from ratchet.models.policy import Policy, add_adapter, pick_device, uses_bfloat16
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
 from ratchet.prompts.text_recorder import TextRecorder
-from ratchet.seeds import derive_seed, generator
 from ratchet.training.ports import Request
 from ratchet.training.samples import Row
 

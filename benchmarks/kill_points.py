@@ -22,9 +22,9 @@ from pathlib import Path
 
 import psutil
 
-from ratchet.files import content_digest, read_json, read_text
+from ratchet.storage.files import content_digest, read_json, read_text
 
-RATCHET = [sys.executable, "-P", "-c", "from ratchet.flows.cli import main; main()"]
+RATCHET = [sys.executable, "-P", "-c", "from ratchet.cli.main import main; main()"]
 PARAMS = """
 model: {pocket: {width: 32, episodes: {alfworld: 48, webshop: 48, scienceworld: 0}}}
 train: {steps: 6, tasks: 3, group_size: 3, checkpoint_every: 2, validate_every: 3, memory_rows: 16, drift_rows: 4}

@@ -15,18 +15,18 @@ from statistics import fmean
 import numpy as np
 from scipy import stats
 
-from ratchet.tasks.quiet import turn_off_chatter
+from ratchet.common.process_setup import turn_off_chatter
 
 # The libraries read these switches as they are imported.
 turn_off_chatter()
 
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
+from ratchet.config.workspace import Workspace
 from ratchet.results.history import read_history
 from ratchet.results.retention import retention_metrics
-from ratchet.tasks.chain import Chain
-from ratchet.tasks.runner import Runner
-from ratchet.tasks.steps import Pipeline
-from ratchet.workspace import Workspace
+from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.graph.steps import Pipeline
 
 
 @dataclass(frozen=True)

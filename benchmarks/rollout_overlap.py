@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, get_args
 from ratchet.envs import Environment, EnvSettings, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.workers.environment import open_with_workers
-from ratchet.store import Store
+from ratchet.storage.store import Store
 
 if TYPE_CHECKING:
-    from ratchet.training.rollout import Agent
+    from ratchet.training.rollout import PromptedPolicy
 
 ACTIONS = ("go north", "go south", "go east", "go west")
 GOAL = "Walk until you are told to stop."
@@ -63,16 +63,16 @@ class Corridors(Environment):
         return Walk(task, self.settings)
 
 
-def pocket_agent() -> "Agent":
+def pocket_agent() -> "PromptedPolicy":
     from ratchet.config.model import ModelSettings
-    from ratchet.models.pocket import new_pocket
-    from ratchet.models.sampler import TorchSampler
+    from ratchet.models.pocket.architecture import new_pocket
+    from ratchet.models.sampling.sampler import TorchSampler
     from ratchet.prompts.settings import PromptSettings
-    from ratchet.training.rollout import Agent
+    from ratchet.training.rollout import PromptedPolicy
 
     policy = new_pocket([" ".join([GOAL, SCENE, *ACTIONS])] * 3, ModelSettings(device="cpu", threads=1), seed=0)
     prompt = PromptSettings(context="transcript", actions="choice", wording="brief", max_reply_tokens=12)
-    return Agent(policy.codec, TorchSampler(policy), prompt)
+    return PromptedPolicy(policy.codec, TorchSampler(policy), prompt)
 
 
 def main(given: argparse.Namespace) -> None:

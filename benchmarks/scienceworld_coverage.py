@@ -13,12 +13,12 @@ from contextlib import closing
 from pathlib import Path
 from statistics import fmean, median
 
-from ratchet import demonstrations
+from ratchet.common.seeds import shuffled
+from ratchet.config.workspace import Workspace
 from ratchet.envs.base import Environment, Task
 from ratchet.envs.scienceworld.env import ScienceworldSettings
-from ratchet.files import read_json
-from ratchet.seeds import shuffled
-from ratchet.workspace import Workspace
+from ratchet.storage.files import read_json
+from ratchet.training import demonstrations
 
 DEVELOPMENT = Path(__file__).with_name("scienceworld_development.json")
 PAPERS_MAX_TURNS = 30

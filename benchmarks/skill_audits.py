@@ -15,8 +15,8 @@ import numpy as np
 
 from ratchet.envs.base import Environment, EnvSettings, Observation, Session, Split, Task
 from ratchet.episodes import Episode
-from ratchet.methods.slim import Slim, SlimSettings
-from ratchet.skills.audit import Player
+from ratchet.methods.skills.slim import Slim, SlimSettings
+from ratchet.skills.audit import PlayEpisodes
 from ratchet.skills.bank import Bank, Provenance, RetrievalSettings, Skill
 from ratchet.skills.embeddings import Vector
 from ratchet.skills.library import Library, Moment
@@ -80,7 +80,7 @@ def planted_library(types: dict[str, str] = PLANTED, world: Environment | None =
     return Library(bank, ENV, {ENV: world or PlantedWorld()}, lambda name: unrelated_vector, brief=True)
 
 
-def scripted_policy(seed: int, chance: Callable[[Sequence[str]], float] = planted_worth) -> Player:
+def scripted_policy(seed: int, chance: Callable[[Sequence[str]], float] = planted_worth) -> PlayEpisodes:
     """It ignores the episodes' seeds, so the two arms of a pair are independent: the hardest case for an audit."""
     draw = random.Random(seed).random
 

@@ -12,22 +12,22 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import bootstrap
 
-from ratchet.tasks.quiet import turn_off_chatter
+from ratchet.common.process_setup import turn_off_chatter
 
 # The libraries read these switches as they are imported.
 turn_off_chatter()
 
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
+from ratchet.config.workspace import Workspace
 from ratchet.models.policy import Policy
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.skills.bank import Bank, RetrievalSettings
 from ratchet.skills.seeding import corrupted, starting_skills
-from ratchet.tasks.chain import Chain
-from ratchet.tasks.runner import Runner
-from ratchet.tasks.steps import Pipeline
+from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.graph.steps import Pipeline
 from ratchet.training.evaluation import Evaluation, evaluate
-from ratchet.training.rollout import Agent
-from ratchet.workspace import Workspace
+from ratchet.training.rollout import PromptedPolicy
 
 ENV = "alfworld"
 
@@ -38,7 +38,7 @@ def arms(workspace: Workspace, settings: Sequence[str]) -> dict[str, Evaluation]
     true = starting_skills(seed_bank, ENV)
     with Pipeline(workspace, config) as pipeline:
         policy = Policy.load(Chain(pipeline, Runner(workspace)).snapshot(0).model, config.model, training=False)
-        agent = Agent(policy.codec, TorchSampler(policy), config.prompt)
+        agent = PromptedPolicy(policy.codec, TorchSampler(policy), config.prompt)
         played = {}
         for name, skills in (("true", true), ("corrupted", corrupted(true, 1, config.seed))):
             library = pipeline.library(Bank(retrieval={ENV: RetrievalSettings()}, skills=skills), ENV)

@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ratchet.common.process_setup import turn_off_chatter
+from ratchet.common.progress import Activity, Progress
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
-from ratchet.files import read_json, write_json, write_text
-from ratchet.progress import Activity, Progress
-from ratchet.tasks.orchestration import configure_prefect, connecting_to_prefect
-from ratchet.tasks.quiet import turn_off_chatter
-from ratchet.workspace import Workspace
+from ratchet.config.workspace import Workspace
+from ratchet.storage.files import read_json, write_json, write_text
+from ratchet.tasks.orchestration.connection import configure_prefect, connecting_to_prefect
 
 _PARAMS = """
 model:
@@ -83,15 +83,15 @@ def _run_tracked(workspace: Workspace, settings: Sequence[str], stopwatch: _Stop
     configure_prefect(workspace)
     with connecting_to_prefect(workspace):
         from ratchet.flows.continual import continual
-        from ratchet.tasks.prefect_tasks import shown_progress
+        from ratchet.tasks.graph.prefect_runner import shown_progress
     shown_progress.set(stopwatch)
     return continual(str(workspace.root), settings=settings) / "alfworld"
 
 
 def _run_plainly(workspace: Workspace, settings: Sequence[str], stopwatch: _Stopwatch) -> Path:
-    from ratchet.tasks.chain import Chain
-    from ratchet.tasks.runner import Runner
-    from ratchet.tasks.steps import Pipeline
+    from ratchet.tasks.graph.chain import Chain
+    from ratchet.tasks.graph.runner import Runner
+    from ratchet.tasks.graph.steps import Pipeline
 
     with Pipeline(workspace, load_config(workspace.root, DEFAULT_PROFILE, settings), stopwatch) as pipeline:
         chain = Chain(pipeline, Runner(workspace, stopwatch))

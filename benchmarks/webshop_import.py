@@ -17,11 +17,11 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import linear_regression
 
+from ratchet.config.workspace import Workspace
 from ratchet.envs.webshop import catalogue
 from ratchet.envs.webshop.env import WebshopSettings
 from ratchet.envs.webshop.sample import make_product
-from ratchet.files import write_json
-from ratchet.workspace import Workspace
+from ratchet.storage.files import write_json
 
 REAL_SIZE = 1_180_000
 # The official 1,000 products have 108 indexed words and 6.9 goals each. The full file has several kB for each.

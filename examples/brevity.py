@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ratchet.episodes import Episode
-from ratchet.methods.credit import CreditSettings, TurnCredit
+from ratchet.methods.credit.turn_credit import CreditSettings, TurnCredit
 from ratchet.training.stage import Kind, Stage, Step
 
 

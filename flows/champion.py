@@ -6,10 +6,10 @@ from pathlib import Path
 from prefect import flow
 
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
-from ratchet.tasks.overlap import unless_already_running
-from ratchet.tasks.prefect_tasks import PrefectRunner, flow_progress, show_table
-from ratchet.tasks.reevaluation import reevaluate
-from ratchet.workspace import Workspace
+from ratchet.config.workspace import Workspace
+from ratchet.tasks.experiments.reevaluation import reevaluate
+from ratchet.tasks.graph.prefect_runner import PrefectRunner, flow_progress, show_table
+from ratchet.tasks.orchestration.repeated_runs import unless_already_running
 
 
 @flow(name="ratchet-champion")

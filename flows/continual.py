@@ -7,11 +7,11 @@ from pathlib import Path
 from prefect import flow
 
 from ratchet.config.loading import DEFAULT_PROFILE
+from ratchet.config.workspace import Workspace
 from ratchet.results.branching import plan_run
-from ratchet.tasks.overlap import unless_already_running
-from ratchet.tasks.prefect_tasks import PrefectRunner, flow_progress, literal, show_retention
-from ratchet.tasks.run import Run, started_run
-from ratchet.workspace import Workspace
+from ratchet.tasks.graph.prefect_runner import PrefectRunner, flow_progress, literal, show_retention
+from ratchet.tasks.graph.run import Run, started_run
+from ratchet.tasks.orchestration.repeated_runs import unless_already_running
 
 # A flow's parameters are sent to the server, and this cannot be.
 _current: ContextVar[Run] = ContextVar("current_run")

@@ -9,13 +9,13 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture, as_completed
 
 from ratchet.config.loading import DEFAULT_PROFILE
+from ratchet.config.workspace import Workspace
 from ratchet.flows.continual import train_as_subflow
-from ratchet.flows.processes import become_worker, process_pool
+from ratchet.results.arm_lookup import study_run_name
 from ratchet.results.comparison_formats import tables
-from ratchet.results.finding import study_run_name
-from ratchet.tasks.prefect_tasks import PrefectRunner, flow_progress, literal, show_table
-from ratchet.tasks.study import StartedStudy, conclude_study, run_method, started_study
-from ratchet.workspace import Workspace
+from ratchet.tasks.experiments.study import StartedStudy, conclude_study, run_method, started_study
+from ratchet.tasks.graph.prefect_runner import PrefectRunner, flow_progress, literal, show_table
+from ratchet.tasks.orchestration.worker_pool import become_worker, process_pool
 
 # A flow's parameters are sent to the server, and this cannot be.
 _current: ContextVar[StartedStudy] = ContextVar("current_study")

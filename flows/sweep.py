@@ -9,15 +9,15 @@ from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import wait
 
+from ratchet.common.progress import Progress
 from ratchet.config.loading import DEFAULT_PROFILE
+from ratchet.config.workspace import Workspace
 from ratchet.flows.continual import train_as_subflow
-from ratchet.flows.processes import become_worker, process_pool
-from ratchet.progress import Progress
-from ratchet.tasks.overlap import unless_already_running
-from ratchet.tasks.prefect_tasks import PrefectRunner, flow_progress, literal, show_table
-from ratchet.tasks.search import Search, lost_abilities_of
-from ratchet.tasks.sweep import Sweep, conclude_sweep, run_trial, started_sweep, trial_outcome, trial_title
-from ratchet.workspace import Workspace
+from ratchet.tasks.experiments.search import Search, lost_abilities_of
+from ratchet.tasks.experiments.sweep import Sweep, conclude_sweep, run_trial, started_sweep, trial_outcome, trial_title
+from ratchet.tasks.graph.prefect_runner import PrefectRunner, flow_progress, literal, show_table
+from ratchet.tasks.orchestration.repeated_runs import unless_already_running
+from ratchet.tasks.orchestration.worker_pool import become_worker, process_pool
 
 # A flow's parameters are sent to the server, and these cannot be.
 _current: ContextVar[tuple[Sweep, Search, Trial]] = ContextVar("current_trial")

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
 from ratchet.prompts.codec import Tokens
 
 _FIRST, _REPLY, _SECOND = "FIRSTMESSAGE", "THEREPLY", "SECONDMESSAGE"

@@ -8,8 +8,8 @@ from functools import cache
 
 import torch
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.model import ModelSettings
-from ratchet.errors import RatchetError
 
 
 def pick_device(name: str) -> torch.device:

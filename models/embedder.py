@@ -8,10 +8,10 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils.hub import cached_file
 
-from ratchet.files import read_json
-from ratchet.models.hub import load_options, weights_options
-from ratchet.models.trust import loading
+from ratchet.models.loading.hub import load_options, weights_options
+from ratchet.models.loading.trust import loading
 from ratchet.skills.embeddings import Vector
+from ratchet.storage.files import read_json
 
 MAX_TOKENS = 512
 _POOLING_FILE = "1_Pooling/config.json"

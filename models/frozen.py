@@ -10,11 +10,11 @@ import torch
 
 from ratchet.config.model import ModelSettings
 from ratchet.models.layouts import Banded, Padded
+from ratchet.models.learning.predictor import MOST_LOGITS, Predictor
 from ratchet.models.memory_errors import out_of_memory_as
 from ratchet.models.policy import Policy
-from ratchet.models.predictor import MOST_LOGITS, Predictor
 from ratchet.models.rope import joined
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.training.ports import ScoredDocument
 from ratchet.training.samples import Row, TopTokens
 

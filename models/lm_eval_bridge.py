@@ -11,7 +11,7 @@ from lm_eval import simple_evaluate
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
-from ratchet.errors import RatchetError, suggestion
+from ratchet.common.errors import RatchetError, suggestion
 from ratchet.models.policy import Policy
 from ratchet.training.ports import ScoredDocument
 

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
 
 DOES_NOT_FIT = "The model does not fit in memory. `ratchet run --dry-run` says which settings would."
 

@@ -12,14 +12,14 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from ratchet.config.model import POCKET_MARKER, ModelSettings
-from ratchet.models.adapter_base import BASE_FILES, CARRIED_BASE, PinnedBase, base_of, is_adapter, pinned
 from ratchet.models.codec import ChatCodec
 from ratchet.models.devices import pick_device, uses_bfloat16
+from ratchet.models.loading.adapter_base import BASE_FILES, CARRIED_BASE, PinnedBase, base_of, is_adapter, pinned
+from ratchet.models.loading.pretrained import load_configuration, load_generation_config, load_tokenizer, load_weights
+from ratchet.models.loading.trust import loading
 from ratchet.models.memory_errors import DOES_NOT_FIT, out_of_memory_as
-from ratchet.models.pretrained import load_configuration, load_generation_config, load_tokenizer, load_weights
 from ratchet.models.rope import LengthBands, forget_earlier_lengths
 from ratchet.models.stop_tokens import add_stops, listed_stops
-from ratchet.models.trust import loading
 
 __all__ = ["Policy", "add_adapter", "load_codec", "pick_device", "uses_bfloat16"]
 

@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ratchet.models.objective import row_with_targets
-from ratchet.training.samples import Row
+from ratchet.training.samples import Row, row_with_targets
 
 Value = TypeVar("Value")
 

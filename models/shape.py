@@ -6,11 +6,11 @@ import torch
 
 from ratchet.config.gpu_memory import Shape
 from ratchet.config.model import LoraSettings, ModelSettings
-from ratchet.models.adapter_base import base_of
+from ratchet.models.learning.predictor import MOST_LOGITS
+from ratchet.models.loading.adapter_base import base_of
+from ratchet.models.loading.pretrained import auto_class, load_configuration
+from ratchet.models.loading.trust import loading
 from ratchet.models.policy import add_adapter
-from ratchet.models.predictor import MOST_LOGITS
-from ratchet.models.pretrained import auto_class, load_configuration
-from ratchet.models.trust import loading
 
 
 def shape_of(settings: ModelSettings) -> Shape:

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ratchet.files import read_json, write_json
-from ratchet.models.adapter_base import base_of
 from ratchet.models.codec import ChatCodec
-from ratchet.models.pretrained import load_configuration, load_generation_config, load_tokenizer
-from ratchet.models.trust import loading
+from ratchet.models.loading.adapter_base import base_of
+from ratchet.models.loading.pretrained import load_configuration, load_generation_config, load_tokenizer
+from ratchet.models.loading.trust import loading
+from ratchet.storage.files import read_json, write_json
 
 _GENERATION_CONFIG = "generation_config.json"
 

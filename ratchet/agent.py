@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Self
 
 from ratchet.config.layers import overlay
+from ratchet.config.workspace import Workspace
 from ratchet.envs.base import Split
 from ratchet.results.recording import evaluation_transcripts
-from ratchet.tasks.agent_sources import require_agent
-from ratchet.tasks.measuring import playing_config
-from ratchet.tasks.preflight import check_before_start
-from ratchet.tasks.steps import Pipeline
+from ratchet.tasks.agents.evaluation import playing_config
+from ratchet.tasks.agents.lookup import require_agent
+from ratchet.tasks.checks.preflight import check_before_start
+from ratchet.tasks.graph.steps import Pipeline
 from ratchet.training import rollout
 from ratchet.training.evaluation import evaluation_seed
 from ratchet.training.transcripts import Exchange, Transcript
-from ratchet.workspace import Workspace
 
 __all__ = ["Agent", "Exchange", "Transcript"]
 
@@ -37,7 +37,7 @@ class Agent:
         model = {"trust_remote_code": trust_remote_code} | ({"device": device} if device else {})
         self._settings = overlay(self._stored.playing_settings(), {"model": model})
         self._bank, self._pipeline = self._stored.snapshot.read_bank(), cache(self._open_pipeline)
-        self._player: rollout.Agent | None = None
+        self._player: rollout.PromptedPolicy | None = None
 
     def __enter__(self) -> Self:
         return self

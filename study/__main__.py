@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
 from study import plan
 from study.page import write_page
 from study.records import COMMITTED, Results

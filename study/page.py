@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ratchet.files import write_text
+from ratchet.storage.files import write_text
 from study import tables
 from study.claims import findings
 from study.evidence import Experiment, finished_experiments

@@ -7,8 +7,8 @@ from statistics import fmean
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ratchet.files import replacing_file
 from ratchet.results.summary import Summary
+from ratchet.storage.files import replacing_file
 from study.evidence import Experiment
 from study.tables import ENV_TITLES
 

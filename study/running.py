@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import Layer, write_yaml
 from ratchet.config.loading import PARAMS_FILE
-from ratchet.errors import RatchetError
-from ratchet.results.finding import study_run_name
-from ratchet.store import fingerprint
+from ratchet.results.arm_lookup import study_run_name
+from ratchet.storage.store import fingerprint
 from study.plan import Batch
 from study.records import Results, SweepRecord
 

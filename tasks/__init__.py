@@ -1,7 +1,7 @@
 """The steps of the pipeline, their Prefect tasks, and the only code that knows MLflow or DVC."""
 
-from ratchet.credentials import mask_logs
-from ratchet.tasks.quiet import turn_off_telemetry
+from ratchet.common.credentials import mask_logs
+from ratchet.common.process_setup import turn_off_telemetry
 
 # Here, because every import of those tools passes through this package.
 turn_off_telemetry()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
-from ratchet.tasks.quiet import turn_off_chatter
+from ratchet.common.process_setup import turn_off_chatter
 
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 # Tests make their own servers, and must never write to the user's.
@@ -22,10 +22,10 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # As in the command itself, the collector should not keep searching the libraries' modules for garbage.
 gc.set_threshold(100_000)
 
+from ratchet.config.workspace import Workspace  # noqa: E402
 from ratchet.envs.data import DataFolder  # noqa: E402
 from ratchet.envs.registry import environment_class  # noqa: E402
-from ratchet.store import Store  # noqa: E402
-from ratchet.workspace import Workspace  # noqa: E402
+from ratchet.storage.store import Store  # noqa: E402
 from tests.helpers import REPOSITORY, make_workspace, tiny_policy  # noqa: E402
 
 

@@ -13,24 +13,24 @@ from unittest import mock
 import torch
 
 from examples.colour_doors import ColourDoors
-from ratchet import demonstrations
+from ratchet.common.progress import Activity, Progress
 from ratchet.config.model import ModelSettings
+from ratchet.config.workspace import Workspace
 from ratchet.envs import EnvSettings
 from ratchet.methods.settings import MethodSettings
-from ratchet.models.learner import TorchLearner
-from ratchet.models.pocket import new_pocket
-from ratchet.models.sampler import TorchSampler
-from ratchet.progress import Activity, Progress
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.pocket.architecture import new_pocket
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.prompts.settings import PromptSettings
 from ratchet.results.branching import plan_run
-from ratchet.tasks.run import Run, started_run
-from ratchet.tasks.runner import Runner
-from ratchet.tasks.study import conclude_study, run_method, started_study
-from ratchet.tasks.versioning import create_workspace
-from ratchet.training.rollout import Agent
+from ratchet.tasks.experiments.study import conclude_study, run_method, started_study
+from ratchet.tasks.graph.run import Run, started_run
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.tracking.versioning import create_workspace
+from ratchet.training import demonstrations
+from ratchet.training.rollout import PromptedPolicy
 from ratchet.training.settings import TrainSettings
 from ratchet.training.stage import Stage
-from ratchet.workspace import Workspace
 
 REPOSITORY = Path(__file__).parent.parent
 RATCHET = Path(sys.executable).with_name("ratchet")
@@ -66,7 +66,7 @@ def doors(cls=ColourDoors, **settings):
 
 
 def agent_of(policy, prompt=POCKET_PROMPT):
-    return Agent(policy.codec, TorchSampler(policy), prompt)
+    return PromptedPolicy(policy.codec, TorchSampler(policy), prompt)
 
 
 def stage_of(policy, env=None, method=None, prompt=POCKET_PROMPT, cache=None, **train):

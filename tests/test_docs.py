@@ -10,12 +10,12 @@ from typer.main import get_command
 
 from docs import write_settings
 from examples.brevity import BrevitySettings
+from ratchet.cli.main import app
 from ratchet.config.loading import PARAMS_TEMPLATE, load_config, load_layer
 from ratchet.config.space import Space
 from ratchet.config.study import Study
-from ratchet.flows.cli import app
+from ratchet.config.workspace import Workspace
 from ratchet.training.loop import run_step
-from ratchet.workspace import Workspace
 from tests.helpers import REPOSITORY, code_blocks, stage_of
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])

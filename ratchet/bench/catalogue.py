@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from ratchet.errors import RatchetError, suggestion
+from ratchet.common.errors import RatchetError, suggestion
 
 if TYPE_CHECKING:
     from ratchet.bench.timing import Timing
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class SpeedBenchmark:
     name: str
     baseline: str
     target: float
@@ -31,21 +31,21 @@ class Benchmark:
 
 
 BENCHMARKS = (
-    Benchmark("alfworld_engine", "the official ALFWorld engine", 300, "engines:alfworld_engine", ("alfworld",)),
-    Benchmark("scienceworld_step", "ScienceWorld's stock Python step", 4, "engines:scienceworld_step"),
-    Benchmark(
+    SpeedBenchmark("alfworld_engine", "the official ALFWorld engine", 300, "engines:alfworld_engine", ("alfworld",)),
+    SpeedBenchmark("scienceworld_step", "ScienceWorld's stock Python step", 4, "engines:scienceworld_step"),
+    SpeedBenchmark(
         "iteration_vs_trl",
         "TRL's GRPOTrainer on the official engine",
         20,
         "iterations:iteration_vs_trl",
         ("trl", "alfworld"),
     ),
-    Benchmark("trainer_vs_trl", "TRL's GRPOTrainer on Ratchet's engine", 3, "iterations:trainer_vs_trl", ("trl",)),
-    Benchmark("shared_prefix_update", "padded rows", 2, "updates:shared_prefix_update"),
+    SpeedBenchmark("trainer_vs_trl", "TRL's GRPOTrainer on Ratchet's engine", 3, "iterations:trainer_vs_trl", ("trl",)),
+    SpeedBenchmark("shared_prefix_update", "padded rows", 2, "updates:shared_prefix_update"),
 )
 
 
-def benchmark_named(name: str) -> Benchmark:
+def benchmark_named(name: str) -> SpeedBenchmark:
     known = {benchmark.name: benchmark for benchmark in BENCHMARKS}
     if name not in known:
         raise RatchetError(f"There is no benchmark {name!r}.{suggestion(name, known)} There are: {', '.join(known)}.")

@@ -6,10 +6,10 @@ from statistics import median
 
 from ratchet.bench.timing import Side, Timing
 from ratchet.bench.workload import Workload, expert_episodes
-from ratchet.demonstrations import Demonstration
+from ratchet.common.errors import RatchetError
 from ratchet.envs.base import Environment, Observation, Task
 from ratchet.envs.scienceworld.env import SIMPLIFICATION, Scienceworld, ScienceworldSettings, task_names
-from ratchet.errors import RatchetError
+from ratchet.training.demonstrations import Demonstration
 
 # One pass of Ratchet's engine takes some hundredths of a second, too little to time once.
 _PASSES = 9

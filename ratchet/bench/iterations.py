@@ -6,13 +6,13 @@ from ratchet.bench.timing import Side, Timing
 from ratchet.bench.trl_peer import train_with_trl
 from ratchet.bench.workload import POCKET_PROMPT, Workload
 from ratchet.config.model import ModelSettings
-from ratchet.methods.grpo import GrpoSettings
-from ratchet.models.learner import TorchLearner
+from ratchet.methods.backbone.grpo import GrpoSettings
+from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.policy import Policy
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.training.imitation import target_count
 from ratchet.training.loop import run_step
-from ratchet.training.rollout import Agent, Play
+from ratchet.training.rollout import Play, PromptedPolicy
 from ratchet.training.settings import TrainSettings
 from ratchet.training.stage import Kind, Stage, Step
 
@@ -59,7 +59,7 @@ def _compare(workload: Workload, iterations: int, **engine: object) -> Timing:
         settings=TrainSettings(tasks=size.tasks, group_size=size.group_size),
         env_name="alfworld",
         env=workload.alfworld(max_turns=size.turns),
-        agent=Agent(policy.codec, TorchSampler(policy), POCKET_PROMPT),
+        agent=PromptedPolicy(policy.codec, TorchSampler(policy), POCKET_PROMPT),
         learner=TorchLearner(policy),
         demonstrations={},
         kinds=[_GRPO.build(), counting],

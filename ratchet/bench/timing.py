@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
 
 
 @dataclass

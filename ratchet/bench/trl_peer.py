@@ -13,13 +13,13 @@ from trl import GRPOConfig, GRPOTrainer
 from ratchet.bench.padded import generate
 from ratchet.bench.timing import Side
 from ratchet.bench.workload import POCKET_PROMPT, Workload
+from ratchet.common.seeds import derive_seed
 from ratchet.config.model import ModelSettings
 from ratchet.envs.base import Environment
-from ratchet.methods.grpo import GrpoSettings
+from ratchet.methods.backbone.grpo import GrpoSettings
 from ratchet.models.policy import Policy
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.prompts.conversation import Conversation
-from ratchet.seeds import derive_seed
 from ratchet.training.ports import Request
 from ratchet.training.rollout import Play
 from ratchet.training.settings import TrainSettings

@@ -8,7 +8,7 @@ from ratchet.bench.padded import PaddedLearner
 from ratchet.bench.timing import Side, Timing
 from ratchet.bench.workload import Workload, expert_episodes, seed_skills
 from ratchet.config.model import POCKET, ModelSettings
-from ratchet.models.learner import TorchLearner
+from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.policy import Policy
 from ratchet.prompts.settings import PromptSettings
 from ratchet.training.imitation import demonstration_rows, imitation_samples

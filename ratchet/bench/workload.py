@@ -5,16 +5,16 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from ratchet import demonstrations
+from ratchet.common.errors import RatchetError
 from ratchet.config.model import POCKET, ModelSettings, PocketSettings
-from ratchet.demonstrations import Demonstration
 from ratchet.envs.alfworld.env import Alfworld, AlfworldSettings
 from ratchet.envs.base import Environment, Task
 from ratchet.envs.data import DataFolder
-from ratchet.errors import RatchetError
 from ratchet.prompts.settings import PromptSettings
 from ratchet.skills.bank import GENERAL, RetrievalSettings
 from ratchet.skills.seeding import shipped_skills
+from ratchet.training import demonstrations
+from ratchet.training.demonstrations import Demonstration
 
 POCKET_PROMPT = PromptSettings(context="transcript", actions="free", wording="brief", max_reply_tokens=48)
 
@@ -50,7 +50,7 @@ class Workload:
     @cached_property
     def pocket_folder(self) -> Path:
         """A pocket model that has imitated the expert, so that what it writes are mostly actions."""
-        from ratchet.models.pretraining import build_base, lessons
+        from ratchet.models.pocket.pretraining import build_base, lessons
 
         env, count = self.alfworld(max_turns=30), self.size.base_episodes
         course = lessons("alfworld", env, [one for _, one in expert_episodes(env, count)], count, seed=0)

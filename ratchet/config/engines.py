@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from ratchet.common.settings import Settings
 from ratchet.config.vllm import VllmSettings
-from ratchet.settings import Settings
 
 ZERO_GATHERED_WEIGHTS = 100_000_000
 

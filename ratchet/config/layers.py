@@ -8,13 +8,13 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from ratchet.common.errors import RatchetError
+from ratchet.common.settings import Settings
 from ratchet.config.migrations import from_first_settings
-from ratchet.errors import RatchetError
-from ratchet.files import check_version, read_text, replacing_file
 from ratchet.methods.settings import MethodAxes
-from ratchet.settings import Settings
-from ratchet.strict_yaml import MAX_BYTES, MAX_DEPTH, parse_yaml
-from ratchet.versions import VERSIONS
+from ratchet.storage.files import check_version, read_text, replacing_file
+from ratchet.storage.strict_yaml import MAX_BYTES, MAX_DEPTH, parse_yaml
+from ratchet.storage.versions import VERSIONS
 
 Layer = dict[str, Any]
 _KINDS = {name: kind for axis in MethodAxes.model_fields for name, kind in MethodAxes.kinds(axis).items()}

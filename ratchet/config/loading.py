@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
+from ratchet.common.errors import RatchetError, suggestion
+from ratchet.common.settings import Settings
 from ratchet.config.engines import EngineSettings
 from ratchet.config.layers import Layer, assign_all, overlay, read_layer, read_settings
 from ratchet.config.method_advice import nearest_method
@@ -20,12 +22,10 @@ from ratchet.config.secret_settings import refuse_secrets
 from ratchet.config.validation import SettingError, validate
 from ratchet.envs.base import EnvSettings
 from ratchet.envs.registry import environment_class
-from ratchet.errors import RatchetError, suggestion
-from ratchet.files import read_text
 from ratchet.methods.settings import MethodAxes
 from ratchet.probes.settings import ProbeEntry
 from ratchet.prompts.settings import PromptSettings
-from ratchet.settings import Settings
+from ratchet.storage.files import read_text
 from ratchet.training.settings import EvaluationSettings, TrainSettings
 
 PARAMS_FILE = "params.yaml"

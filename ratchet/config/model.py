@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from ratchet.files import read_json
-from ratchet.settings import Settings
+from ratchet.common.settings import Settings
+from ratchet.storage.files import read_json
 
 POCKET = "pocket"
 POCKET_MARKER = "ratchet_pocket"

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, NonNegativeFloat, PositiveInt, Tag, model_validator
 
-from ratchet.settings import Settings
+from ratchet.common.settings import Settings
 
 Choice = bool | int | float | str | None
 

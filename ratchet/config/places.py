@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import assign, flatten
 from ratchet.config.validation import SettingError
-from ratchet.errors import RatchetError
-from ratchet.files import read_text
-from ratchet.strict_yaml import key_lines
+from ratchet.storage.files import read_text
+from ratchet.storage.strict_yaml import key_lines
 
 
 @contextmanager

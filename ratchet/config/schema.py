@@ -3,18 +3,18 @@ from typing import Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
+from ratchet.common.settings import Settings
+from ratchet.common.text import for_terminal
 from ratchet.config.engines import EngineSettings
 from ratchet.config.model import POCKET, ModelSettings, is_pocket
 from ratchet.config.operations import Operations
 from ratchet.envs.base import EnvSettings
 from ratchet.methods.settings import MethodSettings, NoneSettings
-from ratchet.methods.sft_then_rl import SftThenRlSettings
+from ratchet.methods.supervision.sft_then_rl import SftThenRlSettings
 from ratchet.probes.base import ProbeSettings
 from ratchet.probes.settings import ProbeEntry
 from ratchet.probes.text import OwnTextProbeSettings
 from ratchet.prompts.settings import PromptSettings
-from ratchet.settings import Settings
-from ratchet.text import for_terminal
 from ratchet.training.settings import EvaluationSettings, TrainSettings
 
 BASE = "base"

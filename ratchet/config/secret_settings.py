@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, SecretStr
 
+from ratchet.common.credentials import mask_from_now_on, secret_variables, without_credentials
+from ratchet.common.errors import RatchetError
 from ratchet.config.validation import SettingError
-from ratchet.credentials import mask_from_now_on, secret_variables, without_credentials
 from ratchet.envs.registry import BENCHMARKS
-from ratchet.errors import RatchetError
 
 Value = TypeVar("Value")
 _REFERENCE = re.compile(r"\$\{env:(\w+)\}", re.ASCII)

@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import Layer, assign, flatten
 from ratchet.config.loading import resolve
 from ratchet.config.operations import Choice, Dimension, Operations, Range
 from ratchet.config.schema import Config
 from ratchet.config.validation import SettingError
-from ratchet.errors import RatchetError
-from ratchet.settings import identity
-from ratchet.store import fingerprint
+from ratchet.storage.store import fingerprint, identity
 
 DELTA, ANNEAL = "method.supervision.delta", "method.supervision.anneal_steps"
 Point = Mapping[str, Choice]

@@ -5,14 +5,14 @@ from functools import reduce
 from itertools import combinations
 from pathlib import Path
 
+from ratchet.common.errors import RatchetError, suggestion
 from ratchet.config.layers import Layer, overlay
 from ratchet.config.loading import resolve
 from ratchet.config.operations import StudySettings
 from ratchet.config.schema import Config, folder_name
 from ratchet.config.validation import validate
-from ratchet.errors import RatchetError, suggestion
 from ratchet.methods.settings import MethodAxes
-from ratchet.settings import identity
+from ratchet.storage.store import identity
 
 _PLAIN = {"backbone": "grpo", "supervision": "none", "credit": "outcome", "skills": "none", "retention": "none"}
 _AXIS_OF = {kind: axis for axis in MethodAxes.model_fields for kind in MethodAxes.kinds(axis) if kind != "none"}

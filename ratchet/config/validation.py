@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ratchet.errors import RatchetError, closest, suggestion
+from ratchet.common.errors import RatchetError, closest, suggestion
 
 Model = TypeVar("Model", bound=BaseModel)
 _LONGEST_QUOTE = 200

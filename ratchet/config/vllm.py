@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, HttpUrl, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from ratchet.settings import Settings
+from ratchet.common.settings import Settings
 
 _DECIDED_ELSEWHERE = {
     "model": "model.name",

@@ -7,13 +7,13 @@ from typing import ClassVar
 
 from pydantic import AliasChoices, BaseModel, Field, PositiveInt, field_validator
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs.base import Environment, EnvSettings, Observation, Session, Split, Task
 from ratchet.envs.boxed_answers import final_answer, integer_in
 from ratchet.envs.data import DataFolder
 from ratchet.envs.source_files import data_files, left_out
-from ratchet.errors import RatchetError
-from ratchet.files import write_jsonl
-from ratchet.tables import TABLE_SUFFIXES, read_table
+from ratchet.storage.files import write_jsonl
+from ratchet.storage.tables import TABLE_SUFFIXES, read_table
 
 YEARS = ("aime24", "aime25")
 

@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from ratchet.common.errors import EnvironmentFaultError, InvalidOutcomeError, RatchetError, as_fault
+from ratchet.common.seeds import derive_seed, shuffled
+from ratchet.common.settings import Settings
 from ratchet.envs.data import DataFolder
 from ratchet.envs.own_code import source_digest
-from ratchet.errors import EnvironmentFaultError, InvalidOutcomeError, RatchetError, as_fault
-from ratchet.seeds import derive_seed, shuffled
-from ratchet.settings import Settings
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import combinations
 
+from ratchet.common.errors import InvalidOutcomeError
+from ratchet.common.seeds import generator
 from ratchet.envs.base import (
     SPLITS,
     Environment,
@@ -15,8 +17,6 @@ from ratchet.envs.base import (
     opening_digest,
 )
 from ratchet.envs.gym import GymSettings
-from ratchet.errors import InvalidOutcomeError
-from ratchet.seeds import generator
 
 TASKS_PER_SPLIT = 3
 COMPARED_TASKS = 200

@@ -10,7 +10,7 @@ from ratchet.envs.searchqa.env import QuestionEnvironment
 from ratchet.envs.searchqa.matching import question_key
 from ratchet.envs.webshop.env import Webshop
 from ratchet.envs.wrapper import EnvironmentWrapper
-from ratchet.files import read_json
+from ratchet.storage.files import read_json
 
 
 def copied_tasks(env: Environment) -> dict[str, str]:

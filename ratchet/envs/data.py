@@ -3,8 +3,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ratchet.files import content_digest
-from ratchet.store import Store, result_key
+from ratchet.storage.files import content_digest
+from ratchet.storage.store import Store, result_key
 
 
 @dataclass

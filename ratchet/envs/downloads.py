@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pooch
 
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
 
 RETRIES = 3
 _GITHUB_FILE = "https://raw.githubusercontent.com"

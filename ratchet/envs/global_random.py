@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from ratchet.seeds import derive_seed
+from ratchet.common.seeds import derive_seed
 
 Result = TypeVar("Result")
 GlobalState = tuple[Any, Any]

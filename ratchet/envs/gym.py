@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from ratchet.common.errors import EnvironmentFaultError, EnvironmentHangError, RatchetError, as_fault
+from ratchet.common.seeds import derive_seed
 from ratchet.envs.base import (
     OPENING_SECONDS,
     ROUNDING,
@@ -25,8 +27,6 @@ from ratchet.envs.global_random import Generators
 from ratchet.envs.own_code import source_digest
 from ratchet.envs.seed_splits import SEEDS_APART, SeedSplits
 from ratchet.envs.time_limit import MAX_HANGS, call_within
-from ratchet.errors import EnvironmentFaultError, EnvironmentHangError, RatchetError, as_fault
-from ratchet.seeds import derive_seed
 
 _ACTION_KEYS = ("admissible_actions", "admissible_commands", "actions")
 _SUCCESS_KEYS = ("is_success", "success", "won")

@@ -15,14 +15,14 @@ from types import FrameType
 from typing import Any
 
 from ratchet.envs.own_code import imported_by, is_installed, module_file, reachable, source_of
-from ratchet.files import content_digest
+from ratchet.storage.files import content_digest
 
 _EVENTS = frozenset(
     {"exec", "open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen", "ctypes.dlopen"}
 )
 _WRITING = os.O_WRONLY | os.O_RDWR
 # An environment may read through Ratchet's helpers. Any other frame of Ratchet's is its caller.
-_HELPERS = ("ratchet.files", "ratchet.tables")
+_HELPERS = ("ratchet.storage.files", "ratchet.storage.tables")
 _IMPORT_MACHINERY = ("importlib._bootstrap", "_frozen_importlib", "zipimport", "linecache")
 
 _roots: dict[str, set[Path]] = {}

@@ -11,7 +11,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from ratchet.files import content_digest
+from ratchet.storage.files import content_digest
 
 _DATA_FILE = re.compile(r"\.(?!(?:py|ya?ml|md|log)$)\w{1,12}$")
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}

@@ -4,14 +4,14 @@ from contextlib import suppress
 from typing import Generic, Protocol, TypeVar
 
 
-class Worker(Protocol):
+class Poolable(Protocol):
     @property
     def alive(self) -> bool: ...
 
     def close(self) -> None: ...
 
 
-SomeWorker = TypeVar("SomeWorker", bound=Worker)
+SomeWorker = TypeVar("SomeWorker", bound=Poolable)
 
 
 class Pool(Generic[SomeWorker]):

@@ -6,10 +6,10 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
+from ratchet.common.errors import RatchetError, suggestion
 from ratchet.envs.base import Environment
 from ratchet.envs.gym import adapted
 from ratchet.envs.loaded_files import name_modules, start_watching
-from ratchet.errors import RatchetError, suggestion
 
 ENTRY_POINT_GROUP = "ratchet.environments"
 _MAKERS = {"gym": "gymnasium:make", "gem": "gem:make"}

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import httpx
 
-from ratchet.envs.http_calls import MAX_PAUSE_SECONDS, answer_within, asked_pause, may_pass
-from ratchet.errors import EnvironmentFaultError, RatchetError
+from ratchet.common.errors import EnvironmentFaultError, RatchetError
+from ratchet.common.http_calls import MAX_PAUSE_SECONDS, answer_within, asked_pause, may_pass
 
 ATTEMPTS = 3
 FIRST_PAUSE_SECONDS = 0.5

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ratchet.errors import RatchetError
-from ratchet.text import for_terminal
+from ratchet.common.errors import RatchetError
+from ratchet.common.text import for_terminal
 
 FILES_NAMED = 20
 # Hidden files, the lock files of Office, and what Python and macOS leave behind start with these.

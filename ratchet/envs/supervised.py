@@ -10,6 +10,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, TypeVar
 
+from ratchet.common.errors import (
+    FAULT_KINDS,
+    EnvironmentFaultError,
+    EnvironmentHangError,
+    InvalidOutcomeError,
+    as_fault,
+    exit_as_fault,
+    warn_of_fault,
+)
 from ratchet.envs.base import (
     OPENING_SECONDS,
     Advice,
@@ -26,15 +35,6 @@ from ratchet.envs.base import (
 from ratchet.envs.global_random import Generators, global_state
 from ratchet.envs.time_limit import call_within
 from ratchet.envs.wrapper import EnvironmentWrapper
-from ratchet.errors import (
-    FAULT_KINDS,
-    EnvironmentFaultError,
-    EnvironmentHangError,
-    InvalidOutcomeError,
-    as_fault,
-    exit_as_fault,
-    warn_of_fault,
-)
 
 Result = TypeVar("Result")
 _MAY_LOAD_DATA = ("all_tasks", "tasks", "find_task", "code_version")

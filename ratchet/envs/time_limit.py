@@ -18,7 +18,7 @@ from functools import cache, partial
 from queue import SimpleQueue
 from typing import TypeVar
 
-from ratchet.errors import EnvironmentHangError, warn_of_fault
+from ratchet.common.errors import EnvironmentHangError, warn_of_fault
 
 Result = TypeVar("Result")
 MAX_HANGS = 2

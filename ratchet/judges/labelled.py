@@ -6,18 +6,18 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs.base import Environment
 from ratchet.envs.registry import BENCHMARKS
 from ratchet.episodes import Episode, Reply, Turn
-from ratchet.errors import RatchetError
-from ratchet.files import read_records, up_to
 from ratchet.judges.roles import ROLES, Role, WrittenRole
 from ratchet.prompts.spelling import Speller, known_spelling
-from ratchet.versions import VERSIONS
+from ratchet.storage.files import read_records, up_to
+from ratchet.storage.versions import VERSIONS
 
 SHIPPED = Path(__file__).with_name("model_labelled.jsonl")
-Outcome = Literal["won", "lost"]
-Comparison = tuple[Outcome, Role, Role | None]
+Ending = Literal["won", "lost"]
+JudgedTurn = tuple[Ending, Role, Role | None]
 """The episode's outcome, the label, and what the judge said."""
 
 
@@ -56,19 +56,19 @@ def read_labelled(path: Path) -> list[LabelledEpisode]:
     return episodes
 
 
-class Score(BaseModel):
+class RoleScore(BaseModel):
     labelled: int
     f1: float | None
     """None where neither the labels nor the judge use the role."""
 
 
-def scores(comparisons: Sequence[Comparison]) -> dict[str, dict[Role, Score]]:
+def scores(comparisons: Sequence[JudgedTurn]) -> dict[str, dict[Role, RoleScore]]:
     """By outcome and role. A failed judgement is a miss."""
     parts = {name: [one for one in comparisons if name in (one[0], "all")] for name in ("won", "lost", "all")}
     return {name: {role: _score(part, role) for role in ROLES} for name, part in parts.items()}
 
 
-def _score(comparisons: Sequence[Comparison], role: Role) -> Score:
+def _score(comparisons: Sequence[JudgedTurn], role: Role) -> RoleScore:
     labelled, judged = (sum(one[place] == role for one in comparisons) for place in (1, 2))
     agreed = sum(label == said == role for _, label, said in comparisons)
-    return Score(labelled=labelled, f1=2 * agreed / (labelled + judged) if labelled + judged else None)
+    return RoleScore(labelled=labelled, f1=2 * agreed / (labelled + judged) if labelled + judged else None)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from ratchet.common.errors import OutageError
 from ratchet.envs.base import Environment
 from ratchet.episodes import Episode
-from ratchet.errors import OutageError
 from ratchet.judges.roles import Role, WrittenRole
 from ratchet.llm.client import Answer, LlmClient, LlmError, Thinking
-from ratchet.memo import remembered
-from ratchet.store import fingerprint
+from ratchet.storage.memo import remembered
+from ratchet.storage.store import fingerprint
 
 MAX_FAILED_SHARE = 0.5
 MAX_FAILURES_IN_A_ROW = 64

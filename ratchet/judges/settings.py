@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from ratchet.common.settings import Settings
 from ratchet.judges.embedded import EmbeddedJudge
 from ratchet.judges.llm import LlmJudge
 from ratchet.judges.roles import Judge
 from ratchet.llm.client import LlmClient
 from ratchet.llm.settings import LlmSettings
-from ratchet.settings import Settings
 
 
 class EmbeddedJudgeSettings(Settings):

@@ -12,14 +12,14 @@ from typing import Any, Literal, TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from ratchet.credentials import MASK
-from ratchet.envs.http_calls import MAX_PAUSE_SECONDS, answer_within, asked_pause, may_pass
-from ratchet.files import first_problem
+from ratchet.common.credentials import MASK
+from ratchet.common.http_calls import MAX_PAUSE_SECONDS, answer_within, asked_pause, may_pass
+from ratchet.common.text import for_chat_server, for_terminal
 from ratchet.llm.completions import Completion
 from ratchet.llm.dialects import Dialect
 from ratchet.llm.schemas import strict_schema
 from ratchet.llm.settings import LlmSettings
-from ratchet.text import for_chat_server, for_terminal
+from ratchet.storage.files import first_problem
 
 Answer = TypeVar("Answer", bound=BaseModel)
 Result = TypeVar("Result")

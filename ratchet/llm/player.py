@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
+from ratchet.common.errors import OutageError, RatchetError
+from ratchet.common.text import for_chat_server
 from ratchet.episodes import Reply
-from ratchet.errors import OutageError, RatchetError
 from ratchet.llm.client import LlmClient, LlmError, tell_user
 from ratchet.llm.completions import Completion
 from ratchet.llm.settings import LlmSettings
 from ratchet.prompts.codec import Tokens
 from ratchet.prompts.replies import think_block
 from ratchet.prompts.settings import PromptSettings
-from ratchet.text import for_chat_server
 from ratchet.training.ports import Request
-from ratchet.training.rollout import Agent
+from ratchet.training.rollout import PromptedPolicy
 
 _TO_REPLY, _END = -1, -2
 # About as long as a real tokenizer's tokens, so that the limits on a prompt cut it at about the same place.
@@ -102,9 +102,9 @@ class EndpointSampler:
         return completion.content
 
 
-def endpoint_agent(endpoint: LlmSettings, prompt: PromptSettings, requests_at_once: int) -> Agent:
+def endpoint_agent(endpoint: LlmSettings, prompt: PromptSettings, requests_at_once: int) -> PromptedPolicy:
     if prompt.actions == "choice":
         raise RatchetError("An endpoint cannot be held to a list of actions. Use --set prompt.actions=free.")
     codec = PieceCodec()
     sampler = EndpointSampler(LlmClient(endpoint), codec, requests_at_once, prompt.require_reasoning)
-    return Agent(codec, sampler, prompt)
+    return PromptedPolicy(codec, sampler, prompt)

@@ -3,8 +3,8 @@ from typing import ClassVar
 
 from pydantic import Field, HttpUrl, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from ratchet.errors import RatchetError
-from ratchet.settings import Settings
+from ratchet.common.errors import RatchetError
+from ratchet.common.settings import Settings
 
 
 class LlmSettings(Settings):

@@ -1,10 +1,10 @@
 """How far a stage trains just as a longer one would, and so can be the start of one."""
 
-from ratchet.methods.growing_skills import GrowingSettings
-from ratchet.methods.iterative_sft import IterativeSftSettings
 from ratchet.methods.settings import MethodAxes
-from ratchet.methods.sft_then_rl import SftThenRlSettings
-from ratchet.methods.withdraw import WithdrawSettings
+from ratchet.methods.skills.growing import GrowingSettings
+from ratchet.methods.skills.withdraw import WithdrawSettings
+from ratchet.methods.supervision.iterative_sft import IterativeSftSettings
+from ratchet.methods.supervision.sft_then_rl import SftThenRlSettings
 from ratchet.training.settings import TrainSettings
 
 

@@ -4,27 +4,27 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from ratchet.methods.accumulate import AccumulateSettings
-from ratchet.methods.anchor import AnchorSettings
+from ratchet.common.settings import Settings
+from ratchet.methods.backbone.dapo import DapoSettings
+from ratchet.methods.backbone.gigpo import GigpoSettings
+from ratchet.methods.backbone.grpo import GrpoSettings
 from ratchet.methods.combinations import conflict
-from ratchet.methods.dapo import DapoSettings
-from ratchet.methods.gigpo import GigpoSettings
-from ratchet.methods.grpo import GrpoSettings
-from ratchet.methods.guard import GuardSettings
-from ratchet.methods.iterative_sft import IterativeSftSettings
-from ratchet.methods.joint import JointSettings
-from ratchet.methods.luffy import LuffySettings
-from ratchet.methods.replay import ReplaySettings
-from ratchet.methods.scalar import ScalarSettings
-from ratchet.methods.sft import SftSettings
-from ratchet.methods.sft_then_rl import SftThenRlSettings
-from ratchet.methods.slim import SlimSettings
-from ratchet.methods.static_skills import StaticSettings
-from ratchet.methods.triage import TriageSettings
-from ratchet.methods.tsrl import TsrlSettings
-from ratchet.methods.value import ValueSettings
-from ratchet.methods.withdraw import WithdrawSettings
-from ratchet.settings import Settings
+from ratchet.methods.credit.scalar import ScalarSettings
+from ratchet.methods.credit.triage import TriageSettings
+from ratchet.methods.credit.value import ValueSettings
+from ratchet.methods.retention.anchor import AnchorSettings
+from ratchet.methods.retention.guard import GuardSettings
+from ratchet.methods.retention.replay import ReplaySettings
+from ratchet.methods.skills.accumulate import AccumulateSettings
+from ratchet.methods.skills.slim import SlimSettings
+from ratchet.methods.skills.static import StaticSettings
+from ratchet.methods.skills.withdraw import WithdrawSettings
+from ratchet.methods.supervision.iterative_sft import IterativeSftSettings
+from ratchet.methods.supervision.joint import JointSettings
+from ratchet.methods.supervision.luffy import LuffySettings
+from ratchet.methods.supervision.sft import SftSettings
+from ratchet.methods.supervision.sft_then_rl import SftThenRlSettings
+from ratchet.methods.supervision.tsrl import TsrlSettings
 from ratchet.skills.library import Library
 from ratchet.training.stage import Kind
 

@@ -10,11 +10,11 @@ from typing import ClassVar, TypeVar
 
 from pydantic import Field, NonNegativeFloat, field_validator
 
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
+from ratchet.common.seeds import shuffled
+from ratchet.common.settings import Settings
 from ratchet.probes.readings import Measure, ProbeReading
 from ratchet.prompts.codec import Tokens
-from ratchet.seeds import shuffled
-from ratchet.settings import Settings
 from ratchet.training.base_samples import BaseSample
 from ratchet.training.ports import FrozenModel
 

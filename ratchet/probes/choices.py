@@ -9,8 +9,8 @@ from pydantic import Field, StrictInt, field_validator, model_validator
 from ratchet.probes.base import Examination, FileProbeSettings
 from ratchet.probes.questions import Asked
 from ratchet.probes.readings import ProbeReading
-from ratchet.store import fingerprint
-from ratchet.tables import read_table
+from ratchet.storage.store import fingerprint
+from ratchet.storage.tables import read_table
 from ratchet.training.samples import Row, text_row
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
 from ratchet.probes.base import Examination, ProbeSettings
 from ratchet.probes.readings import ProbeReading
 

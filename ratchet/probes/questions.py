@@ -6,8 +6,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveInt, fi
 
 from ratchet.probes.base import Examination, FileProbeSettings, words
 from ratchet.probes.readings import ProbeReading
-from ratchet.store import fingerprint
-from ratchet.tables import read_table
+from ratchet.storage.store import fingerprint
+from ratchet.storage.tables import read_table
 from ratchet.training.ports import Request
 
 

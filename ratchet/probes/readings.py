@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel
 
-from ratchet.files import read_model, up_to, write_text
-from ratchet.versions import VERSIONS
+from ratchet.storage.files import read_model, up_to, write_text
+from ratchet.storage.versions import VERSIONS
 
 PROBES_FILE = "probes.json"
 Measure = Literal["loss", "accuracy"]

@@ -7,12 +7,12 @@ from typing import Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, NonNegativeInt
 
-from ratchet.errors import RatchetError
-from ratchet.files import read_text
+from ratchet.common.errors import RatchetError
 from ratchet.probes.base import Examination, FileProbeSettings, ProbeSettings
 from ratchet.probes.readings import ProbeReading
-from ratchet.store import fingerprint
-from ratchet.tables import read_table
+from ratchet.storage.files import read_text
+from ratchet.storage.store import fingerprint
+from ratchet.storage.tables import read_table
 from ratchet.training.ports import FrozenModel, ModelCodec
 from ratchet.training.samples import Row, text_row
 

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs.base import Advice, Environment, Observation, is_stated_refusal
-from ratchet.errors import RatchetError
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.prompts.recap import Recap
 from ratchet.prompts.replies import ReplyFormat, think_block

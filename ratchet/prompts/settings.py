@@ -2,8 +2,8 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from ratchet.common.settings import Settings
 from ratchet.envs.base import Environment, Wording
-from ratchet.settings import Settings
 
 
 class PromptSettings(Settings):

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import Layer, overlay
 from ratchet.config.loading import explaining, load_config, load_layer, resolve
 from ratchet.config.migrations import upgraded
 from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE, Config
-from ratchet.errors import RatchetError
-from ratchet.results.locating import locate_run, run_suggestion
 from ratchet.results.run_folder import read_record
-from ratchet.versions import refuse_newer
+from ratchet.results.run_lookup import locate_run, run_suggestion
+from ratchet.storage.versions import refuse_newer
 
 CONDITIONS = ("seed", "prompt", "evaluation", "envs")
 """With the model, the settings that an agent's score depends on."""

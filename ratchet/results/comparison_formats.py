@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from datetime import timedelta
 
+from ratchet.common.text import for_latex, for_markdown, for_spreadsheet
 from ratchet.probes.readings import metric_name
 from ratchet.results.abilities import in_unit
 from ratchet.results.comparison import Comparison, Difference, mean_cost
 from ratchet.results.measured import Cost
 from ratchet.results.pages import render_page
 from ratchet.results.probe_comparison import ProbeDifference
-from ratchet.text import for_latex, for_markdown, for_spreadsheet
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from scipy.stats import norm
 
-from ratchet.methods.tsrl import is_triggered, supervision_weight
+from ratchet.methods.supervision.tsrl import is_triggered, supervision_weight
 
 Array = NDArray[np.float64]
 OLD, NEW = np.array([0.0, -3.0, 0.0]), np.array([0.0, 3.0, 0.0])

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, TypeAdapter
 
-from ratchet.files import read_records, up_to, write_jsonl
+from ratchet.storage.files import read_records, up_to, write_jsonl
+from ratchet.storage.versions import VERSIONS
 from ratchet.training.metrics import Metrics
-from ratchet.versions import VERSIONS
 
 HISTORY = "history.jsonl"
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
-from ratchet.errors import RatchetError
-from ratchet.files import read_model
+from ratchet.common.errors import RatchetError
 from ratchet.probes.readings import ProbeReading, read_readings
 from ratchet.results.history import read_history
 from ratchet.results.outcomes import read_outcomes
 from ratchet.results.own_files import own_files_within
 from ratchet.results.run_folder import read_record
 from ratchet.results.summary import Summary
+from ratchet.storage.files import read_model
 from ratchet.training.evaluation import Outcome
 
 

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from pydantic import TypeAdapter
 
-from ratchet.files import read_records, up_to, write_jsonl
+from ratchet.storage.files import read_records, up_to, write_jsonl
+from ratchet.storage.versions import VERSIONS
 from ratchet.training.evaluation import Evaluation, Outcome
-from ratchet.versions import VERSIONS
 
 EPISODES = "episodes.jsonl"
 

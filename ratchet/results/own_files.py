@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from ratchet.envs.loaded_files import present_digest
 from ratchet.envs.own_code import is_installed
-from ratchet.files import read_model, up_to
-from ratchet.store import fingerprint
-from ratchet.versions import VERSIONS
+from ratchet.storage.files import read_model, up_to
+from ratchet.storage.store import fingerprint
+from ratchet.storage.versions import VERSIONS
 
 OWN_FILES = "own-files.json"
 CHANGING = "changing"

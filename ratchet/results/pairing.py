@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import flatten
-from ratchet.errors import RatchetError
 from ratchet.results.measured import Arm, MeasuredRun
 
 # The first two are checked by what they lead to.

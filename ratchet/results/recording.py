@@ -9,16 +9,16 @@ from typing import Annotated, Any
 
 from pydantic import TypeAdapter
 
+from ratchet.common.errors import EnvironmentFaultError, as_fault
 from ratchet.envs.base import Environment
 from ratchet.episodes import Episode, Group
-from ratchet.errors import EnvironmentFaultError, as_fault
-from ratchet.files import read_records, up_to
 from ratchet.judges.embedded import EmbeddedJudge
 from ratchet.judges.settings import EmbeddedJudgeSettings
 from ratchet.prompts.codec import Codec
+from ratchet.storage.files import read_records, up_to
+from ratchet.storage.versions import VERSIONS
 from ratchet.training.stage import Kind, Stage, Step
 from ratchet.training.transcripts import Transcript, transcribe
-from ratchet.versions import VERSIONS
 
 TRAINING_EPISODES = "training-episodes.jsonl"
 MOST_EVALUATED = 200

@@ -6,14 +6,14 @@ from dataclasses import asdict
 from ratchet.results.pages import render_page
 from ratchet.results.report_curves import HEIGHT, WIDTH, History, curves, journey
 from ratchet.results.report_drift import drift_charts
-from ratchet.results.report_episodes import Viewer
+from ratchet.results.report_episodes import EpisodeViewer
 from ratchet.results.report_skills import skill_sections
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Bank
 
 
 def render_report(
-    summary: Summary, histories: Mapping[str, History], bank: Bank | None = None, viewer: Viewer | None = None
+    summary: Summary, histories: Mapping[str, History], bank: Bank | None = None, viewer: EpisodeViewer | None = None
 ) -> str:
     """`bank` is the last stage's."""
     trained = dict(zip(summary.rows[1:], summary.trained, strict=True))
@@ -25,7 +25,7 @@ def render_report(
         charts={stage: (len(history), curves(history)) for stage, history in histories.items()},
         drifts=drift_charts(histories),
         skills=skill_sections(bank, by_env) if bank else [],
-        viewer=asdict(viewer or Viewer()),
+        viewer=asdict(viewer or EpisodeViewer()),
         width=WIDTH,
         height=HEIGHT,
     )

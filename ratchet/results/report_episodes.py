@@ -30,14 +30,14 @@ class Forgetting:
 
 
 @dataclass(frozen=True)
-class Viewer:
+class EpisodeViewer:
     episodes: list[dict[str, Any]] = field(default_factory=list)
     forgotten: list[Forgetting] = field(default_factory=list)
 
 
 def choose_episodes(
     summary: Summary, matrix: Sequence[Sequence[Evaluation]], training: Mapping[str, Sequence[TrainingTranscript]]
-) -> Viewer:
+) -> EpisodeViewer:
     """The latest agent comes first. `training` is by stage."""
     episodes = []
     for row, stage in reversed(list(enumerate(summary.rows))):
@@ -46,7 +46,7 @@ def choose_episodes(
                 alike = [[one] for one in cell.transcripts if one.success == won]
                 episodes += [one.model_dump() | {"env": env, "stage": stage} for [one] in _that_fit(alike[:most])]
         episodes += [one.model_dump() | {"stage": stage} for one in training.get(stage, ())]
-    return Viewer(episodes, list(_forgotten(summary, matrix)))
+    return EpisodeViewer(episodes, list(_forgotten(summary, matrix)))
 
 
 def first_difference(before: Transcript, after: Transcript) -> int:

@@ -10,17 +10,17 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import flatten
 from ratchet.config.loading import as_layer, resolve
 from ratchet.config.migrations import has_new_default, upgraded
 from ratchet.config.schema import folder_name
 from ratchet.config.secret_settings import is_credential
-from ratchet.errors import RatchetError
-from ratchet.files import check_version, content_digest, read_json, write_json
+from ratchet.config.workspace import Workspace
 from ratchet.results.own_files import edits_within, is_users_work
-from ratchet.store import fingerprint
-from ratchet.versions import VERSIONS, refuse_newer
-from ratchet.workspace import Workspace
+from ratchet.storage.files import check_version, content_digest, read_json, write_json
+from ratchet.storage.store import fingerprint
+from ratchet.storage.versions import VERSIONS, refuse_newer
 
 FORMAT_VERSION = VERSIONS["run.json"]
 

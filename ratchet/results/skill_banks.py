@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ratchet.errors import RatchetError, suggestion
+from ratchet.common.errors import RatchetError, suggestion
+from ratchet.config.workspace import Workspace
 from ratchet.results.run_folder import read_record
 from ratchet.skills.bank import BANK_FILE
-from ratchet.workspace import Workspace
 
 
 def find_bank(name: str, workspace: Workspace | None) -> Path:

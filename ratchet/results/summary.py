@@ -6,13 +6,13 @@ from typing import Annotated, Self
 from pydantic import BaseModel
 
 from ratchet.config.schema import BASE, Config
-from ratchet.files import up_to
 from ratchet.probes.readings import ProbeReading
 from ratchet.results.abilities import ProbeColumn, probe_columns
 from ratchet.results.intervals import success_interval
 from ratchet.results.retention import retention_metrics
+from ratchet.storage.files import up_to
+from ratchet.storage.versions import VERSIONS
 from ratchet.training.evaluation import Evaluation
-from ratchet.versions import VERSIONS
 
 EVALUATED = "agent"
 METRIC_TITLES = {"acc": "ACC", "bwt": "BWT", "fwt": "FWT", "forgetting": "Forgetting"}

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ratchet.errors import RatchetError, closest
-from ratchet.files import read_text, write_text
+from ratchet.common.errors import RatchetError, closest
 from ratchet.skills.bank import ANY, Skill, unused_name
-from ratchet.strict_yaml import MAX_BYTES, parse_yaml
+from ratchet.storage.files import read_text, write_text
+from ratchet.storage.strict_yaml import MAX_BYTES, parse_yaml
 
 SKILL_FILE = "SKILL.md"
 MAX_DESCRIPTION = 1024

@@ -7,15 +7,15 @@ from statistics import fmean
 
 from pydantic import NonNegativeFloat, PositiveInt
 
+from ratchet.common.seeds import derive_seed, shuffled
+from ratchet.common.settings import Settings
 from ratchet.envs.base import Environment, Task
 from ratchet.episodes import Episode
-from ratchet.seeds import derive_seed, shuffled
-from ratchet.settings import Settings
 from ratchet.skills.bank import GENERAL, Decision, Measurement, Skill
 from ratchet.skills.library import Library, Moment
 from ratchet.training.rollout import Play
 
-Player = Callable[[Environment, Sequence[Play]], Sequence[Episode | None]]
+PlayEpisodes = Callable[[Environment, Sequence[Play]], Sequence[Episode | None]]
 Unit = Sequence[Skill]
 """Skills that are left out together, and share one verdict."""
 
@@ -57,7 +57,7 @@ class Finding:
 class Audit:
     """One look at a frozen policy and a frozen set of skills. No episode is played twice."""
 
-    def __init__(self, library: Library, env: str, play: Player, settings: AuditSettings, moment: Moment) -> None:
+    def __init__(self, library: Library, env: str, play: PlayEpisodes, settings: AuditSettings, moment: Moment) -> None:
         self._library, self._name, self._play, self._settings = library, env, play, settings
         self._env, self._position = library.envs[env], derive_seed(moment, env)
         self._pool = shuffled(self._env.tasks("validation"), self._position)

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints
 
-from ratchet.files import up_to
-from ratchet.settings import Settings
-from ratchet.versions import VERSIONS
+from ratchet.common.settings import Settings
+from ratchet.storage.files import up_to
+from ratchet.storage.versions import VERSIONS
 
 FORMAT_VERSION = VERSIONS["skills.json"]
 BANK_FILE = "skills.json"

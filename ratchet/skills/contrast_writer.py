@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from textwrap import shorten
 from typing import Literal
 
-from ratchet.settings import Settings
+from ratchet.common.settings import Settings
 from ratchet.skills.experience import Attempt
-from ratchet.skills.writing import Commission, Draft, NoSkillError, Writer
+from ratchet.skills.writing import Commission, NoSkillError, SkillDraft, Writer
 
 GAP = "…"
 MIN_DIFFERENCE = 0.2
@@ -48,7 +48,7 @@ class Habit:
 class ContrastWriter:
     name = "derived from won and lost episodes"
 
-    def write(self, commission: Commission) -> tuple[Draft, Sequence[Attempt]]:
+    def write(self, commission: Commission) -> tuple[SkillDraft, Sequence[Attempt]]:
         if not commission.wins:
             raise NoSkillError("no training episode of this type has been won, so there is nothing to compare")
         told = " ".join(skill.principle for skill in commission.existing if skill.type == commission.type)
@@ -62,7 +62,7 @@ class ContrastWriter:
         sentences = [f"Be sure to {', and to '.join(map(str, good))}."] * bool(good)
         sentences += [f"Lost episodes tend to {' or '.join(map(str, bad))}: avoid that."] * bool(bad)
         examples = list(dict.fromkeys(shorten(attempt.goal, 200) for attempt in commission.failures))[:2]
-        draft = Draft(
+        draft = SkillDraft(
             title=shorten(f"{'Do' if good else 'Avoid'} {(good or bad)[0]} in {commission.type}", 120),
             principle=" ".join(sentences),
             when_to_apply=f"Tasks such as: {' / '.join(examples)}",

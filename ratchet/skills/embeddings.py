@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ratchet.memo import remembered
+from ratchet.storage.memo import remembered
 
 Vector = NDArray[np.float32]
 Embedder = Callable[[str], Vector]

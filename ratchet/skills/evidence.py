@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from ratchet.settings import Settings
+from ratchet.common.settings import Settings
 from ratchet.skills.bank import Measurement, Operation
 
 

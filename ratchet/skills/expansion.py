@@ -7,8 +7,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, PositiveInt
 
-from ratchet.errors import OutageError
-from ratchet.settings import Settings
+from ratchet.common.errors import OutageError
+from ratchet.common.settings import Settings
 from ratchet.skills.agent_skills import slug
 from ratchet.skills.bank import GENERAL, Provenance, Skill
 from ratchet.skills.contrast_writer import ContrastWriterSettings, words
@@ -16,7 +16,7 @@ from ratchet.skills.embeddings import cosine
 from ratchet.skills.experience import KEPT, Attempt, Experience
 from ratchet.skills.library import Library, Moment
 from ratchet.skills.llm_writer import LlmWriterSettings
-from ratchet.skills.writing import Commission, Draft, NoSkillError, UnansweredError
+from ratchet.skills.writing import Commission, NoSkillError, SkillDraft, UnansweredError
 
 WriterSettings = Annotated[ContrastWriterSettings | LlmWriterSettings, Field(discriminator="kind")]
 MAX_UNANSWERED_AT_FIRST, MAX_UNANSWERED = 3, 16
@@ -100,7 +100,7 @@ class Expander:
         library.record([skill], moment, "expand", need.reason)
         return skill
 
-    def _draft(self, commission: Commission) -> tuple[Draft, Sequence[Attempt]]:
+    def _draft(self, commission: Commission) -> tuple[SkillDraft, Sequence[Attempt]]:
         try:
             answer = self._writer.write(commission)
         except UnansweredError as error:

@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs.registry import BENCHMARKS
-from ratchet.errors import RatchetError
-from ratchet.files import check_version, first_problem, read_json, read_text
 from ratchet.prompts.spelling import known_spelling
 from ratchet.skills import agent_skills, skill0
 from ratchet.skills.bank import ANY, BANK_FILE, FORMAT_VERSION, GENERAL, Bank, Skill
+from ratchet.storage.files import check_version, first_problem, read_json, read_text
 
 ROW_KEYS = ("id", "env", "type", "title", "principle", "when_to_apply", "active")
 UNKNOWN_ENV = "unknown"

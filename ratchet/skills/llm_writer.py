@@ -6,7 +6,7 @@ from typing import Literal
 from ratchet.llm.client import LlmClient, LlmError
 from ratchet.llm.settings import LlmSettings
 from ratchet.skills.experience import Attempt
-from ratchet.skills.writing import Commission, Draft, UnansweredError, Writer
+from ratchet.skills.writing import Commission, SkillDraft, UnansweredError, Writer
 
 FAILURES, WINS = 5, 2
 _INSTRUCTIONS = (
@@ -28,7 +28,7 @@ class LlmWriter:
     def __init__(self, client: LlmClient) -> None:
         self._client, self.name = client, f"written by {client.settings.model}"
 
-    def write(self, commission: Commission) -> tuple[Draft, Sequence[Attempt]]:
+    def write(self, commission: Commission) -> tuple[SkillDraft, Sequence[Attempt]]:
         read = [*_of_distinct_tasks(commission.failures)[:FAILURES], *_of_distinct_tasks(commission.wins)[:WINS]]
         parts = [f"Task type: {commission.type}"]
         if commission.existing:
@@ -36,7 +36,7 @@ class LlmWriter:
         if commission.weak_skill:
             parts.append(f"The lost episodes were shown this skill, to no avail:\n{commission.weak_skill.text}")
         try:
-            return self._client.ask(_INSTRUCTIONS, "\n\n".join([*parts, *map(_transcript, read)]), Draft), read
+            return self._client.ask(_INSTRUCTIONS, "\n\n".join([*parts, *map(_transcript, read)]), SkillDraft), read
         except LlmError as error:
             raise UnansweredError(str(error)) from error
 

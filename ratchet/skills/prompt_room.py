@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs.base import Environment, Observation, Task
-from ratchet.errors import RatchetError
 from ratchet.prompts.codec import Codec
 from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 
+from ratchet.common.errors import EnvironmentFaultError, as_fault
 from ratchet.envs.base import Environment, Task
-from ratchet.errors import EnvironmentFaultError, as_fault
 from ratchet.skills.bank import ANY, GENERAL, RetrievalSettings, Skill
 from ratchet.skills.embeddings import Embedder, cosine
 from ratchet.skills.task_types import TaskTypes

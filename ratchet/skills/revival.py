@@ -1,13 +1,19 @@
 """A skill that was retired because the policy had absorbed it is needed again once the policy forgets."""
 
-from ratchet.skills.audit import Audit, AuditSettings, Player, longest_unaudited, units
+from ratchet.skills.audit import Audit, AuditSettings, PlayEpisodes, longest_unaudited, units
 from ratchet.skills.bank import Skill
 from ratchet.skills.evidence import Evidence, RuleSettings, points
 from ratchet.skills.library import Library, Moment
 
 
 def audit_retired(
-    library: Library, env: str, play: Player, settings: AuditSettings, rule: RuleSettings, slots: int, moment: Moment
+    library: Library,
+    env: str,
+    play: PlayEpisodes,
+    settings: AuditSettings,
+    rule: RuleSettings,
+    slots: int,
+    moment: Moment,
 ) -> None:
     retired = [skill for skill in library.bank.of(env) if _retired_in(skill) not in (None, moment.stage)]
     if not (retired and slots):

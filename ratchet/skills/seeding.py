@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ratchet.errors import RatchetError
-from ratchet.seeds import generator, shuffled
+from ratchet.common.errors import RatchetError
+from ratchet.common.seeds import generator, shuffled
 from ratchet.skills.bank import Skill
 from ratchet.skills.formats import read_bank
 

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ratchet.errors import RatchetError
-from ratchet.files import read_text
+from ratchet.common.errors import RatchetError
 from ratchet.skills.bank import GENERAL
+from ratchet.storage.files import read_text
 
 MAPPING_FILE = "skill_mapping.json"
 _NUMBER = re.compile(r"^[ \t]*\d+[.)]\s", re.MULTILINE)

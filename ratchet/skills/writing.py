@@ -13,7 +13,7 @@ _Short = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, m
 _Long = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=800)]
 
 
-class Draft(BaseModel):
+class SkillDraft(BaseModel):
     title: _Short
     principle: _Long = Field(description="What to do, in one to three sentences.")
     when_to_apply: _Long = Field(description="The tasks that it is for, in words that their goals use.")
@@ -42,5 +42,5 @@ class UnansweredError(NoSkillError):
 class Writer(Protocol):
     name: str
 
-    def write(self, commission: Commission) -> tuple[Draft, Sequence[Attempt]]:
+    def write(self, commission: Commission) -> tuple[SkillDraft, Sequence[Attempt]]:
         """The skill, and the episodes that were read for it. Raises NoSkillError."""

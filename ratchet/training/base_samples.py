@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ratchet.files import write_json
+from ratchet.common.seeds import derive_seed
 from ratchet.prompts.codec import Tokens
-from ratchet.seeds import derive_seed
+from ratchet.storage.files import write_json
 from ratchet.training.ports import FrozenModel, ModelCodec, Request
 from ratchet.training.samples import Row, TaughtRow, TopTokens, text_row
 

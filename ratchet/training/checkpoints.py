@@ -14,10 +14,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from ratchet.disk import explaining_full_disk, flush, remove_folder
-from ratchet.files import check_version, content_digest
+from ratchet.storage.disk import explaining_full_disk, flush, remove_folder
+from ratchet.storage.files import check_version, content_digest
+from ratchet.storage.versions import VERSIONS, refuse_newer
 from ratchet.training.ports import Learner
-from ratchet.versions import VERSIONS, refuse_newer
 
 FORMAT_VERSION = VERSIONS["checkpoint"]
 KEPT = 2

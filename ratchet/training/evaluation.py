@@ -8,13 +8,13 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
+from ratchet.common.seeds import derive_seed
 from ratchet.envs.base import Environment, Split, Task
 from ratchet.episodes import Episode
-from ratchet.files import up_to
-from ratchet.seeds import derive_seed
-from ratchet.training.rollout import Agent, Play, roll_out
+from ratchet.storage.files import up_to
+from ratchet.storage.versions import VERSIONS
+from ratchet.training.rollout import Play, PromptedPolicy, roll_out
 from ratchet.training.transcripts import Transcript
-from ratchet.versions import VERSIONS
 
 
 class Outcome(BaseModel):
@@ -73,7 +73,7 @@ def evaluation_seed(seed: int, task: Task, sample: int) -> int:
 
 
 def evaluate(
-    agent: Agent,
+    agent: PromptedPolicy,
     env: Environment,
     split: Split,
     temperature: float,

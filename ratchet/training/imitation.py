@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ratchet.demonstrations import Demonstration, ask
+from ratchet.common.errors import EnvironmentFaultError, OutageError, as_fault
 from ratchet.envs.base import Advice, Environment, Expert, Observation, Task
 from ratchet.episodes import Episode, Reply, Turn
-from ratchet.errors import EnvironmentFaultError, OutageError, as_fault
 from ratchet.prompts.choices import masks_along
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.prompts.conversation import Conversation, Prompt
 from ratchet.prompts.settings import PromptSettings
-from ratchet.training.rollout import Agent
+from ratchet.training.demonstrations import Demonstration, ask
+from ratchet.training.rollout import PromptedPolicy
 from ratchet.training.samples import CrossEntropy, Row, Sample, Term, rows_of
 
 
@@ -75,7 +75,7 @@ def demonstrated_turns(
 
 
 def correction_rows(
-    agent: Agent, env: Environment, episode: Episode, expert: Expert, skills: Sequence[str] = ()
+    agent: PromptedPolicy, env: Environment, episode: Episode, expert: Expert, skills: Sequence[str] = ()
 ) -> list[Row]:
     """What the expert would have done in each state that the policy visited."""
     conversation = Conversation(agent.codec, agent.prompt, env, episode.goal, skills)
@@ -106,7 +106,7 @@ def own_rows(episode: Episode) -> list[Row]:
     return rows_of([turn for turn in episode.turns if turn.action is not None], temperature=1.0)
 
 
-def win_rows(agent: Agent, env: Environment, episode: Episode, skills: Sequence[str] = ()) -> list[Row]:
+def win_rows(agent: PromptedPolicy, env: Environment, episode: Episode, skills: Sequence[str] = ()) -> list[Row]:
     """The rows with which supervision imitates an episode that the policy won, as `prompt.imitate` asks."""
     conversation = Conversation(agent.codec, agent.prompt, env, episode.goal, skills)
     if not conversation.imitates_action_only:

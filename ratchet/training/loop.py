@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from ratchet.seeds import shuffled
+from ratchet.common.seeds import shuffled
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.evaluation import evaluate
 from ratchet.training.metrics import Metrics, episode_metrics, played_episodes, speed_metrics

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ratchet.files import read_model, up_to
+from ratchet.storage.files import read_model, up_to
+from ratchet.storage.versions import VERSIONS
 from ratchet.training.samples import Row
-from ratchet.versions import VERSIONS
 
 FORMAT_VERSION = VERSIONS["memory.json"]
 MEMORY_FILE = "memory.json"

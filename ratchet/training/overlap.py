@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from ratchet.errors import OutageError
+from ratchet.common.errors import OutageError
 from ratchet.training.metrics import Metrics
 from ratchet.training.stage import Stage, Step
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from ratchet.demonstrations import Demonstration, read_demonstrations, record, replay
+from ratchet.common.errors import RatchetError, as_fault
 from ratchet.envs.base import Environment, Task
 from ratchet.episodes import Reply
-from ratchet.errors import RatchetError, as_fault
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.prompts.conversation import Conversation, Prompt
 from ratchet.prompts.settings import PromptSettings
+from ratchet.training.demonstrations import Demonstration, read_demonstrations, record, replay
 from ratchet.training.imitation import DemonstratedTurn, demonstrated_turns
 
 LOSS_BEGINS, LOSS_ENDS = "⟦", "⟧"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ratchet.seeds import shuffled
+from ratchet.common.seeds import shuffled
 from ratchet.training.imitation import own_rows
 from ratchet.training.memory import EnvMemory
 from ratchet.training.samples import Row, rows_of

@@ -6,10 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ratchet.envs.base import Environment, Observation, Session, Task, checked_observation, checked_reward
-from ratchet.envs.time_limit import MAX_HANGS
-from ratchet.episodes import Episode, Reply, Turn
-from ratchet.errors import (
+from ratchet.common.errors import (
     EnvironmentFaultError,
     EnvironmentHangError,
     InvalidOutcomeError,
@@ -18,10 +15,13 @@ from ratchet.errors import (
     as_fault,
     warn_of_fault,
 )
+from ratchet.common.seeds import derive_seed
+from ratchet.envs.base import Environment, Observation, Session, Task, checked_observation, checked_reward
+from ratchet.envs.time_limit import MAX_HANGS
+from ratchet.episodes import Episode, Reply, Turn
 from ratchet.prompts.codec import Codec
 from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
-from ratchet.seeds import derive_seed
 from ratchet.training.ports import Request, Sampler
 from ratchet.training.schedules import schedule_for
 
@@ -39,7 +39,7 @@ class Play:
 
 
 @dataclass(frozen=True)
-class Agent:
+class PromptedPolicy:
     codec: Codec
     sampler: Sampler
     prompt: PromptSettings
@@ -65,7 +65,9 @@ class _Hangs:
 
 
 class _LiveEpisode:
-    def __init__(self, agent: Agent, env: Environment, play: Play, number: int, attempt: int, hangs: _Hangs) -> None:
+    def __init__(
+        self, agent: PromptedPolicy, env: Environment, play: Play, number: int, attempt: int, hangs: _Hangs
+    ) -> None:
         self.agent, self.env, self.play, self.number, self.attempt = agent, env, play, number, attempt
         self._hangs = hangs
         self.turns: list[Turn] = []
@@ -140,7 +142,7 @@ class _LiveEpisode:
 
 
 def roll_out(
-    agent: Agent,
+    agent: PromptedPolicy,
     env: Environment,
     plays: Sequence[Play],
     temperature: float,
@@ -157,7 +159,7 @@ def roll_out(
 class _Rollout:
     def __init__(
         self,
-        agent: Agent,
+        agent: PromptedPolicy,
         env: Environment,
         plays: Sequence[Play],
         on_episode: Callable[[], None],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -132,4 +133,16 @@ def _row(turns: Sequence[Turn], run: range, temperature: float) -> Row:
         masks=tuple(turn.reply.masks[place] if turn.reply.masks else None for _, turn, place in targets),
         sampled_log_probs=tuple(turn.reply.log_probs[place] for _, turn, place in targets),
         turns=tuple(number for number, _, _ in targets),
+    )
+
+
+def row_with_targets(row: Row, live: Sequence[bool]) -> Row:
+    if isinstance(row, TaughtRow):
+        row = replace(row, teacher=row.teacher.at(np.array(live)))
+    return replace(
+        row,
+        positions=tuple(compress(row.positions, live)),
+        masks=tuple(compress(row.masks, live)),
+        sampled_log_probs=tuple(compress(row.sampled_log_probs, live)),
+        turns=tuple(compress(row.turns, live)),
     )

@@ -2,7 +2,7 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ratchet.settings import Settings
+from ratchet.common.settings import Settings
 
 
 class TrainSettings(Settings):

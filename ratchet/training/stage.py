@@ -7,14 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ratchet.demonstrations import Demonstration
+from ratchet.common.seeds import derive_seed, shuffled
 from ratchet.envs.base import Environment, Task
 from ratchet.episodes import Episode, Group
-from ratchet.seeds import derive_seed, shuffled
+from ratchet.training.demonstrations import Demonstration
 from ratchet.training.imitation import demonstration_rows
 from ratchet.training.memory import EnvMemory
 from ratchet.training.ports import Learner
-from ratchet.training.rollout import Agent, Play, roll_out
+from ratchet.training.rollout import Play, PromptedPolicy, roll_out
 from ratchet.training.samples import Row, Sample, TaughtRow
 from ratchet.training.settings import TrainSettings
 
@@ -82,7 +82,7 @@ class Stage:
     settings: TrainSettings
     env_name: str
     env: Environment
-    agent: Agent
+    agent: PromptedPolicy
     learner: Learner
     demonstrations: Mapping[str, Demonstration]
     kinds: Sequence[Kind]

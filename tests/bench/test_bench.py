@@ -8,9 +8,9 @@ from ratchet.bench import catalogue
 from ratchet.bench.padded import generate
 from ratchet.bench.timing import Side, Timing
 from ratchet.bench.updates import distinct_tokens
-from ratchet.errors import RatchetError
-from ratchet.flows.bench import bench
-from ratchet.models.sampler import TorchSampler
+from ratchet.cli.bench import bench
+from ratchet.common.errors import RatchetError
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.training.ports import Request
 from ratchet.training.samples import Row
 

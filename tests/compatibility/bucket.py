@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
 
-from ratchet.tasks.shared_store import SharedStore
+from ratchet.tasks.sharing.shared_store import SharedStore
 
 
 class _Objects(SimpleHTTPRequestHandler):

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from ratchet.workspace import Workspace
+from ratchet.config.workspace import Workspace
 from tests.compatibility.stored import FIXTURES
 
 

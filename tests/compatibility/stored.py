@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ratchet.config.loading import as_layer, env_settings, load_config
 from ratchet.results.run_folder import open_run
-from ratchet.tasks.chain import Chain
-from ratchet.tasks.continuation import Continuation
-from ratchet.tasks.runner import Runner
-from ratchet.tasks.steps import Pipeline
+from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.continuation import Continuation
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.graph.steps import Pipeline
 from tests.compatibility.bucket import shared_store_in
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -7,20 +7,18 @@ import torch
 from pydantic import TypeAdapter
 from safetensors.torch import load_file
 
-from ratchet import demonstrations
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config, load_layer
 from ratchet.config.space import Space
-from ratchet.errors import RatchetError
-from ratchet.files import content_digest, read_model, read_records, write_json
 from ratchet.judges.labelled import read_labelled
-from ratchet.models.adapter_base import base_of
-from ratchet.models.learner import TorchLearner
-from ratchet.models.optimiser import read_state
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.learning.optimiser import read_state
+from ratchet.models.loading.adapter_base import base_of
 from ratchet.models.policy import Policy
 from ratchet.probes.readings import read_readings
+from ratchet.results.arm_lookup import find_arms
 from ratchet.results.branching import plan_run
 from ratchet.results.comparison import compare
-from ratchet.results.finding import find_arms
 from ratchet.results.history import read_history
 from ratchet.results.own_files import edits_within, own_files_within
 from ratchet.results.recording import read_training_episodes
@@ -29,11 +27,13 @@ from ratchet.results.skill_banks import find_bank
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Decision
 from ratchet.skills.formats import read_bank
-from ratchet.tasks.checks import findings
-from ratchet.tasks.measuring import measure
-from ratchet.tasks.search import Search
-from ratchet.tasks.snapshot import Snapshot
-from ratchet.tasks.stored_agent import StoredAgent
+from ratchet.storage.files import content_digest, read_model, read_records, write_json
+from ratchet.tasks.agents.evaluation import measure
+from ratchet.tasks.agents.snapshot import Snapshot
+from ratchet.tasks.agents.stored_agent import StoredAgent
+from ratchet.tasks.checks.data_checks import findings
+from ratchet.tasks.experiments.search import Search
+from ratchet.training import demonstrations
 from ratchet.training.evaluation import Evaluation, Outcome
 from tests.compatibility.stored import download, has, imported_shop, place, stopped_run, written
 from tests.helpers import Noted

@@ -7,16 +7,14 @@ import pytest
 import torch
 from pydantic import TypeAdapter
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
-from ratchet.demonstrations import read_demonstrations
-from ratchet.errors import RatchetError
-from ratchet.files import read_model, read_records
 from ratchet.judges.labelled import read_labelled
-from ratchet.models.adapter_base import base_of
-from ratchet.models.optimiser import read_state
+from ratchet.models.learning.optimiser import read_state
+from ratchet.models.loading.adapter_base import base_of
 from ratchet.probes.readings import read_readings
+from ratchet.results.arm_lookup import study_arms
 from ratchet.results.branching import plan_run
-from ratchet.results.finding import study_arms
 from ratchet.results.history import read_history
 from ratchet.results.outcomes import read_outcomes
 from ratchet.results.own_files import read_own_files
@@ -25,13 +23,15 @@ from ratchet.results.run_folder import open_run
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Decision
 from ratchet.skills.formats import read_bank
-from ratchet.tasks.checks import findings
-from ratchet.tasks.snapshot import Snapshot
-from ratchet.tasks.stored_agent import StoredAgent
+from ratchet.storage.files import read_model, read_records
+from ratchet.storage.versions import VERSIONS
+from ratchet.tasks.agents.snapshot import Snapshot
+from ratchet.tasks.agents.stored_agent import StoredAgent
+from ratchet.tasks.checks.data_checks import findings
 from ratchet.training.checkpoints import Checkpoints
+from ratchet.training.demonstrations import read_demonstrations
 from ratchet.training.evaluation import Evaluation
 from ratchet.training.memory import read_memory
-from ratchet.versions import VERSIONS
 from tests.compatibility.stored import FIXTURES, PLACES, download, has, imported_shop, place, stopped_run
 
 VERSION = re.compile(r'(version"?: ?)(\d+)')

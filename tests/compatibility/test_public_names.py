@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from typer.main import get_command
 
 from ratchet import agent, envs
+from ratchet.cli.main import app
 from ratchet.config import loading
 from ratchet.envs.gym import GymSettings
 from ratchet.envs.registry import BENCHMARKS, ENTRY_POINT_GROUP, environment_class
-from ratchet.flows.cli import app
 from ratchet.results.summary import Summary
 
 PINNED = Path(__file__).with_name("public.txt")

@@ -11,19 +11,19 @@ from pathlib import Path
 from unittest import mock
 
 import tests.conftest  # noqa: F401 (turns telemetry off, and forgets the user's servers)
-from ratchet import store
+from ratchet.config.workspace import Workspace
 from ratchet.envs.webshop.sample import write_sample
-from ratchet.files import write_json, write_jsonl
 from ratchet.judges.labelled import LabelledEpisode
-from ratchet.tasks.exporting import export_agent
-from ratchet.tasks.registry import Registry
-from ratchet.tasks.runner import Runner
-from ratchet.tasks.search import Search
-from ratchet.tasks.stored_agent import StoredAgent
-from ratchet.tasks.sweep import conclude_sweep, run_trial, started_sweep
-from ratchet.tasks.tracking import Tracker
-from ratchet.versions import VERSIONS
-from ratchet.workspace import Workspace
+from ratchet.storage import store
+from ratchet.storage.files import write_json, write_jsonl
+from ratchet.storage.versions import VERSIONS
+from ratchet.tasks.agents.exporting import export_agent
+from ratchet.tasks.agents.stored_agent import StoredAgent
+from ratchet.tasks.experiments.search import Search
+from ratchet.tasks.experiments.sweep import conclude_sweep, run_trial, started_sweep
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.tracking.registry import Registry
+from ratchet.tasks.tracking.tracker import Tracker
 from tests.compatibility.bucket import shared_store_in
 from tests.compatibility.stored import FIXTURES
 from tests.helpers import REPOSITORY, Stopping, run_plainly, study_plainly

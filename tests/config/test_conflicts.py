@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
-from ratchet.errors import RatchetError
 
 DEFAULT, PLAIN = ("dapo", "triage"), ("grpo", "outcome")
 LUFFY = "method.supervision.kind=luffy"

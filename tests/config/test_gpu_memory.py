@@ -7,15 +7,15 @@ import torch
 from ruamel.yaml import YAML
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
+from ratchet.cli import dry_run
+from ratchet.cli.run import run
+from ratchet.common.errors import RatchetError
 from ratchet.config.gpu_memory import GB, Estimate
 from ratchet.config.loading import load_config
-from ratchet.errors import RatchetError
-from ratchet.flows import dry_run
-from ratchet.flows.run import run
-from ratchet.models.learner import TorchLearner
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.learning.predictor import Predictor
 from ratchet.models.policy import Policy
-from ratchet.models.predictor import Predictor
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.models.shape import shape_of
 from ratchet.training.imitation import imitation_samples
 from ratchet.training.ports import Request

@@ -1,8 +1,8 @@
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config import loading
 from ratchet.config.loading import PARAMS_TEMPLATE, load_config, resolve
-from ratchet.errors import RatchetError
 from tests.helpers import DOORS, REPOSITORY
 
 

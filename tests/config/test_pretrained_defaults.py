@@ -1,13 +1,12 @@
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import as_layer, load_config, resolve
 from ratchet.config.migrations import upgraded
-from ratchet.errors import RatchetError
 from ratchet.results.branching import plan_run
 from ratchet.results.run_folder import default_name, open_run
-from ratchet.settings import identity
-from ratchet.store import fingerprint
-from ratchet.tasks.announcing import method_lines
+from ratchet.storage.store import fingerprint, identity
+from ratchet.tasks.observers.announcing import method_lines
 
 PRETRAINED = "model.name=Qwen/Qwen2.5-1.5B-Instruct"
 

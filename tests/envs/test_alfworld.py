@@ -5,14 +5,14 @@ from collections import defaultdict
 import psutil
 import pytest
 
-from ratchet import demonstrations
+from ratchet.common.errors import RatchetError
 from ratchet.envs import Task
 from ratchet.envs.alfworld.expert import AlfworldExpert
 from ratchet.envs.alfworld.importing import import_games
 from ratchet.envs.base import SPLITS
 from ratchet.envs.data import DataFolder
-from ratchet.errors import RatchetError
-from ratchet.files import write_jsonl
+from ratchet.storage.files import write_jsonl
+from ratchet.training import demonstrations
 
 
 def changed_game(env, tmp_path, key, old, new):

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from ratchet import demonstrations
+from ratchet.common.errors import EnvironmentFaultError
 from ratchet.envs.alfworld import comparison
 from ratchet.envs.alfworld.game import load_game
-from ratchet.errors import EnvironmentFaultError
+from ratchet.training import demonstrations
 from tests.envs.test_alfworld import changed_game
 
 pytestmark = pytest.mark.slow

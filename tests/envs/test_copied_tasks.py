@@ -6,7 +6,7 @@ import pytest
 
 from ratchet.envs.copied_tasks import copied_tasks
 from ratchet.envs.wrapper import EnvironmentWrapper
-from ratchet.files import read_json, write_json, write_jsonl
+from ratchet.storage.files import read_json, write_json, write_jsonl
 
 
 def write_questions(folder, **files):

@@ -14,17 +14,17 @@ from urllib.parse import parse_qs, urlsplit
 import openpyxl
 import pytest
 
-from ratchet import demonstrations
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
 from ratchet.envs.deepsearch.browsecomp import load_encrypted
-from ratchet.envs.deepsearch.viewer import PageError, Viewer, is_public
-from ratchet.errors import RatchetError
+from ratchet.envs.deepsearch.viewer import PageError, PageViewer, is_public
+from ratchet.training import demonstrations
 from ratchet.training.evaluation import evaluate
 from tests.helpers import agent_of, serving
 
 HTML = {"Content-Type": "text/html; charset=latin-1"}
 PAGE = (200, HTML, "<title>Fjords</title><script>spy()</script><p>Caf&eacute; <b>à</b> Oslo".encode("latin-1"))
-VIEWER = Viewer(timeout_seconds=5, max_bytes=1000, allowed_networks=[ip_network("127.0.0.1/32")])
+VIEWER = PageViewer(timeout_seconds=5, max_bytes=1000, allowed_networks=[ip_network("127.0.0.1/32")])
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +66,7 @@ def test_a_private_address_is_refused_unless_allowed():
     with serving(lambda request: PAGE) as (url, requests):
         for address in (url, by_name(url)):
             with pytest.raises(PageError, match="private"):
-                Viewer(5, 1000).view(address)
+                PageViewer(5, 1000).view(address)
         assert requests == []
         assert VIEWER.view(by_name(url)) == ("Fjords", "Café à Oslo")
     assert requests[0].headers["Host"] == urlsplit(by_name(url)).netloc
@@ -114,14 +114,14 @@ def test_pages_that_cannot_be_shown(answer, message):
 
 def test_malformed_html_is_still_read():
     with serving(lambda request: (200, HTML, b"<![x]><style>p{}</STYLE>1 < 2 " + b"<a " * 100_000)) as (url, _):
-        assert Viewer(5, 10**6, VIEWER.allowed_networks).view(url)[1].startswith("1 < 2 <a <a")
+        assert PageViewer(5, 10**6, VIEWER.allowed_networks).view(url)[1].startswith("1 < 2 <a <a")
 
 
 def test_the_time_limit_does_not_wait_for_a_name_look_up(monkeypatch):
     released, finished = threading.Event(), []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: finished.append(released.wait(20)))
     with pytest.raises(PageError, match="too long"):
-        Viewer(0.1, 1000).view("http://site.test/")
+        PageViewer(0.1, 1000).view("http://site.test/")
     assert finished == []
     released.set()
 
@@ -140,7 +140,7 @@ def test_an_endless_page_is_cut_and_a_dripping_one_times_out():
     with serving(endless(0, b"x" * 300)) as (url, _):
         assert VIEWER.view(url) == ("", "x" * 1000)
     with serving(endless(0.05, b"x")) as (url, _), pytest.raises(PageError, match="too long"):
-        Viewer(0.4, 1000, VIEWER.allowed_networks).view(url)
+        PageViewer(0.4, 1000, VIEWER.allowed_networks).view(url)
 
 
 def test_searching_and_viewing_through_an_endpoint(open_env):

@@ -4,11 +4,11 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from ratchet.common.errors import EnvironmentFaultError
 from ratchet.envs import Task
 from ratchet.envs.base import SPLITS
 from ratchet.envs.conformance import overlap_warnings
 from ratchet.envs.gym import adapted
-from ratchet.errors import EnvironmentFaultError
 from tests.envs.misbehaving import opened
 
 TERMINATED, TRUNCATED, BOTH = (True, False), (False, True), (True, True)

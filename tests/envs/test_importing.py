@@ -13,12 +13,12 @@ import pandas as pd
 import pytest
 import spacy
 
-from ratchet import archives
+from ratchet.common.errors import RatchetError
 from ratchet.envs.aime import read_problems
 from ratchet.envs.searchqa.questions import load_questions
 from ratchet.envs.webshop import nouns
-from ratchet.errors import RatchetError
-from ratchet.files import read_json, write_json, write_jsonl
+from ratchet.storage import archives
+from ratchet.storage.files import read_json, write_json, write_jsonl
 from tests.helpers import serving
 
 ROWS = [

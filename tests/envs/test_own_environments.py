@@ -10,11 +10,11 @@ import gymnasium
 import pytest
 
 from examples.colour_doors import ColourDoors, Hallway
-from ratchet import demonstrations
+from ratchet.common.errors import RatchetError
 from ratchet.envs import Expert, Observation, Task
 from ratchet.envs.conformance import conformance_problems, overlap_warnings
 from ratchet.envs.registry import environment_class
-from ratchet.errors import RatchetError
+from ratchet.training import demonstrations
 from ratchet.training.evaluation import evaluate
 from ratchet.training.loop import run_step
 from tests.helpers import REPOSITORY, doors, ratchet, stage_of
@@ -179,7 +179,7 @@ def test_a_gymnasium_environment_that_cannot_be_used(open_env, tmp_path, name, m
 
 MINESWEEPER = r"""
 from itertools import product
-from ratchet.flows.play import opened_environment
+from ratchet.cli.play import opened_environment
 
 with opened_environment("gem:game:Minesweeper-v0-easy", None) as env:
     sessions = [env.start(env.find_task("0")) for _ in range(2)]

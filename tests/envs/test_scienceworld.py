@@ -4,12 +4,12 @@ import sys
 import psutil
 import pytest
 
-from ratchet import demonstrations
+from ratchet.common.errors import EnvironmentFaultError, RatchetError
 from ratchet.envs.base import SPLITS
 from ratchet.envs.data import DataFolder
 from ratchet.envs.scienceworld.env import Scienceworld, ScienceworldSettings
 from ratchet.envs.scienceworld.wording import ROOMS
-from ratchet.errors import EnvironmentFaultError, RatchetError
+from ratchet.training import demonstrations
 
 
 @pytest.fixture(scope="module")

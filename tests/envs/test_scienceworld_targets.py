@@ -3,13 +3,13 @@ from contextlib import closing
 
 import pytest
 
-from ratchet import demonstrations
 from ratchet.envs.base import Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.scienceworld.env import Scienceworld, ScienceworldSettings, task_names
 from ratchet.envs.scienceworld.procedures import procedure_for
 from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
+from ratchet.training import demonstrations
 from tests.envs.scienceworld_reasons import Turn, is_action_in_menu, is_reason_true
 from tests.prompts.characters import CharacterCodec
 

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from ratchet import demonstrations
+from ratchet.common.errors import EnvironmentFaultError, RatchetError
 from ratchet.envs import service
 from ratchet.envs.base import SPLITS
 from ratchet.envs.searchqa.questions import Question, load_questions
-from ratchet.errors import EnvironmentFaultError, RatchetError
-from ratchet.files import write_jsonl
+from ratchet.storage.files import write_jsonl
+from ratchet.training import demonstrations
 from tests.helpers import serving
 
 HITS = {"result": [[{"document": {"id": 7, "contents": '"Oslo"\nA capital.'}, "score": 1.5}]]}

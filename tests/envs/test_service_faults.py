@@ -9,16 +9,16 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from ratchet.envs.http_calls import asked_pause
+from ratchet.common.errors import EnvironmentFaultError, OutageError
+from ratchet.common.http_calls import asked_pause
 from ratchet.envs.service import JsonService
 from ratchet.episodes import Reply
-from ratchet.errors import EnvironmentFaultError, OutageError
 from ratchet.judges.settings import LlmJudgeSettings
 from ratchet.llm.client import LlmClient
 from ratchet.llm.settings import LlmSettings
-from ratchet.methods.expert_sources import OnlineExpert
+from ratchet.methods.supervision.expert_sources import OnlineExpert
 from ratchet.prompts.settings import PromptSettings
-from ratchet.training.rollout import Agent, Play, roll_out
+from ratchet.training.rollout import Play, PromptedPolicy, roll_out
 from ratchet.training.stage import Step
 from tests.envs.test_searchqa import HITS
 from tests.helpers import completion, doors, serving, stage_of, tiny_policy
@@ -134,7 +134,7 @@ class Searcher:
 
 def searched(stage, env):
     codec = stage.agent.codec
-    agent = Agent(codec, Searcher(codec), PromptSettings(actions="free", wording="brief", max_reply_tokens=32))
+    agent = PromptedPolicy(codec, Searcher(codec), PromptSettings(actions="free", wording="brief", max_reply_tokens=32))
     [played] = roll_out(agent, env, [Play(env.tasks("test")[0], 0)], 1.0)
     return played.observations[-1].text
 

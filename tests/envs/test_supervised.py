@@ -9,13 +9,13 @@ from functools import partial
 
 import pytest
 
-from ratchet import demonstrations
+from ratchet.cli.env_commands import check
+from ratchet.cli.play import play
+from ratchet.common.errors import EnvironmentFaultError, RatchetError, as_fault
 from ratchet.envs import Task
 from ratchet.envs.time_limit import call_within
 from ratchet.envs.workers.environment import open_with_workers
-from ratchet.errors import EnvironmentFaultError, RatchetError, as_fault
-from ratchet.flows.env_commands import check
-from ratchet.flows.play import play
+from ratchet.training import demonstrations
 from ratchet.training.evaluation import evaluate
 from tests.envs.misbehaving import Faulty, opened
 from tests.helpers import agent_of, doors, tiny_policy

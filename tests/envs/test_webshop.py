@@ -3,14 +3,14 @@ import shutil
 
 import pytest
 
-from ratchet import demonstrations
+from ratchet.common.errors import RatchetError
 from ratchet.envs.base import SPLITS
 from ratchet.envs.bm25 import stored_length, terms
 from ratchet.envs.webshop import catalogue
 from ratchet.envs.webshop.pinning import pin
 from ratchet.envs.webshop.reward import purchase_reward
 from ratchet.envs.webshop.wording import queries
-from ratchet.errors import RatchetError
+from ratchet.training import demonstrations
 from tests.helpers import ratchet
 
 

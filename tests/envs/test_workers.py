@@ -8,12 +8,12 @@ from functools import cache, partial
 import psutil
 import pytest
 
-from ratchet import demonstrations
+from ratchet.common.errors import EnvironmentFaultError, OutageError, RatchetError
 from ratchet.envs.workers.environment import open_with_workers
 from ratchet.envs.workers.host import Host
-from ratchet.envs.workers.post import Post
 from ratchet.envs.workers.process import ProcessWorker
-from ratchet.errors import EnvironmentFaultError, OutageError, RatchetError
+from ratchet.envs.workers.worker_slot import WorkerSlot
+from ratchet.training import demonstrations
 from ratchet.training.evaluation import evaluate
 from ratchet.training.rollout import Play, roll_out
 from tests.envs.unreliable import unreliable
@@ -226,7 +226,7 @@ def test_a_worker_that_was_starting_during_the_close_is_ended_too(tmp_path):
         started.append(ProcessWorker(Host(partial(unreliable, tmp_path))))
         return started[0]
 
-    post = Post(start, 60)
+    post = WorkerSlot(start, 60)
     with post.lock, suppress(EnvironmentFaultError):
         post.fill()
     with closing(started[0]) as worker:

@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from ratchet.errors import OutageError
-from ratchet.tasks.quiet import turn_off_chatter
+from ratchet.common.errors import OutageError
+from ratchet.common.process_setup import turn_off_chatter
 from tests.helpers import Noted, door_stages, make_workspace, run_plainly
 
 SETTINGS = (door_stages("a"), "train={steps: 6, checkpoint_every: 2}")

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ratchet.files import content_digest
+from ratchet.storage.files import content_digest
 from tests.helpers import DOORS, REPOSITORY, code_blocks, ratchet
 from tests.loopback import attempts_to_leave, run_on_loopback
 
@@ -97,7 +97,7 @@ def test_an_install_from_git_has_the_files_of_the_wheel(tmp_path):
         subprocess.run(
             [*install, source.__name__, source(tmp_path / f"{source.__name__}-source")], cwd=tmp_path, check=True
         )
-    assert (tmp_path / "git_url/ratchet/flows/cli.py").is_file()
+    assert (tmp_path / "git_url/ratchet/flows/continual.py").is_file()
     assert content_digest(tmp_path / "git_url/ratchet") == content_digest(tmp_path / "wheel/ratchet")
 
 

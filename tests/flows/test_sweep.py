@@ -9,7 +9,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from ratchet.tasks.tracking import Tracker
+from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import RATCHET, Noted, door_stages, make_workspace, put_under_dvc, ratchet, run_plainly, tracked_runs
 from tests.services import free_ports
 

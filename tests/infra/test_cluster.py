@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from ratchet.common.process_setup import _NO_TELEMETRY
 from ratchet.config.layers import read_layer
 from ratchet.results.branching import plan_run
-from ratchet.tasks.quiet import _NO_TELEMETRY
 from tests.services import INFRA
 
 pytestmark = pytest.mark.filterwarnings("ignore::pydantic.PydanticDeprecatedSince20")

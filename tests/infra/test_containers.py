@@ -157,7 +157,7 @@ def test_the_worker_has_the_gpus_the_workspace_and_the_clients_variables(service
 
 @pytest.mark.slow
 def test_telemetry_is_off(services):
-    from ratchet.tasks.quiet import _NO_TELEMETRY
+    from ratchet.common.process_setup import _NO_TELEMETRY
 
     for name in ("prefect", "mlflow", "worker"):
         assert _NO_TELEMETRY.items() <= services[name]["environment"].items()

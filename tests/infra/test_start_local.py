@@ -1,4 +1,4 @@
-"""The script that runs the services without Docker. Deployments and DVC meet those services in tests/flows."""
+"""The script that runs the services without Docker. Deployments and DVC meet those services in tests/servers."""
 
 import os
 import shutil

@@ -7,15 +7,15 @@ import zipfile
 
 import pytest
 
-from ratchet import archives, files
-from ratchet.archives import unpack
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import assign, read_layer
-from ratchet.demonstrations import read_demonstrations
-from ratchet.errors import RatchetError
-from ratchet.files import read_json
 from ratchet.skills.agent_skills import write_folders
 from ratchet.skills.formats import read_bank
 from ratchet.skills.seeding import shipped_skills
+from ratchet.storage import archives, files
+from ratchet.storage.archives import unpack
+from ratchet.storage.files import read_json
+from ratchet.training.demonstrations import read_demonstrations
 
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 30))
 

@@ -5,13 +5,13 @@ import re
 
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
-from ratchet.demonstrations import read_demonstrations
 from ratchet.envs.aime import read_problems
 from ratchet.envs.searchqa.questions import load_questions
-from ratchet.errors import RatchetError
 from ratchet.judges.labelled import read_labelled
 from ratchet.skills.formats import read_bank
+from ratchet.training.demonstrations import read_demonstrations
 
 STAGES = "stages: [{env: alfworld}]\n"
 ADVICE = {"title": "Café", "principle": "Read the note.", "when_to_apply": "First."}

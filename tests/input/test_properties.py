@@ -7,14 +7,14 @@ from contextlib import suppress
 
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs import Advice
 from ratchet.envs.aime import final_answer
 from ratchet.envs.alfworld.game import parse_game
 from ratchet.envs.alfworld.pddl import read_problem
-from ratchet.errors import RatchetError
 from ratchet.prompts.replies import ReplyFormat, reasoning_in
-from ratchet.strict_json import parse_json
-from ratchet.strict_yaml import parse_yaml
+from ratchet.storage.strict_json import parse_json
+from ratchet.storage.strict_yaml import parse_yaml
 
 WORDS = ["go", "to", "shelf 1", "é", "東京", "🙂", "'", '"', "%s", "\\", "*", "(", ")", "[", "]", "{", "}", " ", "\n"]
 TAGS = [f"<{end}{name}>" for name in ("think", "action", "search", "view", "answer") for end in ("", "/")]

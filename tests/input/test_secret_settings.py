@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
-from ratchet.errors import RatchetError
-from ratchet.tasks.exporting import export_agent
-from ratchet.tasks.stored_agent import StoredAgent
+from ratchet.tasks.agents.exporting import export_agent
+from ratchet.tasks.agents.stored_agent import StoredAgent
 from tests.helpers import DOORS, DOORS_PARAMS, run_plainly
 
 SECRET = "opal-7-walrus-42"

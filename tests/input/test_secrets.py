@@ -7,17 +7,17 @@ import traceback
 import pytest
 from pydantic import BaseModel
 
+from ratchet.common.credentials import without_secrets
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import as_layer, load_config
-from ratchet.credentials import without_secrets
 from ratchet.envs import downloads
 from ratchet.envs.service import JsonService
-from ratchet.errors import RatchetError
 from ratchet.llm.client import LlmClient, LlmError
 from ratchet.llm.settings import LlmSettings
 from ratchet.results.branching import plan_run
 from ratchet.results.run_folder import open_run
-from ratchet.tasks.snapshot import Snapshot
-from ratchet.tasks.stored_agent import AgentRecord, StoredAgent
+from ratchet.tasks.agents.snapshot import Snapshot
+from ratchet.tasks.agents.stored_agent import AgentRecord, StoredAgent
 from tests.helpers import DOORS, door_stages, serving
 
 SECRET = "hunter2hunter2"

@@ -10,12 +10,12 @@ from pydantic import BaseModel
 from tokenizers import AddedToken
 
 from benchmarks.skill_audits import planted_skill
+from ratchet.cli import play, skills
+from ratchet.cli.terminal import TerminalProgress, plain_console, show_results
+from ratchet.common.text import for_spreadsheet
 from ratchet.config.loading import resolve
 from ratchet.config.schema import folder_name
 from ratchet.envs import Observation
-from ratchet.files import write_json
-from ratchet.flows import play, skills
-from ratchet.flows.terminal import TerminalProgress, plain_console, show_results
 from ratchet.llm.client import LlmClient
 from ratchet.llm.settings import LlmSettings
 from ratchet.models.codec import ChatCodec
@@ -24,8 +24,8 @@ from ratchet.prompts.settings import PromptSettings
 from ratchet.results.report import render_report
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Bank, Decision, Measurement
-from ratchet.tasks.dvc_steps import write_tables
-from ratchet.text import for_spreadsheet
+from ratchet.storage.files import write_json
+from ratchet.tasks.experiments.dvc_stage import write_tables
 from ratchet.training.evaluation import Evaluation, Outcome
 from tests.helpers import completion, doors, serving
 

@@ -3,13 +3,13 @@ import random
 
 import pytest
 
-from ratchet.demonstrations import record
-from ratchet.errors import OutageError
+from ratchet.common.errors import OutageError
 from ratchet.judges.embedded import EmbeddedJudge
 from ratchet.judges.labelled import SHIPPED, LabelledEpisode, read_labelled, scores
 from ratchet.judges.llm import questions
 from ratchet.judges.settings import LlmJudgeSettings
-from ratchet.methods.triage import TriageSettings
+from ratchet.methods.credit.triage import TriageSettings
+from ratchet.training.demonstrations import record
 from tests.helpers import completion, doors, serving
 from tests.methods.episodes import episode
 

@@ -5,20 +5,20 @@ from uuid import uuid4
 
 import pytest
 
-from ratchet.errors import OutageError
+from ratchet.common.errors import OutageError
 from ratchet.judges import llm as judging
 from ratchet.judges.settings import LlmJudgeSettings
 from ratchet.llm.client import LlmClient, LlmError
 from ratchet.llm.player import endpoint_agent
 from ratchet.llm.schemas import strict_schema
 from ratchet.llm.settings import LlmSettings
-from ratchet.memo import remembered
-from ratchet.methods.teacher import LlmTeacher, _Move
+from ratchet.methods.supervision.teacher import LlmTeacher, _Move
 from ratchet.prompts.settings import PromptSettings
 from ratchet.skills.llm_writer import LlmWriterSettings
-from ratchet.skills.writing import Commission, Draft
-from ratchet.store import fingerprint
-from ratchet.tasks.judging import settle_thinking
+from ratchet.skills.writing import Commission, SkillDraft
+from ratchet.storage.memo import remembered
+from ratchet.storage.store import fingerprint
+from ratchet.tasks.checks.judging import settle_thinking
 from ratchet.training.rollout import Play, roll_out
 from tests.helpers import doors, serving
 from tests.methods.episodes import episode
@@ -112,7 +112,7 @@ def test_a_complaint_of_something_else_changes_nothing():
         assert len(requests) == 1
 
 
-@pytest.mark.parametrize("form", [Draft, _Move, judging._RoleAnswer, judging._NumberAnswer])
+@pytest.mark.parametrize("form", [SkillDraft, _Move, judging._RoleAnswer, judging._NumberAnswer])
 def test_every_schema_is_valid_under_strict_and_keeps_its_keys(form):
     schema = strict_schema(form.model_json_schema())
     assert (is_strict(schema), schema["required"]) == (True, list(form.model_fields))

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from examples.colour_doors import ColourDoors
-from ratchet.methods.dapo import DapoSettings, has_contrast
-from ratchet.methods.gigpo import GigpoSettings, step_advantages
+from ratchet.methods.backbone.dapo import DapoSettings, has_contrast
+from ratchet.methods.backbone.gigpo import GigpoSettings, step_advantages
 from ratchet.training.loop import run_step
 from ratchet.training.stage import Step
 from tests.helpers import doors, stage_of, tiny_policy, weights_of

@@ -4,11 +4,11 @@ import threading
 import numpy as np
 import pytest
 
-from ratchet.errors import OutageError
-from ratchet.methods.credit import corrected
-from ratchet.methods.scalar import ScalarSettings
-from ratchet.methods.triage import TriageSettings
-from ratchet.methods.value import ValueSettings, fitted, value_differences
+from ratchet.common.errors import OutageError
+from ratchet.methods.credit.scalar import ScalarSettings
+from ratchet.methods.credit.triage import TriageSettings
+from ratchet.methods.credit.turn_credit import corrected
+from ratchet.methods.credit.value import ValueSettings, fitted, value_differences
 from ratchet.training.loop import run_step
 from ratchet.training.stage import Step
 from tests.helpers import completion, serving, stage_of

@@ -1,6 +1,6 @@
 import pytest
 
-from ratchet.methods.grpo import group_advantages
+from ratchet.methods.backbone.grpo import group_advantages
 from ratchet.training.loop import run_step
 from ratchet.training.stage import Step
 from tests.helpers import doors, stage_of, weights_of

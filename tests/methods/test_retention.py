@@ -4,8 +4,8 @@ from statistics import fmean
 
 import pytest
 
-from ratchet.methods.guard import GuardSettings, in_rotation, lost_shares
-from ratchet.methods.replay import ReplaySettings
+from ratchet.methods.retention.guard import GuardSettings, in_rotation, lost_shares
+from ratchet.methods.retention.replay import ReplaySettings
 from ratchet.training.drift import Drift, divergence
 from ratchet.training.imitation import target_count
 from ratchet.training.loop import run_step, train

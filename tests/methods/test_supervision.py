@@ -5,16 +5,16 @@ from statistics import fmean
 
 import pytest
 
-from ratchet.demonstrations import Demonstration
+from ratchet.common.errors import OutageError
 from ratchet.episodes import Reply
-from ratchet.errors import OutageError
 from ratchet.llm.client import LlmClient
 from ratchet.llm.settings import LlmSettings
-from ratchet.methods.expert_sources import OwnSuccesses
-from ratchet.methods.luffy import centred
-from ratchet.methods.teacher import LlmTeacher
-from ratchet.methods.tsrl import TsrlSettings, supervision_weight
+from ratchet.methods.supervision.expert_sources import OwnSuccesses
+from ratchet.methods.supervision.luffy import centred
+from ratchet.methods.supervision.teacher import LlmTeacher
+from ratchet.methods.supervision.tsrl import TsrlSettings, supervision_weight
 from ratchet.prompts.settings import PromptSettings
+from ratchet.training.demonstrations import Demonstration
 from ratchet.training.imitation import correction_rows, own_rows, target_count
 from ratchet.training.loop import run_step
 from ratchet.training.samples import ClippedRatio

@@ -8,8 +8,8 @@ import pytest
 from examples.colour_doors import ColourDoors, Hallway
 from ratchet.llm.client import LlmClient
 from ratchet.llm.settings import LlmSettings
-from ratchet.methods.expert_sources import OnlineExpert
-from ratchet.methods.teacher import LlmTeacher
+from ratchet.methods.supervision.expert_sources import OnlineExpert
+from ratchet.methods.supervision.teacher import LlmTeacher
 from ratchet.training.stage import Step
 from tests.helpers import POCKET_PROMPT, completion, doors, serving, stage_of
 from tests.methods.test_supervision import reads_the_note

@@ -4,7 +4,7 @@ import pytest
 
 from examples.colour_doors import ColourDoors
 from ratchet.episodes import Episode, Group
-from ratchet.methods.tsrl import Tsrl, TsrlSettings, is_triggered, supervision_weight
+from ratchet.methods.supervision.tsrl import Tsrl, TsrlSettings, is_triggered, supervision_weight
 from ratchet.training.imitation import correction_rows
 from ratchet.training.loop import run_step
 from ratchet.training.stage import Step

@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from ratchet.models.objective import with_gradients_only
+from ratchet.models.learning.objective import with_gradients_only
 from ratchet.training.samples import (
     ClippedRatio,
     CrossEntropy,

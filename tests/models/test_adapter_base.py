@@ -6,15 +6,15 @@ import shutil
 import pytest
 from huggingface_hub import constants
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
-from ratchet.errors import RatchetError
-from ratchet.files import content_digest, write_json
-from ratchet.models.adapter_base import base_of
-from ratchet.models.inspection import model_identity
+from ratchet.models.loading.adapter_base import base_of
+from ratchet.models.loading.inspection import model_identity
 from ratchet.models.policy import Policy, load_codec
+from ratchet.models.sampling.vllm_sampler import _weights_for_servers, open_vllm
 from ratchet.models.shape import shape_of
-from ratchet.models.vllm_sampler import _weights_for_servers, open_vllm
+from ratchet.storage.files import content_digest, write_json
 from tests.models.tiny_models import save_model
 
 LORA = ModelSettings(device="cpu", threads=1, lora={"rank": 2})

@@ -6,14 +6,15 @@ import sys
 import pytest
 import torch
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
-from ratchet.errors import RatchetError
-from ratchet.models import layouts, slots
+from ratchet.models import layouts
 from ratchet.models.devices import pick_device
-from ratchet.models.learner import TorchLearner
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.sampling import slots
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.models.slow_paths import announcing_to
-from ratchet.tasks.engines import Engines
+from ratchet.tasks.engines.placement import Engines
 from tests.helpers import REPOSITORY
 from tests.loopback import run_on_loopback
 from tests.models.tiny_models import save_model
@@ -110,7 +111,7 @@ def test_the_run_is_told_once_of_each_slow_path(workspace, soft_capped):
 def test_the_run_is_told_of_a_slow_path_that_a_worker_on_ray_takes(workspace, soft_capped, tmp_path):
     program = (
         "import sys, pathlib\nfrom ratchet.config.loading import load_config\n"
-        "from ratchet.tasks.engines import Engines\n"
+        "from ratchet.tasks.engines.placement import Engines\n"
         "sys.path.append(sys.argv[1]); root = pathlib.Path(sys.argv[1])\n"
         "config = load_config(root, 'laptop', ['model.device=cpu', 'engines.ray={address: local}'])\n"
         "engines = Engines(config, (root / 'said.txt').write_text)\n"

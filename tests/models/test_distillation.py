@@ -8,7 +8,7 @@ import torch
 from ratchet.config.model import ModelSettings
 from ratchet.models import distribution
 from ratchet.models.frozen import TorchFrozenModel
-from ratchet.models.learner import TorchLearner
+from ratchet.models.learning.learner import TorchLearner
 from ratchet.training.samples import Distillation, Sample, TaughtRow, Term, text_row
 from tests.helpers import tiny_policy
 from tests.models.rows import BRANCHING, accumulate_gradients, gradients

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ratchet.config.model import ModelSettings
-from ratchet.models.learner import TorchLearner
+from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.policy import Policy
 from ratchet.training.loop import run_step
 from ratchet.training.samples import ClippedRatio, Sample, Term

@@ -3,11 +3,11 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from ratchet.errors import OutOfMemoryError, RatchetError
+from ratchet.common.errors import OutOfMemoryError, RatchetError
 from ratchet.models.layouts import Packed
-from ratchet.models.learner import TorchLearner
-from ratchet.models.optimiser import LocalOptimiser
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.learning.optimiser import LocalOptimiser
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.training.ports import Request
 from ratchet.training.samples import CrossEntropy, Sample, Term
 from tests.helpers import tiny_policy, weights_of

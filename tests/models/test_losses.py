@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ratchet.models.distribution import entropy, log_distribution
-from ratchet.models.losses import clipped_ratio, reference_kl, shaped_probability
+from ratchet.models.learning.losses import clipped_ratio, reference_kl, shaped_probability
 
 
 @pytest.mark.parametrize(

@@ -11,15 +11,15 @@ from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 from transformers import AutoModelForImageTextToText, Mistral3Config
 
 from ratchet.config.model import ModelSettings
-from ratchet.files import write_json
 from ratchet.models.codec import ChatCodec
-from ratchet.models.decoders import PackedDecoder
-from ratchet.models.inspection import check_lora_targets
-from ratchet.models.learner import TorchLearner
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.loading.inspection import check_lora_targets
+from ratchet.models.loading.pretrained import load_tokenizer
 from ratchet.models.policy import Policy, load_codec
-from ratchet.models.pretrained import load_tokenizer
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.sampling.decoders import PackedDecoder
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.models.shape import shape_of
+from ratchet.storage.files import write_json
 from ratchet.training.samples import CrossEntropy, Sample, Term, text_row
 from tests.models.tiny_models import CHAT, SIZES, byte_tokenizer, save_model
 

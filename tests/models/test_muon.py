@@ -3,12 +3,12 @@ from functools import partial
 import pytest
 import torch
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
-from ratchet.errors import RatchetError
-from ratchet.models.curvature import whitenings
-from ratchet.models.learner import TorchLearner
-from ratchet.models.muon import Muon
-from ratchet.models.optimiser import LocalOptimiser, read_state
+from ratchet.models.learning.curvature import whitenings
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.learning.muon import Muon
+from ratchet.models.learning.optimiser import LocalOptimiser, read_state
 from ratchet.models.policy import Policy
 from tests.helpers import tiny_policy, weights_of
 from tests.models.rows import BRANCHING

@@ -7,11 +7,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from ratchet.config.model import ModelSettings
-from ratchet.models.decoders import PackedDecoder, SerialDecoder
 from ratchet.models.frozen import TorchFrozenModel
-from ratchet.models.learner import TorchLearner
+from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.policy import Policy
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.sampling.decoders import PackedDecoder, SerialDecoder
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.training.ports import Request
 from ratchet.training.samples import CrossEntropy, Sample, Term, text_row
 from tests.models.rows import accumulate_gradients, gradients

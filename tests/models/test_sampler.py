@@ -7,11 +7,11 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from ratchet.config.model import ModelSettings
 from ratchet.models import distribution
-from ratchet.models.decoders import PackedDecoder, SerialDecoder, best_decoder
-from ratchet.models.learner import TorchLearner
-from ratchet.models.pocket_pass import PocketPass
+from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.policy import Policy
-from ratchet.models.sampler import TorchSampler
+from ratchet.models.sampling.decoders import PackedDecoder, SerialDecoder, best_decoder
+from ratchet.models.sampling.pocket_pass import PocketPass
+from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.training.loop import run_step
 from ratchet.training.ports import Request
 from ratchet.training.rollout import Play, roll_out

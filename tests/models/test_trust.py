@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.model import ModelSettings
-from ratchet.errors import RatchetError
 from ratchet.models.embedder import TextEmbedder
-from ratchet.models.inspection import check_lora_targets
+from ratchet.models.loading.inspection import check_lora_targets
 from ratchet.models.policy import Policy
 
 OWN_CODE = """

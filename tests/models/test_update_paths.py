@@ -8,12 +8,12 @@ import torch
 from torch.nn.functional import linear
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from ratchet.models import predictor
 from ratchet.models.distribution import entropy, log_distribution
 from ratchet.models.layouts import Packed, Padded, cut_for_ranks
-from ratchet.models.learner import TorchLearner
-from ratchet.models.losses import Predictions
-from ratchet.models.objective import objective_of
+from ratchet.models.learning import predictor
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.learning.losses import Predictions
+from ratchet.models.learning.objective import objective_of
 from ratchet.models.policy import Policy
 from ratchet.training.samples import ClippedRatio, Row, Sample, Term
 from tests.helpers import tiny_policy

@@ -17,19 +17,19 @@ import psutil
 import pytest
 import torch
 
+from ratchet.common.errors import OutageError, RatchetError, WorkerLostError
 from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
-from ratchet.errors import OutageError, RatchetError, WorkerLostError
 from ratchet.models.devices import uses_bfloat16
-from ratchet.models.learner import TorchLearner
-from ratchet.models.pocket import new_pocket
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.pocket.architecture import new_pocket
 from ratchet.models.policy import Policy
-from ratchet.models.sampler import TorchSampler
-from ratchet.models.vllm_local import CPU_WORKER
-from ratchet.models.vllm_sampler import open_vllm
+from ratchet.models.sampling.sampler import TorchSampler
+from ratchet.models.sampling.vllm_local import CPU_WORKER
+from ratchet.models.sampling.vllm_sampler import open_vllm
 from ratchet.prompts.choices import masks_along
 from ratchet.training.ports import Request
-from ratchet.training.rollout import Agent, Play, roll_out
+from ratchet.training.rollout import Play, PromptedPolicy, roll_out
 from ratchet.training.samples import rows_of
 from tests.helpers import POCKET_PROMPT, TEXTS, doors
 
@@ -105,7 +105,7 @@ def gap(policy, replica, actions="free", temperature=0.6):
     """The largest difference in log-probability between what the replica sampled and the learner."""
     env, prompt = doors(), POCKET_PROMPT.model_copy(update={"actions": actions})
     plays = [Play(task, seed) for seed, task in enumerate(env.tasks("train")[:4])]
-    episodes = roll_out(Agent(policy.codec, replica, prompt), env, plays, temperature)
+    episodes = roll_out(PromptedPolicy(policy.codec, replica, prompt), env, plays, temperature)
     rows = [row for episode in episodes for row in rows_of(episode.turns, temperature)]
     scored = zip(rows, TorchLearner(policy).score(rows), strict=True)
     return max(abs(a - b) for row, scores in scored for a, b in zip(scores, row.sampled_log_probs, strict=True))

@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
+from ratchet.common.errors import OutageError, RatchetError
 from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
-from ratchet.errors import OutageError, RatchetError
-from ratchet.models import vllm_servers
-from ratchet.models.adapter_base import BASE_FILES
+from ratchet.models.loading.adapter_base import BASE_FILES
 from ratchet.models.policy import Policy
-from ratchet.models.vllm_local import engine_arguments
-from ratchet.models.vllm_sampler import VllmSampler, open_vllm
+from ratchet.models.sampling import vllm_servers
+from ratchet.models.sampling.vllm_local import engine_arguments
+from ratchet.models.sampling.vllm_sampler import VllmSampler, open_vllm
 from ratchet.prompts.choices import masks_along
 from ratchet.training.ports import Request
 from tests.helpers import serving, tiny_policy

@@ -64,7 +64,7 @@ def test_a_sharded_checkpoint_resumes_to_the_bit(root, variant):
 
 def test_a_shard_that_holds_code_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("DS_ACCELERATOR", "cpu")
-    from ratchet.models.zero import TensorsOnly
+    from ratchet.models.learning.zero import TensorsOnly
 
     class Touch:
         def __reduce__(self):

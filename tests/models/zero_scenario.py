@@ -8,8 +8,9 @@ import torch
 
 from ratchet.config.engines import EngineSettings
 from ratchet.config.model import ModelSettings
-from ratchet.models import distribution, predictor
-from ratchet.models.opening import open_learner
+from ratchet.models import distribution
+from ratchet.models.factory import open_learner
+from ratchet.models.learning import predictor
 from ratchet.training.samples import CrossEntropy, Distillation, Sample, Term
 from ratchet.training.settings import TrainSettings
 from tests.models.rows import BRANCHING, row_of, sample_of, taught_row
@@ -49,7 +50,7 @@ def second_half(learner):
 
 
 def main(root):
-    from ratchet.models import zero
+    from ratchet.models.learning import zero
 
     def as_if_large(settings, *others):
         """ZeRO-3 would keep all of so small a model gathered. It still does in the variant that offloads."""

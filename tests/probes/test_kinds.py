@@ -6,17 +6,17 @@ import math
 import pytest
 import torch
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.model import ModelSettings
-from ratchet.errors import RatchetError
 from ratchet.models.frozen import TorchFrozenModel
-from ratchet.models.learner import TorchLearner
+from ratchet.models.learning.learner import TorchLearner
 from ratchet.probes.base import Examination
 from ratchet.probes.choices import ChoiceQuestion, ChoicesProbeSettings
 from ratchet.probes.lm_eval_task import LmEvalProbeSettings
 from ratchet.probes.questions import OpenQuestion, QuestionsProbeSettings
 from ratchet.probes.text import OwnTextProbeSettings, TextProbeSettings
-from ratchet.settings import identity
-from ratchet.tables import read_table
+from ratchet.storage.store import identity
+from ratchet.storage.tables import read_table
 from ratchet.training.base_samples import BaseSample, write_samples
 from ratchet.training.imitation import imitation_samples
 from ratchet.training.samples import text_row

@@ -5,16 +5,16 @@ import re
 
 import pytest
 
-from ratchet.files import read_model
-from ratchet.flows.terminal import plain_console, show_results
+from ratchet.cli.terminal import plain_console, show_results
+from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import compare
-from ratchet.results.finding import find_arms
 from ratchet.results.history import read_history
 from ratchet.results.summary import Summary
-from ratchet.tasks.exporting import export_agent
-from ratchet.tasks.registry import Registry
-from ratchet.tasks.stored_agent import StoredAgent
-from ratchet.tasks.tracking import Tracker
+from ratchet.storage.files import read_model
+from ratchet.tasks.agents.exporting import export_agent
+from ratchet.tasks.agents.stored_agent import StoredAgent
+from ratchet.tasks.tracking.registry import Registry
+from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import DOORS, Noted, make_workspace, run_plainly, tracked_runs
 
 PARAMS = f"""

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from ratchet.common.seeds import generator
 from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.replies import reasoning_in
 from ratchet.prompts.settings import PromptSettings
-from ratchet.seeds import generator
 from tests.prompts.characters import CharacterCodec
 
 CODEC = CharacterCodec()

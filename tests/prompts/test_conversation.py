@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs import Advice, Observation
-from ratchet.errors import RatchetError
 from ratchet.prompts.conversation import OUT_OF_FORMAT, Conversation
 from ratchet.prompts.replies import ReplyFormat
 from ratchet.prompts.settings import PromptSettings

@@ -1,11 +1,11 @@
 """Run folders with outcomes of the test's choosing."""
 
 from ratchet.config.loading import resolve
-from ratchet.files import write_json
 from ratchet.results.history import write_history
 from ratchet.results.outcomes import write_outcomes
 from ratchet.results.summary import Summary
-from ratchet.settings import identity
+from ratchet.storage.files import write_json
+from ratchet.storage.store import identity
 from ratchet.training.evaluation import Evaluation, Outcome
 
 ENVS = ("alfworld", "webshop")

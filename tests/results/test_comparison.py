@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from ratchet.errors import RatchetError
-from ratchet.flows.compare import compare_runs
+from ratchet.cli.compare import compare_runs
+from ratchet.common.errors import RatchetError
+from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import UNCLEAR, compare
 from ratchet.results.comparison_formats import as_csv, as_html, as_latex, as_markdown
-from ratchet.results.finding import find_arms
 from ratchet.results.history import write_history
 from ratchet.results.intervals import difference_reach, success_interval, variance_parts
 from tests.results.measured_runs import STEP, write_run

@@ -1,7 +1,7 @@
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import resolve
-from ratchet.errors import RatchetError
 from ratchet.results.report import render_report
 from ratchet.results.report_curves import curves
 from ratchet.results.retention import retention_metrics

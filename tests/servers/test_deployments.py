@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from prefect.client.orchestration import SyncPrefectClient
 
 from ratchet.config.layers import read_layer
-from ratchet.tasks.overlap import earlier_twin
+from ratchet.tasks.orchestration.repeated_runs import earlier_twin
 from tests.helpers import DOORS_PARAMS, dvc, ratchet, tracked_runs
 
 pytestmark = pytest.mark.slow

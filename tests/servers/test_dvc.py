@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from ratchet.files import content_digest
-from ratchet.tasks.registry import Registry
-from ratchet.tasks.tracking import Tracker
-from ratchet.workspace import Workspace
+from ratchet.config.workspace import Workspace
+from ratchet.storage.files import content_digest
+from ratchet.tasks.tracking.registry import Registry
+from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import DOORS, DOORS_PARAMS, dvc, git, make_workspace, put_under_dvc, ratchet
 
 pytestmark = pytest.mark.slow

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import pytest
 from mlflow import MlflowClient
 
-from ratchet.errors import OutageError
-from ratchet.tasks import outbox
-from ratchet.tasks.shared_store import SharedStore
+from ratchet.common.errors import OutageError
+from ratchet.tasks.sharing.shared_store import SharedStore
+from ratchet.tasks.tracking import outbox
 from tests.helpers import DOORS, Noted, door_stages, run_plainly
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ pytestmark = pytest.mark.slow
 FLAKY = """
 from pathlib import Path
 from colour_doors import ColourDoors
-from ratchet.errors import OutageError
+from ratchet.common.errors import OutageError
 
 class Flaky(ColourDoors):
     def expert(self, task):

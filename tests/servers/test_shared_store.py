@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import boto3
 import pytest
 
+from ratchet.common.errors import OutageError
 from ratchet.config.loading import load_config
-from ratchet.errors import OutageError
-from ratchet.files import content_digest
-from ratchet.tasks.chain import Chain
-from ratchet.tasks.runner import Runner, Step
-from ratchet.tasks.shared_store import SharedStore
-from ratchet.tasks.steps import Job, Pipeline
+from ratchet.storage.files import content_digest
+from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.runner import Runner, Step
+from ratchet.tasks.graph.steps import Job, Pipeline
+from ratchet.tasks.sharing.shared_store import SharedStore
 from tests.helpers import Noted, make_workspace
 
 pytestmark = pytest.mark.slow

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from benchmarks.skill_audits import ENV, PlantedWorld, planted_library, retirement_rates, scripted_policy
-from ratchet.methods.accumulate import AccumulateSettings
-from ratchet.methods.slim import SlimSettings
-from ratchet.methods.withdraw import WithdrawSettings
+from ratchet.methods.skills.accumulate import AccumulateSettings
+from ratchet.methods.skills.slim import SlimSettings
+from ratchet.methods.skills.withdraw import WithdrawSettings
 from ratchet.skills.audit import Audit, AuditSettings
 from ratchet.skills.library import Moment
 from tests.skills.planting import active, attempts, give_experience, kind_over, operations, run_audits

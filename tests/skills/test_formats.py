@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from benchmarks.skill_audits import planted_skill
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
 from ratchet.skills.agent_skills import write_folders
 from ratchet.skills.formats import read_bank
 from ratchet.skills.seeding import corrupted, shipped_skills

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from benchmarks.skill_audits import PlantedWorld, planted_library, scripted_policy
-from ratchet.files import write_json
-from ratchet.methods.slim import SlimSettings
+from ratchet.methods.skills.slim import SlimSettings
 from ratchet.skills.formats import read_bank
 from ratchet.skills.library import Moment
+from ratchet.storage.files import write_json
 from tests.skills.planting import give_experience
 
 TYPES = ("one", "two", "three")

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from benchmarks.skill_audits import planted_skill
+from ratchet.cli.run import run
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
 from ratchet.envs import Task
-from ratchet.errors import RatchetError
-from ratchet.flows.run import run
 from ratchet.skills.bank import ANY, RetrievalSettings
 from ratchet.skills.formats import read_bank
 from ratchet.skills.retrieval import Retriever
 from ratchet.skills.task_types import TaskTypes
-from ratchet.tasks.preflight import preflight
-from ratchet.tasks.steps import Pipeline
+from ratchet.tasks.checks.preflight import preflight
+from ratchet.tasks.graph.steps import Pipeline
 from tests.helpers import doors
 
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.skill_audits import PlantedWorld
-from ratchet.errors import OutageError, RatchetError
-from ratchet.methods.slim import SlimSettings
+from ratchet.common.errors import OutageError, RatchetError
+from ratchet.methods.skills.slim import SlimSettings
 from ratchet.skills.contrast_writer import ContrastWriter
 from ratchet.skills.writing import Commission, NoSkillError
 from tests.helpers import completion, serving

@@ -3,14 +3,14 @@ from dataclasses import replace
 import pytest
 from scipy.stats import ttest_1samp
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import flatten, overlay, read_settings
 from ratchet.config.loading import PARAMS_TEMPLATE, resolve
-from ratchet.errors import RatchetError
+from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import FORGETTING, Difference, compare
-from ratchet.results.finding import find_arms
 from ratchet.results.intervals import variance_parts
 from ratchet.results.measured import Arm
-from ratchet.settings import identity
+from ratchet.storage.store import identity
 from study import plan
 from study.claims import CLAIMS, NOT_SHOWN, REVERSED, SHOWED, Claim, Finding, findings
 from study.evidence import finished_experiments, holm, p_value

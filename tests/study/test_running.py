@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
 from study import plan
 from study.records import Results
 from study.running import Laboratory

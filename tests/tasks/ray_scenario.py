@@ -8,10 +8,10 @@ from pathlib import Path
 
 import psutil
 
+from ratchet.common.progress import Activity
 from ratchet.config.engines import RaySettings
-from ratchet.progress import Activity
-from ratchet.tasks.engines import _cluster
-from ratchet.workspace import Workspace
+from ratchet.config.workspace import Workspace
+from ratchet.tasks.engines.placement import _cluster
 from tests.helpers import DOORS, Noted, run_plainly
 
 SETTINGS = (

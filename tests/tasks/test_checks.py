@@ -3,15 +3,15 @@ import sys
 
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
-from ratchet.demonstrations import record
-from ratchet.errors import RatchetError
-from ratchet.files import write_jsonl
-from ratchet.tasks.chain import Chain
-from ratchet.tasks.checks import DATA_DOCS, checks_job, findings, require_passed
-from ratchet.tasks.runner import Runner
-from ratchet.tasks.steps import Pipeline
-from ratchet.tasks.tracking import Tracker
+from ratchet.storage.files import write_jsonl
+from ratchet.tasks.checks.data_checks import DATA_DOCS, checks_job, findings, require_passed
+from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.tracking.tracker import Tracker
+from ratchet.training.demonstrations import record
 from tests.helpers import DOORS, Noted, doors, ratchet, run_plainly, tracked_runs
 
 OWN = f"envs.{DOORS}.demonstrations=own.jsonl"

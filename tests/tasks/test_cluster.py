@@ -5,8 +5,8 @@ import sys
 import pytest
 from safetensors.torch import load_file
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
-from ratchet.errors import RatchetError
 from tests.helpers import REPOSITORY, run_plainly
 from tests.loopback import run_on_loopback
 from tests.tasks.ray_scenario import SETTINGS

@@ -5,19 +5,19 @@ from itertools import combinations, product
 
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
 from ratchet.config.model import POCKET_MARKER
-from ratchet.errors import RatchetError
-from ratchet.files import content_digest
 from ratchet.judges.labelled import SHIPPED, read_labelled
 from ratchet.methods.combinations import conflict
 from ratchet.methods.settings import MethodAxes
 from ratchet.results.history import read_history
-from ratchet.tasks.chain import Chain
-from ratchet.tasks.judging import judge_warnings
-from ratchet.tasks.runner import Runner
-from ratchet.tasks.steps import Pipeline
-from ratchet.tasks.tracking import Tracker
+from ratchet.storage.files import content_digest
+from ratchet.tasks.checks.judging import judge_warnings
+from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import DOORS, Noted, completion, make_workspace, ratchet, run_plainly, serving, tracked_runs
 
 AXES = tuple(MethodAxes.model_fields)

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from ratchet import store
-from ratchet.errors import RatchetError
-from ratchet.files import content_digest
+from ratchet.common.errors import RatchetError
 from ratchet.methods.extending import lasting_steps
 from ratchet.methods.settings import MethodSettings
 from ratchet.results.history import read_history
 from ratchet.results.measured import MeasuredRun
 from ratchet.results.outcomes import read_outcomes
 from ratchet.results.run_folder import open_run
-from ratchet.tasks import run as running
-from ratchet.tasks.registry import Registry
-from ratchet.tasks.steps import Pipeline
+from ratchet.storage import store
+from ratchet.storage.files import content_digest
+from ratchet.tasks.graph import run as running
+from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.tracking.registry import Registry
 from ratchet.training.settings import TrainSettings
 from tests.helpers import DOORS, Noted, Stopping, door_stages, make_workspace, run_plainly
 

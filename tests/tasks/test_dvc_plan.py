@@ -1,10 +1,10 @@
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import read_layer
 from ratchet.config.loading import load_config
-from ratchet.errors import RatchetError
-from ratchet.tasks.dvc_plan import require_current, write_pipeline
-from ratchet.tasks.versioning import slug
+from ratchet.tasks.graph.dvc_yaml import require_current, write_pipeline
+from ratchet.tasks.tracking.versioning import slug
 from tests.helpers import DOORS_PARAMS
 
 

@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
-from ratchet.errors import RatchetError
-from ratchet.files import read_json
 from ratchet.results.comparison import compare
 from ratchet.results.measured import Arm, MeasuredRun
-from ratchet.tasks import dvc_plan
+from ratchet.storage.files import read_json
+from ratchet.tasks.graph import dvc_yaml as dvc_plan
 from tests.helpers import DOORS_PARAMS, make_workspace, ratchet, run_plainly
 
 DOORS = "from colour_doors import *\nimport importlib, subprocess, sqlite3, sys\nfrom pathlib import Path\n"
@@ -66,10 +66,10 @@ ASK = """
 import json, sys
 from pathlib import Path
 from ratchet.config.loading import load_config
-from ratchet.tasks.chain import Chain
-from ratchet.tasks.runner import Runner
-from ratchet.tasks.steps import Pipeline
-from ratchet.workspace import Workspace
+from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.graph.steps import Pipeline
+from ratchet.config.workspace import Workspace
 
 workspace, names = Workspace(Path.cwd()), [f"{name}:Env" for name in sys.argv[1:]]
 changes = [f"probes={json.dumps(names)}", "envs.working:Env.workers=1"]

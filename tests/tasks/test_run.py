@@ -8,16 +8,16 @@ from pathlib import Path
 import pytest
 from mlflow.exceptions import MlflowException
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import read_layer
 from ratchet.config.operations import RegistrySettings
-from ratchet.errors import RatchetError
-from ratchet.files import content_digest
-from ratchet.tasks.agent_sources import require_agent
-from ratchet.tasks.reevaluation import reevaluate
-from ratchet.tasks.registry import SUCCESS_TAG, Registry, recorded_success
-from ratchet.tasks.runner import Runner
-from ratchet.tasks.tracking import Tracker
-from ratchet.workspace import Workspace
+from ratchet.config.workspace import Workspace
+from ratchet.storage.files import content_digest
+from ratchet.tasks.agents.lookup import require_agent
+from ratchet.tasks.experiments.reevaluation import reevaluate
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.tracking.registry import SUCCESS_TAG, Registry, recorded_success
+from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import DOORS, Noted, door_stages, git, make_workspace, put_under_dvc, run_plainly, tracked_runs
 
 LEARNS = "train={steps: 25, learning_rate: 2.0e-3}"

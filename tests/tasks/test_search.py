@@ -8,11 +8,11 @@ from optuna.distributions import CategoricalDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_layer
 from ratchet.config.operations import Range, SweepSettings
 from ratchet.config.space import ANNEAL, DELTA, Space
-from ratchet.errors import RatchetError
-from ratchet.tasks.search import JOURNAL, Search, scores
+from ratchet.tasks.experiments.search import JOURNAL, Search, scores
 from tests.helpers import door_stages
 
 TWO_STAGES = [[0], [1]]

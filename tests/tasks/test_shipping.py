@@ -10,20 +10,20 @@ from huggingface_hub import ModelCard
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from ratchet.agent import Agent
+from ratchet.cli import shipping
+from ratchet.common.errors import OutageError, RatchetError
 from ratchet.config.model import ModelSettings
-from ratchet.errors import OutageError, RatchetError
-from ratchet.files import write_json
-from ratchet.flows import shipping
 from ratchet.llm.player import PieceCodec
 from ratchet.llm.settings import LlmSettings
 from ratchet.models.policy import Policy
+from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import compare
-from ratchet.results.finding import find_arms
 from ratchet.results.outcomes import read_outcomes
-from ratchet.tasks.exporting import export_agent
-from ratchet.tasks.measuring import measure
-from ratchet.tasks.snapshot import Snapshot
-from ratchet.tasks.stored_agent import StoredAgent
+from ratchet.storage.files import write_json
+from ratchet.tasks.agents.evaluation import measure
+from ratchet.tasks.agents.exporting import export_agent
+from ratchet.tasks.agents.snapshot import Snapshot
+from ratchet.tasks.agents.stored_agent import StoredAgent
 from tests.helpers import DOORS, Noted, completion, door_stages, make_workspace, run_plainly, serving
 from tests.models.tiny_models import save_model
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from ratchet.common.errors import OutageError
 from ratchet.config.loading import as_layer
-from ratchet.errors import OutageError
-from ratchet.files import content_digest
 from ratchet.skills.formats import read_bank
-from ratchet.tasks.stored_agent import AgentRecord, StoredAgent
-from ratchet.tasks.tracking import Tracker
+from ratchet.storage.files import content_digest
+from ratchet.tasks.agents.stored_agent import AgentRecord, StoredAgent
+from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import DOORS, Noted, completion, make_workspace, ratchet, run_plainly, serving, tracked_runs
 
 OTHER = "other:Other"

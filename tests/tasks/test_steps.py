@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from examples.colour_doors import COLOURS
-from ratchet import store
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
 from ratchet.envs.own_code import source_digest
-from ratchet.errors import RatchetError
-from ratchet.files import content_digest
-from ratchet.store import Store, result_key
-from ratchet.tasks import steps
-from ratchet.tasks.coverage import coverage_notes
-from ratchet.tasks.preflight import preflight
-from ratchet.tasks.snapshot import Snapshot
-from ratchet.tasks.steps import DEMONSTRATIONS, Pipeline
+from ratchet.storage import store
+from ratchet.storage.files import content_digest
+from ratchet.storage.store import Store, result_key
+from ratchet.tasks.agents.snapshot import Snapshot
+from ratchet.tasks.checks.coverage import coverage_notes
+from ratchet.tasks.checks.preflight import preflight
+from ratchet.tasks.graph import steps
+from ratchet.tasks.graph.steps import DEMONSTRATIONS, Pipeline
 from tests.helpers import DOORS
 
 

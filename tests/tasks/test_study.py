@@ -1,11 +1,11 @@
 import pytest
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_layer
 from ratchet.config.study import Study
-from ratchet.errors import RatchetError
+from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import compare, mean_cost
-from ratchet.results.finding import find_arms
-from ratchet.tasks.tracking import Tracker
+from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import DOORS, Noted, Stopping, door_stages, make_workspace, study_plainly, tracked_runs
 
 SMALL = (door_stages("a", "b"), f"envs.{DOORS}.evaluation_tasks=10", "train.checkpoint_every=2", "study.seeds=[5]")

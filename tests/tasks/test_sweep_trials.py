@@ -2,11 +2,11 @@
 
 import json
 
-from ratchet.tasks.chain import Chain
-from ratchet.tasks.run import Run
-from ratchet.tasks.runner import Runner
-from ratchet.tasks.search import JOURNAL, OUTDATED_STUDY, STUDY, Search
-from ratchet.tasks.sweep import conclude_sweep, run_trial, started_sweep, trial_outcome
+from ratchet.tasks.experiments.search import JOURNAL, OUTDATED_STUDY, STUDY, Search
+from ratchet.tasks.experiments.sweep import conclude_sweep, run_trial, started_sweep, trial_outcome
+from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.run import Run
+from ratchet.tasks.graph.runner import Runner
 from tests.helpers import DOORS, Noted, tracked_runs
 
 SETTINGS = [

@@ -3,8 +3,8 @@ import socket
 import pytest
 from mlflow import MlflowClient
 
-from ratchet.errors import OutageError, RatchetError
-from ratchet.tasks.tracking import Tracker
+from ratchet.common.errors import OutageError, RatchetError
+from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import make_workspace, serving
 
 

@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from ratchet.errors import RatchetError
-from ratchet.tasks.versioning import record_raw_data
-from ratchet.workspace import Workspace
+from ratchet.common.errors import RatchetError
+from ratchet.config.workspace import Workspace
+from ratchet.tasks.tracking.versioning import record_raw_data
 from tests.helpers import put_under_dvc
 
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from ratchet.demonstrations import Demonstration, record
 from ratchet.episodes import Episode, Group, Reply
 from ratchet.prompts.conversation import NEUTRAL_THOUGHT
 from ratchet.prompts.settings import PromptSettings
+from ratchet.training.demonstrations import Demonstration, record
 from ratchet.training.imitation import correction_rows, demonstrated_turns, demonstration_rows, win_rows
-from ratchet.training.rollout import Agent
+from ratchet.training.rollout import PromptedPolicy
 from ratchet.training.stage import Step
 from tests.helpers import POCKET_PROMPT, doors, serving, stage_of
 from tests.methods.test_supervision import reads_the_note
@@ -62,7 +62,7 @@ def reasoned_win(codec=CODEC):
 
 
 def test_corrections_train_actions_alone():
-    agent = Agent(CODEC, None, ACTION_ONLY)
+    agent = PromptedPolicy(CODEC, None, ACTION_ONLY)
     assert trained_text(correction_rows(agent, ENV, reasoned_win(), ENV.expert(TASK))) == TARGETS
 
 
@@ -70,10 +70,10 @@ def test_a_win_is_imitated_without_its_reasoning_or_its_replies_out_of_format():
     won = reasoned_win()
     garbled = replace(won.turns[0], reply=Reply(CODEC.encode("hm"), (0.0, 0.0)), action=None)
     won = replace(won, turns=(garbled, *won.turns), observations=(won.observations[0], *won.observations))
-    assert win_rows(Agent(CODEC, None, ACTION_ONLY), ENV, won) == demonstration_rows(
+    assert win_rows(PromptedPolicy(CODEC, None, ACTION_ONLY), ENV, won) == demonstration_rows(
         CODEC, ACTION_ONLY, ENV, TASK, EXPERTS
     )
-    assert EXPERTS.reasons[0] in trained_text(win_rows(Agent(CODEC, None, PromptSettings()), ENV, won))
+    assert EXPERTS.reasons[0] in trained_text(win_rows(PromptedPolicy(CODEC, None, PromptSettings()), ENV, won))
 
 
 def test_it_changes_nothing_where_a_reply_has_no_think_block():

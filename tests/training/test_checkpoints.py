@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from ratchet.errors import RatchetError
-from ratchet.files import content_digest
+from ratchet.common.errors import RatchetError
+from ratchet.storage.files import content_digest
 from ratchet.training.checkpoints import Checkpoints
 
 

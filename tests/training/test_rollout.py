@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from examples.colour_doors import ColourDoors, Hallway
-from ratchet import demonstrations
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
+from ratchet.training import demonstrations
 from ratchet.training.evaluation import evaluate
 from ratchet.training.loop import run_step
 from ratchet.training.rollout import Play, roll_out

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ratchet.common.seeds import generator
 from ratchet.envs.base import Environment, History, Observation, Task
-from ratchet.seeds import generator
 
 RANDOM_STEPS = 25
 INVALID_SHARE = 0.12
@@ -14,16 +14,16 @@ _Walker = Callable[[str, History, Observation], str | None]
 
 
 @dataclass
-class Comparison:
+class EngineComparison:
     verbs: Counter[str] = field(default_factory=Counter)
     """The steps compared for each verb. Commands that were not admissible count as `invalid`."""
     wins: int = 0
     differences: list[str] = field(default_factory=list)
 
 
-def compare_game(fast: Environment, official: Environment, task: Task) -> Comparison:
+def compare_game(fast: Environment, official: Environment, task: Task) -> EngineComparison:
     """One expert walk and one random walk."""
-    result, expert, rng = Comparison(), fast.expert(task), generator("engine comparison", task.id)
+    result, expert, rng = EngineComparison(), fast.expert(task), generator("engine comparison", task.id)
 
     def advised(goal: str, history: History, observation: Observation) -> str | None:
         advice = expert.advise(goal, history, observation) if expert and len(history) < 50 else None
@@ -37,7 +37,7 @@ def compare_game(fast: Environment, official: Environment, task: Task) -> Compar
     return result
 
 
-def _walk(fast: Environment, official: Environment, task: Task, walker: _Walker, result: Comparison) -> None:
+def _walk(fast: Environment, official: Environment, task: Task, walker: _Walker, result: EngineComparison) -> None:
     history: list[tuple[Observation, str]] = []
     with fast.start(task) as ours, official.start(task) as theirs:
         while (ours.goal, ours.observation) == (theirs.goal, theirs.observation):

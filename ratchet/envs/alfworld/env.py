@@ -11,7 +11,7 @@ from ratchet.envs.alfworld.expert import APPLIANCES, AlfworldExpert, Whereabouts
 from ratchet.envs.alfworld.game import GAME_FILE, Game, UnknownRulesError, load_game
 from ratchet.envs.alfworld.official import OfficialEngine, OfficialSession, require_official_engine
 from ratchet.envs.alfworld.progress import progress_of
-from ratchet.envs.alfworld.wording import BriefWording
+from ratchet.envs.alfworld.wording import BriefAlfworldWording
 from ratchet.envs.base import Environment, EnvSettings, Expert, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.pool import Pool
@@ -53,7 +53,7 @@ class Alfworld(Environment):
         "You are a household robot in a room that is described in text. You carry one thing at a time, and can "
         "only reach what is at the place where you stand. Closed furniture must be opened to see inside."
     )
-    brief_wording = BriefWording()
+    brief_wording = BriefAlfworldWording()
 
     def __init__(self, settings: AlfworldSettings, data: DataFolder) -> None:
         super().__init__(settings, data)

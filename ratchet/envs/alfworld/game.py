@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs.alfworld import dialects
-from ratchet.envs.alfworld.pddl import Facts, Goal, read_problem
-from ratchet.errors import RatchetError
-from ratchet.files import read_json
+from ratchet.envs.alfworld.pddl import Facts, PddlGoal, read_problem
+from ratchet.storage.files import read_json
 
 GAME_FILE = "game.tw-pddl"
 _PROPERTIES = (
@@ -24,7 +24,7 @@ class Game:
     """Things go by the names that the player sees (`apple 2`). Every list is in the order in which it is shown."""
 
     sentence: str
-    goal: Goal
+    goal: PddlGoal
     old_grammar: bool
     help_text: str | None
     sinks: tuple[str, ...]
@@ -67,7 +67,7 @@ def parse_game(record: Any, path: Path) -> Game:
         raise UnknownRulesError(path, error) from error
 
 
-def _build(domain: str, grammar: str, facts: Facts, goal: Goal) -> Game:
+def _build(domain: str, grammar: str, facts: Facts, goal: PddlGoal) -> Game:
     names = display_names({entity for rows in facts.values() for row in rows for entity in row})
     rank = {name: position for position, name in enumerate(names.values())}
 

@@ -3,12 +3,12 @@
 import shutil
 from pathlib import Path
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs.alfworld.env import FOLDERS, GAMES_FOLDER, games_root
 from ratchet.envs.alfworld.game import GAME_FILE, UnknownRulesError, parse_game
 from ratchet.envs.data import DataFolder
 from ratchet.envs.source_files import left_out
-from ratchet.errors import RatchetError
-from ratchet.files import read_json
+from ratchet.storage.files import read_json
 
 # The download has these beside its games. Only ALFRED's visual simulator and its planners read them.
 _COMPANIONS = ("traj_data.json", "initial_state.pddl")

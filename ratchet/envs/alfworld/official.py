@@ -10,11 +10,11 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from ratchet.common.errors import EnvironmentFaultError, RatchetError
+from ratchet.common.process_group import ProcessGroup
 from ratchet.envs.base import Observation, Session
 from ratchet.envs.pool import Pool
-from ratchet.envs.process_group import ProcessGroup
-from ratchet.errors import EnvironmentFaultError, RatchetError
-from ratchet.files import read_json
+from ratchet.storage.files import read_json
 
 
 def require_official_engine() -> None:

@@ -20,7 +20,7 @@ _UNDER_LAMP = (
 
 
 @dataclass(frozen=True, slots=True)
-class Goal:
+class PddlGoal:
     """Put `count` objects of a type in one receptacle of a type, or hold one by a lamp that has been switched on."""
 
     object_type: str
@@ -30,7 +30,7 @@ class Goal:
     properties: tuple[str, ...] = ()
 
 
-def read_problem(problem: str) -> tuple[Facts, Goal]:
+def read_problem(problem: str) -> tuple[Facts, PddlGoal]:
     """Raises ValueError for anything but a problem with one of ALFWorld's six goals."""
     text = re.sub(r";.*", "", problem).lower()
     _check_parentheses(text)
@@ -52,7 +52,7 @@ def _check_parentheses(text: str) -> None:
         raise ValueError(f"its problem is nested deeper than the limit, {MAX_DEPTH} levels")
 
 
-def _read_goal(text: str) -> Goal:
+def _read_goal(text: str) -> PddlGoal:
     atoms = [(predicate, arguments.split()) for predicate, arguments in _ATOM.findall(text)]
     shape = sorted(predicate for predicate, _ in atoms)
     objects = [arguments[-1] for predicate, arguments in atoms if predicate == "objecttype"]
@@ -60,12 +60,12 @@ def _read_goal(text: str) -> Goal:
     negations = len(re.findall(r"\(\s*+(?:not|or|imply|forall)\b", text))
     if negations == shape.count("="):
         if shape == sorted(_UNDER_LAMP):
-            return Goal(objects[1], lamp_type=objects[0])
+            return PddlGoal(objects[1], lamp_type=objects[0])
         if shape == sorted(_PLACED):
-            return Goal(objects[0], places[0])
+            return PddlGoal(objects[0], places[0])
         if shape == sorted((*_PLACED, *_PLACED, "=")) and len({*objects}) == len({*places}) == 1:
-            return Goal(objects[0], places[0], count=2)
+            return PddlGoal(objects[0], places[0], count=2)
         for state, ability in _TREATED.items():
             if shape == sorted((*_PLACED, state, ability)):
-                return Goal(objects[0], places[0], properties=(state, ability))
+                return PddlGoal(objects[0], places[0], properties=(state, ability))
     raise ValueError("its goal is not one of ALFWorld's six task types")

@@ -5,10 +5,10 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
+from ratchet.common.seeds import generator
 from ratchet.envs.alfworld.env import GAMES_FOLDER
 from ratchet.envs.alfworld.game import GAME_FILE
 from ratchet.envs.alfworld.sample_rules import DOMAIN, grammar
-from ratchet.seeds import generator
 
 GAME_COUNTS = {"train": 2400, "valid_train": 200, "valid_seen": 100, "valid_unseen": 100}
 SEEN_FLOOR_PLANS, UNSEEN_FLOOR_PLANS = range(30), range(30, 36)

@@ -7,7 +7,7 @@ from ratchet.envs.alfworld.expert import THING, type_of
 from ratchet.envs.base import Observation, Wording
 
 
-class BriefWording(Wording):
+class BriefAlfworldWording(Wording):
     def goal(self, goal: str) -> str:
         return goal.removesuffix(".")
 

@@ -11,11 +11,11 @@ from typing import Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
+from ratchet.common.seeds import generator
 from ratchet.envs.base import SPLITS, Split
 from ratchet.envs.searchqa.questions import Question, QuestionSets
 from ratchet.envs.source_files import data_files
-from ratchet.seeds import generator
-from ratchet.tables import SPREADSHEET_SUFFIXES, column_names, read_table
+from ratchet.storage.tables import SPREADSHEET_SUFFIXES, column_names, read_table
 
 # Of the questions that are not for testing.
 VALIDATION_SHARE = 0.15

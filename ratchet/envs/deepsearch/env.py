@@ -6,7 +6,7 @@ from pydantic import Field, HttpUrl, IPvAnyNetwork, NonNegativeFloat, PositiveFl
 from ratchet.envs.base import Expert, Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.deepsearch.browsecomp import encrypted_files, load_encrypted
-from ratchet.envs.deepsearch.viewer import PageError, Viewer
+from ratchet.envs.deepsearch.viewer import PageError, PageViewer
 from ratchet.envs.deepsearch.web import CONTROL_QUERY, LocalWeb, OpenWeb
 from ratchet.envs.searchqa import importing
 from ratchet.envs.searchqa.corpus import Corpus, Passage
@@ -58,7 +58,7 @@ class DeepSearch(QuestionEnvironment):
         self.tools = {"search": self._search_tool, "view": self._view_tool}
         self._web: LocalWeb | OpenWeb
         if settings.endpoint:
-            viewer = Viewer(settings.timeout_seconds, settings.max_page_bytes, settings.allowed_networks)
+            viewer = PageViewer(settings.timeout_seconds, settings.max_page_bytes, settings.allowed_networks)
             self._web, self.lanes = OpenWeb(str(settings.endpoint), viewer), settings.requests_at_once
         else:
             self._web = LocalWeb(Corpus(data, alternative="envs.deepsearch.endpoint"))

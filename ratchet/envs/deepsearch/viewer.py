@@ -31,7 +31,7 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
 
 
 @dataclass(frozen=True)
-class Viewer:
+class PageViewer:
     timeout_seconds: float
     """For everything together, redirects included."""
     max_bytes: int

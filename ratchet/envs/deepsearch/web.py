@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx
 
-from ratchet.envs.deepsearch.viewer import PageError, Viewer
+from ratchet.envs.deepsearch.viewer import PageError, PageViewer
 from ratchet.envs.searchqa.corpus import Corpus, Passage
 from ratchet.envs.service import JsonService, NoAnswerError
 
@@ -32,7 +32,7 @@ class LocalWeb:
 
 
 class OpenWeb:
-    def __init__(self, endpoint: str, viewer: Viewer) -> None:
+    def __init__(self, endpoint: str, viewer: PageViewer) -> None:
         self._service, self._viewer = JsonService(endpoint, viewer.timeout_seconds), viewer
         named = httpx.URL(endpoint).params.get("engines", "").lower().split(",")
         self._engines = {name.strip() for name in named} - {""}

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs.base import WIN_REWARD, Environment, EnvSettings, Expert, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.pool import Pool
@@ -12,10 +13,9 @@ from ratchet.envs.scienceworld.expert import FindExpert, ProcedureExpert
 from ratchet.envs.scienceworld.procedures import procedure_for
 from ratchet.envs.scienceworld.session import Memo, ScienceworldSession
 from ratchet.envs.scienceworld.simulator import Simulator, borrowed, find_java, package_folder
-from ratchet.envs.scienceworld.wording import BriefWording, FullWording
+from ratchet.envs.scienceworld.wording import BriefScienceworldWording, FullScienceworldWording
 from ratchet.envs.scienceworld.world import Variation
-from ratchet.errors import RatchetError
-from ratchet.files import read_json
+from ratchet.storage.files import read_json
 
 SIMPLIFICATION = "easy"
 
@@ -52,8 +52,8 @@ class Scienceworld(Environment):
         "You are doing a science task in a house with ten rooms, and can teleport between them. Use `focus on` only "
         "for the thing that the task asks about: focusing on anything else ends the episode."
     )
-    full_wording = FullWording()
-    brief_wording = BriefWording()
+    full_wording = FullScienceworldWording()
+    brief_wording = BriefScienceworldWording()
 
     def __init__(self, settings: ScienceworldSettings, data: DataFolder) -> None:
         super().__init__(settings, data)

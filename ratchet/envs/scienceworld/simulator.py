@@ -12,8 +12,8 @@ from typing import Any
 from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 from py4j.protocol import Py4JError
 
+from ratchet.common.errors import EnvironmentFaultError, RatchetError
 from ratchet.envs.pool import Pool
-from ratchet.errors import EnvironmentFaultError, RatchetError
 
 # The simulator orders objects by their identity hash. A constant hash makes its text repeatable.
 _JAVA_OPTIONS = ("-XX:+UseSerialGC", "-XX:+UnlockExperimentalVMOptions", "-XX:hashCode=2")

@@ -17,7 +17,7 @@ def things(observation: Observation) -> list[str]:
     return [name for name in names if name not in (*ROOMS, "agent", "air") and "door" not in name.split()]
 
 
-class FullWording(Wording):
+class FullScienceworldWording(Wording):
     def menu(self, goal: str, observation: Observation) -> str:
         if observation.actions[0].isdigit():
             return "; ".join(observation.actions)
@@ -30,7 +30,7 @@ class FullWording(Wording):
         return {action: action for action in _shortlist(observation).values()}
 
 
-class BriefWording(FullWording):
+class BriefScienceworldWording(FullScienceworldWording):
     def goal(self, goal: str) -> str:
         found = FIND_GOAL.fullmatch(goal)
         return "find {kind} for {box} in {room}".format(**found.groupdict()) if found else goal

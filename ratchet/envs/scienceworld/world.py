@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ratchet.common.errors import EnvironmentFaultError
+from ratchet.common.seeds import derive_seed
 from ratchet.envs.scienceworld.simulator import Simulator
 from ratchet.envs.scienceworld.wording import ROOMS
-from ratchet.errors import EnvironmentFaultError
-from ratchet.seeds import derive_seed
 
 _FREE_QUESTIONS = ("help", "objects", "task")
 _NO_ANSWER = "Unknown action."

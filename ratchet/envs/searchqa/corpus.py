@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from ratchet.archives import ARCHIVE_SUFFIXES, is_packed, unpack_file
+from ratchet.common.errors import RatchetError
 from ratchet.envs.bm25 import Index, build_index
 from ratchet.envs.data import DataFolder
 from ratchet.envs.source_files import data_files, named_as
-from ratchet.errors import RatchetError
-from ratchet.files import open_read_only, read_records
+from ratchet.storage.archives import ARCHIVE_SUFFIXES, is_packed, unpack_file
+from ratchet.storage.files import open_read_only, read_records
 
 CORPUS_FILE = "corpus.jsonl"
 _DATABASE = "passages.sqlite"

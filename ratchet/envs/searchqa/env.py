@@ -11,7 +11,7 @@ from ratchet.envs.searchqa.expert import QuestionExpert
 from ratchet.envs.searchqa.questions import Question, QuestionSets, load_questions, without_copies
 from ratchet.envs.searchqa.server import Protocol, RetrievalServer
 from ratchet.envs.searchqa.session import Findings, QuestionSession, Tool
-from ratchet.envs.searchqa.wording import BriefWording, FullWording
+from ratchet.envs.searchqa.wording import BriefQuestionWording, FullQuestionWording
 
 # A skill that is written for one set also serves the others with as many hops, most of which are for testing only.
 _ONE_HOP_SETS = ("one_hop", "nq", "triviaqa", "popqa")
@@ -24,8 +24,8 @@ SKILL_TYPES = dict.fromkeys(_ONE_HOP_SETS, _ONE_HOP) | dict.fromkeys(_MORE_HOPS_
 class QuestionEnvironment(Environment):
     """Questions that are answered with tools, and scored by exact match. A task's type is its question set."""
 
-    full_wording = FullWording()
-    brief_wording = BriefWording()
+    full_wording = FullQuestionWording()
+    brief_wording = BriefQuestionWording()
     sets: QuestionSets
     tools: Mapping[str, Tool]
 

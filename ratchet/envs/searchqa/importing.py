@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from ratchet.archives import is_packed, unpack_file
 from ratchet.envs.data import DataFolder
 from ratchet.envs.searchqa.corpus import CORPUS_FILE, Corpus, corpus_file
 from ratchet.envs.searchqa.questions import QuestionSets, load_questions, question_files
 from ratchet.envs.source_files import left_out, named_as
+from ratchet.storage.archives import is_packed, unpack_file
 
 
 def import_questions(source: Path, destination: DataFolder) -> str:

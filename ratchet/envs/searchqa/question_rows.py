@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs.searchqa.corpus import Passage
 from ratchet.envs.searchqa.matching import is_match, normalise
-from ratchet.errors import RatchetError
-from ratchet.files import first_problem
-from ratchet.tables import read_table
+from ratchet.storage.files import first_problem
+from ratchet.storage.tables import read_table
 
 
 class Question(BaseModel):

@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ratchet.common.errors import RatchetError
+from ratchet.common.seeds import derive_seed
 from ratchet.envs.base import SPLITS, Split
 from ratchet.envs.searchqa.matching import question_key
 from ratchet.envs.searchqa.question_rows import Question as Question
 from ratchet.envs.searchqa.question_rows import read_questions
 from ratchet.envs.source_files import data_files, left_out
-from ratchet.errors import RatchetError
-from ratchet.seeds import derive_seed
-from ratchet.tables import TABLE_SUFFIXES
+from ratchet.storage.tables import TABLE_SUFFIXES
 
 VALIDATION_PERCENT = 10
 _SUFFIXES = tuple(dict.fromkeys([".jsonl", ".parquet", *TABLE_SUFFIXES]))

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import permutations
 from pathlib import Path
 
+from ratchet.common.seeds import generator, shuffled
 from ratchet.envs.searchqa.corpus import CORPUS_FILE
-from ratchet.files import write_jsonl
-from ratchet.seeds import generator, shuffled
+from ratchet.storage.files import write_jsonl
 
 PEOPLE, TOWNS, TEST_PEOPLE = 600, 90, 60
 _SYLLABLES = ("ar", "bo", "cal", "dre", "el", "fir", "gan", "hu", "is", "jor", "ke", "lo", "mi", "nu", "os", "pra")

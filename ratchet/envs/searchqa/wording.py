@@ -23,7 +23,7 @@ def _shortlist(goal: str, findings: Findings) -> dict[str, str]:
     return actions
 
 
-class FullWording(Wording):
+class FullQuestionWording(Wording):
     def choices(self, goal: str, observation: Observation) -> dict[str, str]:
         return {action: action for action in _shortlist(goal, observation.view).values()}
 
@@ -31,7 +31,7 @@ class FullWording(Wording):
         return ""
 
 
-class BriefWording(Wording):
+class BriefQuestionWording(Wording):
     def goal(self, goal: str) -> str:
         return goal.lower().removesuffix("?")
 

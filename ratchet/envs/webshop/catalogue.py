@@ -10,7 +10,7 @@ from typing import Any
 
 import ijson
 
-from ratchet.errors import RatchetError
+from ratchet.common.errors import RatchetError
 
 PRODUCTS = ("items_shuffle.json", "items_shuffle_1000.json")
 INSTRUCTIONS = ("items_ins_v2.json", "items_ins_v2_1000.json")

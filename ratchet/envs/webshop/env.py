@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
+from ratchet.common.seeds import derive_seed
 from ratchet.envs.base import SPLITS, Environment, EnvSettings, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.webshop.expert import WebshopExpert
@@ -12,8 +13,7 @@ from ratchet.envs.webshop.pages import PageStyle
 from ratchet.envs.webshop.progress import progress_of
 from ratchet.envs.webshop.session import WebshopSession
 from ratchet.envs.webshop.shop import GoalSet, Shop, build_shop
-from ratchet.envs.webshop.wording import BriefWording, FullWording
-from ratchet.seeds import derive_seed
+from ratchet.envs.webshop.wording import BriefWebshopWording, FullWebshopWording
 
 SKILL_TYPES = {
     "fashion": ("apparel", "footwear", "accessories"),
@@ -44,8 +44,8 @@ class Webshop(Environment):
         "You are shopping in an online store. Use search[words] to find products and click[label] to press a button. "
         "Open a product, pick the options that the task asks for, and click Buy Now."
     )
-    full_wording = FullWording()
-    brief_wording = BriefWording()
+    full_wording = FullWebshopWording()
+    brief_wording = BriefWebshopWording()
 
     def __init__(self, settings: WebshopSettings, data: DataFolder) -> None:
         super().__init__(settings, data)

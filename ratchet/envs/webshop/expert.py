@@ -6,7 +6,7 @@ from functools import cached_property
 from ratchet.envs.base import Advice, Expert, History, Observation
 from ratchet.envs.webshop import reasons
 from ratchet.envs.webshop.catalogue import Product
-from ratchet.envs.webshop.goals import Goal
+from ratchet.envs.webshop.goals import ShoppingGoal
 from ratchet.envs.webshop.pages import RESULTS_PER_PAGE, Page
 from ratchet.envs.webshop.reward import option_matches, purchase_reward, wishes
 from ratchet.envs.webshop.shop import MAX_RESULTS, Shop
@@ -22,7 +22,7 @@ class _Plan:
 
 
 class WebshopExpert(Expert):
-    def __init__(self, shop: Shop, goal: Goal) -> None:
+    def __init__(self, shop: Shop, goal: ShoppingGoal) -> None:
         self._shop, self._goal = shop, goal
 
     def advise(self, goal: str, history: History, observation: Observation) -> Advice | None:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from ratchet.archives import unpack
+from ratchet.common.errors import RatchetError
 from ratchet.envs.downloads import download_file
-from ratchet.errors import RatchetError
+from ratchet.storage.archives import unpack
 
 MODEL = "en_core_web_sm"
 MODEL_FILE = f"{MODEL}-3.8.0-py3-none-any.whl"

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
+from ratchet.common.seeds import generator
 from ratchet.envs.webshop import catalogue
 from ratchet.envs.webshop.catalogue import Product, checking_fields, find_file, read_products, stream_entries
 from ratchet.envs.webshop.goals import SHUFFLE_SEED, synthetic_goals
 from ratchet.envs.webshop.nouns import spacy_nouns
-from ratchet.seeds import generator
 
 NounFinder = Callable[[Iterable[tuple[str, str]]], Iterator[tuple[str, list[str]]]]
 """From each (title, asin), the asin and the title's nouns."""

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from ratchet.envs.base import Observation
-from ratchet.envs.webshop.goals import Goal
+from ratchet.envs.webshop.goals import ShoppingGoal
 from ratchet.envs.webshop.pages import Page
 from ratchet.envs.webshop.reward import purchase_reward
 from ratchet.envs.webshop.shop import Shop
 
 
 def progress_of(
-    shop: Shop, goal: Goal, fits: Callable[[str], bool], observations: Sequence[Observation]
+    shop: Shop, goal: ShoppingGoal, fits: Callable[[str], bool], observations: Sequence[Observation]
 ) -> Iterator[float]:
     listed = False
     for observation in observations:

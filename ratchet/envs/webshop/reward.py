@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rapidfuzz import fuzz, utils
 
 from ratchet.envs.webshop.catalogue import Product
-from ratchet.envs.webshop.goals import Goal
+from ratchet.envs.webshop.goals import ShoppingGoal
 
 COLOURS = """alabaster apricot aqua ash asphalt azure banana beige black blue blush bordeaux bronze brown burgundy camel
 camo caramel champagne charcoal cheetah chestnut chocolate christmas coffee cognac copper coral cranberry cream crystal
@@ -20,7 +20,7 @@ _LATIN_1 = dict.fromkeys(range(128, 256))
 Wish = str | tuple[str, str]
 
 
-def purchase_reward(goal: Goal, wanted: Product, bought: Product, chosen: Iterable[str]) -> float:
+def purchase_reward(goal: ShoppingGoal, wanted: Product, bought: Product, chosen: Iterable[str]) -> float:
     values, options = list(chosen), wishes(goal)
     met = (
         sum(_has_attribute(bought, attribute) for attribute in goal.attributes)
@@ -30,7 +30,7 @@ def purchase_reward(goal: Goal, wanted: Product, bought: Product, chosen: Iterab
     return met / (len(goal.attributes) + len(options) + 1) * _type_reward(wanted, bought)
 
 
-def wishes(goal: Goal) -> list[Wish]:
+def wishes(goal: ShoppingGoal) -> list[Wish]:
     return list(goal.goal_options.items() if isinstance(goal.goal_options, dict) else goal.goal_options)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ratchet.common.seeds import generator
 from ratchet.envs.webshop import catalogue
 from ratchet.envs.webshop.pinning import pin
-from ratchet.files import write_json
-from ratchet.seeds import generator
+from ratchet.storage.files import write_json
 
 PRODUCT_COUNT = 400
 COLOURS = "black,white,navy,red,olive,teal,beige,maroon,silver,pink,purple,yellow,khaki,ivory,brown,orange"

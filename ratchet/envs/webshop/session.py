@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from ratchet.envs.base import Observation, Session
 from ratchet.envs.webshop import pages
-from ratchet.envs.webshop.goals import Goal
+from ratchet.envs.webshop.goals import ShoppingGoal
 from ratchet.envs.webshop.pages import RESULTS_PER_PAGE, Page, PageStyle
 from ratchet.envs.webshop.reward import purchase_reward
 from ratchet.envs.webshop.shop import Shop
@@ -12,7 +12,7 @@ SEARCH_TEMPLATE = "search[<query>]"
 
 
 class WebshopSession(Session):
-    def __init__(self, shop: Shop, goal: Goal, style: PageStyle) -> None:
+    def __init__(self, shop: Shop, goal: ShoppingGoal, style: PageStyle) -> None:
         self._shop, self._goal, self._style = shop, goal, style
         self._visited: set[str] = set()
         self.goal = goal.instruction_text

@@ -12,12 +12,12 @@ from typing import Literal
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
+from ratchet.common.errors import RatchetError
 from ratchet.envs.bm25 import Index, build_index
 from ratchet.envs.webshop import catalogue
 from ratchet.envs.webshop.catalogue import Product, find_file, read_products, stream_entries
-from ratchet.envs.webshop.goals import SHUFFLE_SEED, Goal, human_goals
-from ratchet.errors import RatchetError
-from ratchet.files import open_read_only, read_json, read_records
+from ratchet.envs.webshop.goals import SHUFFLE_SEED, ShoppingGoal, human_goals
+from ratchet.storage.files import open_read_only, read_json, read_records
 
 GoalSet = Literal["synthetic", "human"]
 MAX_RESULTS = 50
@@ -71,7 +71,7 @@ def _load_products(source: Path, database: sqlite3.Connection) -> Iterator[str]:
 
 
 def _load_goals(source: Path, database: sqlite3.Connection) -> None:
-    human: list[Goal] = []
+    human: list[ShoppingGoal] = []
     if (source / catalogue.HUMAN_INSTRUCTIONS).is_file():
         records = read_json(source / catalogue.HUMAN_INSTRUCTIONS)
         for asin, product in database.execute("SELECT asin, record FROM product ORDER BY number"):
@@ -79,7 +79,10 @@ def _load_goals(source: Path, database: sqlite3.Connection) -> None:
                 with catalogue.checking_fields(f"{source / catalogue.HUMAN_INSTRUCTIONS}, product {asin}"):
                     human += human_goals(Product(**json.loads(product)), records[asin])
         random.Random(SHUFFLE_SEED).shuffle(human)
-    for kind, goals in (("synthetic", read_records(source / catalogue.GOALS, TypeAdapter(Goal))), ("human", human)):
+    for kind, goals in (
+        ("synthetic", read_records(source / catalogue.GOALS, TypeAdapter(ShoppingGoal))),
+        ("human", human),
+    ):
         rows = ((kind, number, goal.asin, to_json(goal)) for number, goal in enumerate(goals))
         database.executemany("INSERT INTO goal VALUES (?, ?, ?, ?)", rows)
     if stray := database.execute("SELECT asin FROM goal WHERE asin NOT IN (SELECT asin FROM product)").fetchone():
@@ -103,9 +106,9 @@ class Shop:
             for number in self._index.search(query, MAX_RESULTS)
         )
 
-    def goal(self, kind: GoalSet, number: int) -> Goal:
+    def goal(self, kind: GoalSet, number: int) -> ShoppingGoal:
         query = "SELECT record FROM goal WHERE kind = ? AND number = ?"
-        return Goal(**json.loads(self._database.execute(query, (kind, number)).fetchone()[0]))
+        return ShoppingGoal(**json.loads(self._database.execute(query, (kind, number)).fetchone()[0]))
 
     def goal_summaries(self, kind: GoalSet) -> Iterator[tuple[int, str, str]]:
         """Each goal's index, product and category."""

@@ -18,14 +18,14 @@ def queries(instruction: str) -> dict[str, str]:
     return {"all": wishes, "product": product, "subject": product.partition(" with ")[0]}
 
 
-class FullWording(Wording):
+class FullWebshopWording(Wording):
     def choices(self, goal: str, observation: Observation) -> dict[str, str]:
         if observation.view.kind == "start":
             return {f"search[{query}]": f"search[{query}]" for query in queries(goal).values()}
         return super().choices(goal, observation)
 
 
-class BriefWording(Wording):
+class BriefWebshopWording(Wording):
     def goal(self, goal: str) -> str:
         wishes = queries(goal)
         options = wishes["all"].removeprefix(wishes["product"]).replace(": ", " ").replace(", and ", " , ")

@@ -6,21 +6,21 @@ from functools import partial
 from itertools import count
 from queue import SimpleQueue
 
+from ratchet.common.errors import EnvironmentFaultError
 from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Session, Task
 from ratchet.envs.loaded_files import Loaded
 from ratchet.envs.supervised import open_supervised
-from ratchet.envs.workers.host import Host, Served, Worker
-from ratchet.envs.workers.post import Post
+from ratchet.envs.workers.host import EnvWorker, Host, Served
 from ratchet.envs.workers.process import ProcessWorker
+from ratchet.envs.workers.worker_slot import WorkerSlot
 from ratchet.envs.wrapper import EnvironmentWrapper
-from ratchet.errors import EnvironmentFaultError
 
 EPISODES_PER_WORKER = 64
 """Unless the environment's `lanes` say how many one process can hold."""
 
 
 def open_with_workers(
-    open_environment: Callable[[], Environment], start_worker: Callable[[Host], Worker] = ProcessWorker
+    open_environment: Callable[[], Environment], start_worker: Callable[[Host], EnvWorker] = ProcessWorker
 ) -> Environment:
     """In workers if its settings ask for any. `open_environment` is pickled, and called again in each."""
     env = open_supervised(open_environment)
@@ -30,11 +30,11 @@ def open_with_workers(
 class WorkerEnvironment(EnvironmentWrapper):
     """Tasks, wordings and rewards come from a copy in this process, which plays no episode."""
 
-    def __init__(self, local: Environment, start_worker: Callable[[], Worker]) -> None:
+    def __init__(self, local: Environment, start_worker: Callable[[], EnvWorker]) -> None:
         super().__init__(local)
         settings, self._numbers = local.settings, count()
-        self._posts = [Post(start_worker, settings.call_seconds) for _ in range(settings.workers)]
-        self._seats: SimpleQueue[Post] = SimpleQueue()
+        self._posts = [WorkerSlot(start_worker, settings.call_seconds) for _ in range(settings.workers)]
+        self._seats: SimpleQueue[WorkerSlot] = SimpleQueue()
         for post in self._posts * (local.lanes or EPISODES_PER_WORKER):
             self._seats.put(post)
         self.lanes = self._seats.qsize()
@@ -77,10 +77,10 @@ class WorkerEnvironment(EnvironmentWrapper):
 class _RemoteSession(Session):
     """If another episode takes its worker down, it replays its actions in the next one, and so loses nothing."""
 
-    def __init__(self, seats: SimpleQueue[Post], number: int, task: Task) -> None:
+    def __init__(self, seats: SimpleQueue[WorkerSlot], number: int, task: Task) -> None:
         self._seats, self._number, self._task = seats, number, task
         self._actions: list[str] = []
-        self._worker: Worker | None = None
+        self._worker: EnvWorker | None = None
         self._post, self._closed = seats.get(), False
         try:
             with self._post.lock:
@@ -127,7 +127,7 @@ class _RemoteSession(Session):
 
 
 class _RemoteExpert(Expert):
-    def __init__(self, post: Post, number: int, task: Task, seconds: float) -> None:
+    def __init__(self, post: WorkerSlot, number: int, task: Task, seconds: float) -> None:
         self._post, self._number, self._task, self._seconds = post, number, task, seconds
 
     def advise(self, goal: str, history: History, observation: Observation) -> Advice | None:

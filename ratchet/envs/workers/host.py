@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Protocol
 
+from ratchet.common.errors import FAULT_KINDS, OutageError, RatchetError, as_fault
 from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Session, Task
 from ratchet.envs.loaded_files import Loaded, loaded_by
 from ratchet.envs.supervised import open_supervised
-from ratchet.errors import FAULT_KINDS, OutageError, RatchetError, as_fault
 
 _KEPT_EXPERTS = 1024
 _ERRORS = (OutageError, RatchetError, *FAULT_KINDS)
@@ -46,7 +46,7 @@ def _pickled(result: object) -> bytes:
         raise RatchetError(f"With `workers`, an observation and its view must be picklable: {error}.") from error
 
 
-class Worker(Protocol):
+class EnvWorker(Protocol):
     """A process that holds a `Host`, wherever it runs."""
 
     @property

@@ -7,9 +7,9 @@ import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
-from ratchet.envs.process_group import ProcessGroup
+from ratchet.common.errors import EnvironmentFaultError
+from ratchet.common.process_group import ProcessGroup
 from ratchet.envs.workers.host import Host
-from ratchet.errors import EnvironmentFaultError
 
 
 class ProcessWorker:

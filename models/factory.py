@@ -1,0 +1,46 @@
+"""Opens the learner or the sampler that the settings name, in whichever process is to hold it."""
+
+from functools import partial
+from pathlib import Path
+
+from ratchet.config.engines import EngineSettings
+from ratchet.config.model import ModelSettings
+from ratchet.models.devices import pick_device
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.learning.optimiser import LocalOptimiser
+from ratchet.models.policy import Policy
+from ratchet.models.sampling.replica import TorchReplica
+from ratchet.training.ports import Replica
+from ratchet.training.settings import TrainSettings
+
+
+def learner_of(policy: Policy, engines: EngineSettings, train: TrainSettings) -> TorchLearner:
+    learner = partial(
+        TorchLearner,
+        policy,
+        train.weight_decay,
+        train.max_grad_norm,
+        engines.importance_cap,
+        not engines.samples_from_a_copy,
+    )
+    if engines.learner.kind == "torch":
+        return learner(partial(LocalOptimiser, with_muon=train.optimiser == "muon"))
+    from ratchet.models.learning.zero import ZeroOptimiser, join_ranks
+
+    join_ranks(pick_device(policy.settings.device))
+    return learner(partial(ZeroOptimiser, engines.learner))
+
+
+def open_learner(
+    source: Path | str, model: ModelSettings, engines: EngineSettings, train: TrainSettings, seed: int
+) -> TorchLearner:
+    is_sharded = engines.learner.kind == "deepspeed" and engines.learner.zero == 3
+    return learner_of(Policy.load(source, model, seed, on_device=not is_sharded), engines, train)
+
+
+def open_replica(source: Path | str, model: ModelSettings, engines: EngineSettings) -> Replica:
+    if engines.sampler.kind == "torch":
+        return TorchReplica(source, model)
+    from ratchet.models.sampling.vllm_sampler import open_vllm
+
+    return open_vllm(source, model, engines.sampler)

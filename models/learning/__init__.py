@@ -1,0 +1,1 @@
+"""Updates a policy's weights, on one device or under DeepSpeed."""

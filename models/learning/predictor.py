@@ -1,0 +1,126 @@
+"""The learner's forward pass: from rows to what the model says of their targets."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from ratchet.models.attention import fed_attention
+from ratchet.models.layouts import Banded, Layout, Packed, Padded
+from ratchet.models.learning.targets import Targets
+from ratchet.models.policy import Policy
+from ratchet.models.slow_paths import passes_trial
+from ratchet.training.samples import Row, text_row
+
+MOST_LOGITS = 1 << 26
+"""In one chunk: 256 MB, or some 440 targets of a vocabulary of 152,000."""
+
+
+class Prediction(NamedTuple):
+    """One entry for each target."""
+
+    log_probs: Tensor
+    entropy: Tensor
+    """Zeros, unless it was asked for."""
+    divergence: Tensor
+    """From the teacher of a `TaughtRow`, and zeros for other rows."""
+    hidden: Tensor
+
+
+class Predictor(torch.nn.Module):
+    """Packs rows, and computes logits in chunks, where a trial shows that the model gives the same either way."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.model, self._policy = policy.model, policy
+        asked = policy.settings.gradient_checkpointing
+        self._recomputes = policy.device.type == "cuda" if asked is None else asked
+        self.layout: Layout = Padded()
+        self._head_is_last = False
+        plain = self._trial()
+        self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
+        self._head_is_last = self._head_is_last and self._gives(plain, "its logits are made all at once")
+        self.layout = Packed()
+        self.layout = self.layout if self._gives(plain, "it trains on padded rows") else Padded()
+
+    @property
+    def cutter(self) -> Layout:
+        """The layout to cut micro-batches with. Each row must have all its targets in one band of lengths."""
+        return Banded(self.layout, self._policy.bands)
+
+    def head_weights(self) -> list[Tensor]:
+        """Those that this module uses itself, and not by calling their owner."""
+        return list(self.model.get_output_embeddings().parameters()) if self._head_is_last else []
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around a forward pass and its backward pass, which may compute the layers again."""
+        with ExitStack() as stack:
+            if isinstance(self.layout, Packed):
+                stack.enter_context(fed_attention(self._policy.config))
+            if self._recomputes and torch.is_grad_enabled():
+                stack.enter_context(_layers_recomputed(self.model))
+            yield
+
+    def forward(self, rows: Sequence[Row], with_entropy: bool = False) -> Prediction:
+        laid_out = self.layout.lay_out(rows, next(self.parameters()).device)
+        arguments, sources = laid_out.arguments | {"use_cache": False}, laid_out.sources
+        vocabulary = self._policy.config.vocab_size
+        if self._head_is_last:
+            with self._policy.autocast():
+                states = self.model.get_decoder()(**arguments).last_hidden_state
+            hidden = states.flatten(0, 1).index_select(0, sources)
+            groups = Targets.grouped(rows, vocabulary, MOST_LOGITS)
+            is_large = sum(group.logit_count(vocabulary) for group in groups) > MOST_LOGITS
+            read = _recomputed(self._read) if is_large and torch.is_grad_enabled() else self._read
+            parts = [read(hidden[group.places], group, with_entropy) for group in groups]
+        else:
+            logits, hidden = self._policy.logits_at(sources, arguments)
+            groups = Targets.grouped(rows, vocabulary, MOST_LOGITS)
+            parts = [group.read(group.narrow(logits[group.places], axis=1), with_entropy) for group in groups]
+        order = sources.new_tensor([place for group in groups for place in group.places]).argsort()
+        # Stacked, all three carry a gradient on every rank. ZeRO-3 hangs if the ranks differ in which outputs do.
+        log_probs, entropy, divergence = torch.cat([torch.stack(part) for part in parts], dim=1)[:, order]
+        return Prediction(log_probs, entropy, divergence, hidden)
+
+    def _read(self, hidden: Tensor, targets: Targets, with_entropy: bool) -> tuple[Tensor, Tensor, Tensor]:
+        head = self.model.get_output_embeddings()
+        bias = None if head.bias is None else targets.narrow(head.bias)
+        # Not a call of the head, which ZeRO-3 would need every rank to make equally often.
+        with self._policy.autocast():
+            logits = linear(hidden, targets.narrow(head.weight), bias)
+        return targets.read(logits.float(), with_entropy)
+
+    @torch.no_grad()
+    def _trial(self) -> Tensor:
+        texts = ("a red door is open to the hall", "a red door was shut", "one two three four five six")
+        rows = [text_row(tokens[:1], tokens[1:]) for tokens in map(self._policy.codec.encode, texts)]
+        with self.running():
+            return self.forward(rows).log_probs
+
+    def _gives(self, plain: Tensor, otherwise: str) -> bool:
+        tolerance = 0.1 if self._policy.bfloat16 else 1e-4
+        return passes_trial(lambda: bool((self._trial() - plain).abs().mean() <= tolerance), otherwise)
+
+
+def _recomputed(function: Any) -> Any:
+    return partial(checkpoint, function, use_reentrant=False, preserve_rng_state=False)
+
+
+@contextmanager
+def _layers_recomputed(model: torch.nn.Module) -> Iterator[None]:
+    """The model's own switch works only in training mode, which would also turn dropout on."""
+    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    for layer in layers:
+        layer.forward = _recomputed(layer.forward)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward

@@ -1,0 +1,137 @@
+"""The learner's weights, gradients and optimiser, sharded over several processes by DeepSpeed's ZeRO."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import deepspeed
+import torch
+import torch.distributed
+from deepspeed.runtime.checkpoint_engine.torch_checkpoint_engine import TorchCheckpointEngine
+from deepspeed.runtime.fp16.loss_scaler import LossScaleConfig, LossScaleProfile, LossScaler
+from deepspeed.runtime.zero.config import ZeroStageEnum
+from deepspeed.utils.tensor_fragment import fragment_address
+from torch import Tensor
+
+from ratchet.config.engines import ZERO_GATHERED_WEIGHTS, DeepSpeedSettings
+from ratchet.models.learning.optimiser import Reference, Value, read_state, write_state
+from ratchet.models.learning.predictor import Predictor
+from ratchet.models.policy import Policy
+
+_TAG = "zero"
+
+
+def join_ranks(device: torch.device) -> None:
+    """From RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT in the environment."""
+    if device.type == "cpu":
+        # Ranks on a CPU are a rehearsal, for which gloo will do. The alternative takes a C++ compiler and a minute.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.init_distributed("gloo" if device.type == "cpu" else "nccl", auto_mpi_discovery=False, verbose=False)
+
+
+class TensorsOnly(TorchCheckpointEngine):  # type: ignore[misc]
+    """DeepSpeed's own reader would run any code that a checkpoint holds."""
+
+    def save(self, state_dict: object, path: str) -> None:
+        with Path(path).open("wb") as file:
+            torch.save(state_dict, file)
+
+    def load(self, path: str, map_location: object = None) -> Any:
+        plain_data = [LossScaler, LossScaleConfig, LossScaleProfile, ZeroStageEnum, fragment_address]
+        with torch.serialization.safe_globals(plain_data):
+            return torch.load(path, map_location="cpu", weights_only=True)
+
+
+class ZeroOptimiser:
+    def __init__(self, settings: DeepSpeedSettings, policy: Policy, weight_decay: float, max_grad_norm: float) -> None:
+        self.rank, self.ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        self.predictor, self._policy, self._shards_weights = Predictor(policy), policy, settings.zero == 3
+        config = _configuration(settings, max_grad_norm, sum(map(torch.numel, policy.trainable().values())))
+        if self._shards_weights:
+            # Moves each weight to the device and cuts it up before the next, so that the whole need never fit there.
+            deepspeed.zero.Init(module=self.predictor, config_dict_or_path=config, dtype=torch.float32)
+            for weight in self.predictor.head_weights():
+                deepspeed.zero.register_external_parameter(self.predictor, weight)
+        self._adam = torch.optim.AdamW(policy.trainable().values(), weight_decay=weight_decay, fused=True)
+        self._engine = deepspeed.initialize(model=self.predictor, optimizer=self._adam, config=config)[0]
+        self._engine.checkpoint_engine = TensorsOnly()
+        self.forward: torch.nn.Module = self._engine
+        weights: dict[str, Any] = policy.trainable()
+        self._reference = Reference(
+            {name: weight.ds_tensor if self._shards_weights else weight for name, weight in weights.items()}
+        )
+
+    def backward(self, loss: Tensor) -> None:
+        # DeepSpeed takes the mean over the ranks.
+        self._engine.backward(loss * self.ranks)
+
+    def step(self, learning_rate: float) -> float:
+        for group in self._adam.param_groups:
+            group["lr"] = learning_rate
+        self._engine.step()
+        return float(self._engine.get_global_grad_norm()) if self._engine.was_step_applied() else math.inf
+
+    @contextmanager
+    def as_reference(self) -> Iterator[None]:
+        self._drop_gathered_weights()
+        with self._reference.swapped_in():
+            yield
+            self._drop_gathered_weights()
+
+    def _drop_gathered_weights(self) -> None:
+        if self._shards_weights:
+            self._engine.optimizer.empty_partition_cache()
+
+    def start_afresh(self) -> None:
+        self._reference.take()
+        self._adam.state.clear()
+
+    def from_all_ranks(self, value: Value) -> list[Value]:
+        values = [value] * self.ranks
+        torch.distributed.all_gather_object(values, value)
+        return values
+
+    def save_model(self, folder: Path) -> None:
+        whole = {}
+        for name, weight in self._policy.saved_weights().items():
+            with deepspeed.zero.GatheredParameters([weight], enabled=self._shards_weights):
+                if self.rank == 0:
+                    whole[name] = weight.detach().to("cpu", copy=True)
+        if self.rank == 0:
+            self._policy.save(folder, whole)
+
+    def save_state(self, folder: Path) -> None:
+        self._drop_gathered_weights()
+        self._engine.save_checkpoint(str(folder), _TAG, save_latest=False, exclude_frozen_parameters=True)
+        if self._shards_weights or self.rank == 0:
+            write_state(self._own_file(folder), {"reference": self._reference.state()})
+
+    def load_state(self, folder: Path) -> None:
+        self._reference.restore(read_state(self._own_file(folder))["reference"])
+        self._drop_gathered_weights()
+        # The frozen weights were left out.
+        self._engine.load_checkpoint(str(folder), _TAG, load_module_strict=False)
+
+    def _own_file(self, folder: Path) -> Path:
+        return folder / f"reference-{self.rank if self._shards_weights else 0}.pt"
+
+
+def _configuration(settings: DeepSpeedSettings, max_grad_norm: float, trained: int) -> dict[str, Any]:
+    """No bf16 section: the trained weights stay float32, and the policy's own autocast sets the precision."""
+    zero: dict[str, Any] = {"stage": settings.zero, "overlap_comm": False}
+    # In elements. DeepSpeed's defaults would take 2 GB for each bucket, however small the model.
+    zero |= dict.fromkeys(["reduce_bucket_size", "allgather_bucket_size"], min(max(trained // 8, 1024), 50_000_000))
+    # By default 4 GB of weights would stay gathered.
+    zero |= dict.fromkeys(["stage3_max_live_parameters", "stage3_max_reuse_distance"], ZERO_GATHERED_WEIGHTS)
+    if settings.offload:
+        zero["offload_optimizer"] = {"device": "cpu"}
+    return {
+        "train_micro_batch_size_per_gpu": 1,
+        # The number of micro-batches differs from one step to the next.
+        "managed_gradient_accumulation": False,
+        "gradient_clipping": max_grad_norm,
+        "zero_force_ds_cpu_optimizer": False,
+        "zero_optimization": zero,
+    }

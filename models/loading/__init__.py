@@ -1,0 +1,1 @@
+"""Finds and loads the files of Hugging Face models and LoRA adapters."""

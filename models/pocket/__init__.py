@@ -1,0 +1,1 @@
+"""The pocket model, which stands in for a pretrained one on a laptop."""

@@ -1,0 +1,1 @@
+"""Samples replies from a policy, with torch or with vLLM."""

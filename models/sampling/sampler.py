@@ -1,0 +1,63 @@
+"""Samples replies in batches. A finished reply costs nothing more, and forced tokens are fed in bulk."""
+
+from collections.abc import Sequence
+
+import torch
+
+from ratchet.common.errors import RatchetError
+from ratchet.episodes import Reply
+from ratchet.models import distribution
+from ratchet.models.memory_errors import out_of_memory_as
+from ratchet.models.policy import Policy
+from ratchet.models.sampling.decoders import best_decoder
+from ratchet.models.sampling.drafts import ReplyDraft
+from ratchet.models.sampling.pocket_pass import PocketPass
+from ratchet.prompts.codec import Tokens
+from ratchet.training.ports import Request
+
+
+class TorchSampler:
+    @torch.no_grad()
+    def __init__(self, policy: Policy) -> None:
+        self.width = policy.settings.sampler_width
+        self._policy, self._stops = policy, policy.codec.stops
+        self._decoder = best_decoder(policy)
+        # The pocket model's own pass does not call its head.
+        self._narrows = policy.config.vocab_size >= distribution.LARGE_VOCABULARY and not PocketPass.suits(policy)
+
+    def reset(self) -> None:
+        self._decoder.reset()
+
+    @torch.inference_mode()
+    def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
+        drafts = [ReplyDraft(request, self._stops) for request in requests]
+        while unfinished := [draft for draft in drafts if not draft.finished]:
+            masks: Sequence[Tokens | None] = [draft.allowed for draft in unfinished]
+            if self._narrows and all(masks):
+                candidates, masks = distribution.narrowed([mask for mask in masks if mask])
+                with self._policy.only_logits_of(candidates):
+                    logits = self._next_logits(unfinished)
+            else:
+                candidates, logits = [], self._next_logits(unfinished)
+            log_probs = distribution.log_distribution(logits, masks, temperature or 1.0)
+            # One NaN among a line's logits makes all of its log-probabilities NaN.
+            if log_probs[:, 0].isnan().any():
+                raise RatchetError("The model's output is NaN: its weights are damaged. Lower train.learning_rate.")
+            if temperature:
+                cumulative = log_probs.exp().cumsum(-1)
+                # In (0, 1], so that the first token to reach the draw never has probability 0.
+                draws = cumulative.new_tensor([[1 - draft.rng.random()] for draft in unfinished])
+                tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
+                # A parallel sum may round upwards across a forbidden token.
+                tokens = torch.where(log_probs.gather(-1, tokens) < -1e6, log_probs.argmax(-1, keepdim=True), tokens)
+            else:
+                tokens = log_probs.argmax(-1, keepdim=True)
+            chosen = zip(tokens[:, 0].tolist(), log_probs.gather(-1, tokens)[:, 0].tolist(), strict=True)
+            for draft, (token, log_prob) in zip(unfinished, chosen, strict=True):
+                draft.take(candidates[token] if candidates else token, log_prob)
+        return [draft.reply() for draft in drafts]
+
+    def _next_logits(self, drafts: Sequence[ReplyDraft]) -> torch.Tensor:
+        sequences = [draft.request.prompt + tuple(draft.tokens) for draft in drafts]
+        with out_of_memory_as("The sampler ran out of memory. Lower model.sampler_width or model.microbatch_tokens."):
+            return self._decoder.next_logits([draft.request.slot for draft in drafts], sequences)

@@ -1,0 +1,56 @@
+"""`ratchet compare`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.box import SIMPLE_HEAD
+from rich.console import Console
+from rich.table import Table
+
+from ratchet.cli.terminal import plain_console
+from ratchet.common.errors import RatchetError, suggestion
+from ratchet.config.workspace import Workspace
+from ratchet.results.arm_lookup import find_arms
+from ratchet.results.comparison import Comparison, compare
+from ratchet.results.comparison_formats import FORMATS, tables
+from ratchet.storage.files import write_text
+
+TERMINAL = "terminal"
+
+
+def compare_runs(names: Sequence[str], baseline: str | None, printed: str, files: Sequence[Path]) -> None:
+    if printed not in (known := [TERMINAL, *FORMATS]):
+        raise RatchetError(f"There is no format {printed!r}.{suggestion(printed, known)} Use {', '.join(known)}.")
+    writers = dict(FORMATS.values())
+    for file in files:
+        if file.suffix.lower() not in writers:
+            raise RatchetError(f"--output {file}: the name must end in one of {', '.join(writers)}.")
+    workspace = Workspace.around(Path())
+    arms = find_arms(names, workspace.root if workspace else None)
+    if baseline is not None and baseline not in (titles := [arm.name for arm in arms]):
+        raise RatchetError(f"--baseline must be one of {', '.join(titles)}.{suggestion(baseline, titles)}")
+    comparison = compare(sorted(arms, key=lambda arm: arm.name != baseline))
+    for file in files:
+        write_text(file, writers[file.suffix.lower()](comparison))
+    if printed == TERMINAL:
+        show_comparison(console := plain_console(), comparison)
+        for file in files:
+            console.print(f"Written: {file}", soft_wrap=True)
+    else:
+        print(FORMATS[printed][1](comparison), end="")
+
+
+def show_comparison(console: Console, comparison: Comparison) -> None:
+    for table in tables(comparison):
+        shown = Table(box=SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for title, side in zip(table.header, table.alignment, strict=True):
+            shown.add_column(title, justify="left" if side == "l" else "right", overflow="fold")
+        for row in table.rows:
+            shown.add_row(*row)
+        console.print(table.title, soft_wrap=True, style="bold")
+        # A name or an interval that is broken over lines cannot be read, and a log has no edge.
+        if not console.is_terminal:
+            console.width = 1000
+        console.print(shown)
+    for note in comparison.notes:
+        console.print(note, soft_wrap=True)

@@ -1,0 +1,61 @@
+"""`ratchet data import` and `ratchet data fetch`."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import pooch
+
+from ratchet.common.errors import RatchetError
+from ratchet.config.loading import env_settings
+from ratchet.config.workspace import Workspace, importable
+from ratchet.envs.downloads import download
+from ratchet.envs.source_files import data_files, listed
+from ratchet.storage.archives import is_archive, unpack
+from ratchet.tasks.tracking.versioning import record_raw_data
+
+
+def import_data(env: str, source: Path) -> None:
+    workspace = Workspace.find()
+    name, benchmark = importable(env)
+    imported = workspace.raw_data / "official" / benchmark.data
+    earlier = data_files(imported)
+    held_to_sample = env_settings(workspace.root, name).data == "sample"
+    if source.is_file() and not is_archive(source):
+        raise RatchetError(f"{source} is a single file. Name the folder that holds it, or a zip or tar archive.")
+    workspace.private.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="unpacked-", dir=workspace.private) as unpacked:
+        if source.is_file():
+            unpack(source, Path(unpacked))
+        try:
+            summary = workspace.import_data(env, Path(unpacked) if source.is_file() else source)
+        except RatchetError as error:
+            raise RatchetError(str(error).replace(unpacked, str(source))) from error
+    print(f"Imported {summary}.")
+    if gone := [path for path in earlier if not path.exists()]:
+        print(f"This replaces the earlier import, which also had {listed(gone, imported)}.")
+    if held_to_sample:
+        print(f"To use them, take `data: sample` out of envs.{name} in params.yaml.")
+    else:
+        print(f"{env} now uses the official data in this workspace.")
+    workspace.write_samples(replace=False)
+    record_raw_data(workspace)
+
+
+def fetch_data(env: str, mirror: str | None, checksums: Sequence[str]) -> None:
+    if env == "scienceworld":
+        print("There is nothing to fetch: ScienceWorld's tasks come with its simulator.")
+        return
+    data = importable(env)[1].data
+    folder = Workspace.find().private / "downloads" / data
+    files = download(data, folder, mirror, dict(checksum.partition("=")[::2] for checksum in checksums))
+    try:
+        for file in files:
+            print(f"{file.name}={pooch.file_hash(file)}")
+        if len(checksums) < len(files):
+            print("Those are SHA-256 hashes. A file that had no --sha256 was not compared with a known one.")
+        import_data(env, files[0] if is_archive(files[0]) else folder)
+    finally:
+        # Whether they were imported or found to be damaged, they must not be taken for a finished download.
+        shutil.rmtree(folder)

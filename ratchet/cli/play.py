@@ -1,0 +1,74 @@
+"""`ratchet play`."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from ratchet.common.errors import RatchetError
+from ratchet.common.text import for_terminal
+from ratchet.config.loading import env_settings
+from ratchet.config.workspace import Workspace
+from ratchet.envs.base import Environment, Session
+from ratchet.envs.data import DataFolder
+from ratchet.envs.registry import environment_class
+from ratchet.envs.supervised import open_supervised
+
+_MOST_ACTIONS_SHOWN = 60
+
+
+@contextmanager
+def opened_environment(name: str, data: Path | None) -> Iterator[Environment]:
+    """With the workspace's settings and data, or outside a workspace with the defaults and a throwaway sample."""
+    if data and not data.is_dir():
+        raise RatchetError(f"--data names {data}, which is not a folder.")
+    with tempfile.TemporaryDirectory(prefix="ratchet-") as scratch:
+        workspace = Workspace.around(Path()) or Workspace(Path(scratch))
+        settings = env_settings(workspace.root, name)
+        if data:
+            env = open_supervised(
+                partial(environment_class(name), settings, DataFolder(data, "custom", workspace.store))
+            )
+        else:
+            env = open_supervised(partial(workspace.open_environment, name, settings))
+        with closing(env):
+            yield env
+
+
+def play(name: str, task_id: str, data: Path | None, as_json: bool) -> None:
+    if task_id.endswith(".tw-pddl"):
+        data = data or Path()
+    with opened_environment(name, data) as env, env.start(env.find_task(task_id)) as session:
+        show = _show_json if as_json else _show_text
+        if not as_json and session.goal not in session.observation.text:
+            print(for_terminal(session.goal), end="\n\n")
+        show(session)
+        while not session.observation.done and (line := sys.stdin.readline()):
+            if line.strip() == "?" and not as_json:
+                print(for_terminal("\n".join(session.every_action())), end="\n> ", flush=True)
+            else:
+                session.step(line.strip())
+                show(session)
+        if session.observation.done:
+            # A reward that would stop a run should be found here too.
+            env.reward(session.observation)
+
+
+def _show_json(session: Session) -> None:
+    seen = session.observation
+    shown = {"observation": seen.text, "actions": list(session.every_action()), "score": seen.score}
+    print(json.dumps(shown | {"done": seen.done, "success": seen.success, "goal": session.goal}), flush=True)
+
+
+def _show_text(session: Session) -> None:
+    seen = session.observation
+    print(for_terminal(seen.text), end="\n\n")
+    if seen.done:
+        print(f"{'You won' if seen.success else 'You did not win'}. Score: {seen.score:.2f}")
+    else:
+        more = "; …" * (len(seen.actions) > _MOST_ACTIONS_SHOWN)
+        actions = for_terminal("; ".join(seen.actions[:_MOST_ACTIONS_SHOWN]))
+        print(f"Actions (? lists all): {actions}{more}", end="\n> ", flush=True)

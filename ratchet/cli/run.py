@@ -1,0 +1,95 @@
+"""`ratchet run`."""
+
+import shlex
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
+
+from rich.console import Console
+
+from ratchet.cli.terminal import TerminalProgress, plain_console, show_results
+from ratchet.common.errors import RatchetError
+from ratchet.config.schema import Config
+from ratchet.config.workspace import Workspace
+from ratchet.envs.base import Environment
+from ratchet.envs.supervised import open_supervised
+from ratchet.results.branching import plan_run
+from ratchet.results.run_folder import check_run_name
+from ratchet.results.summary import Summary
+from ratchet.storage.disk import explaining_full_disk
+from ratchet.storage.files import read_model
+from ratchet.tasks.checks.preflight import check_before_start
+from ratchet.tasks.checks.skill_checks import check_skills_fit
+from ratchet.tasks.orchestration.connection import configure_prefect, connecting_to_prefect
+
+
+def run(
+    profile: str,
+    name: str | None,
+    settings: Sequence[str],
+    origin: str | None,
+    is_dry: bool,
+    gpu_gigabytes: float | None,
+) -> None:
+    if gpu_gigabytes is not None and not is_dry:
+        raise RatchetError("--gpu-memory goes with --dry-run.")
+    workspace, console = Workspace.find(), plain_console()
+    config = plan_run(workspace.root, profile, settings, origin).config
+    if name is not None:
+        check_run_name(name)
+    check_before_start(workspace, config)
+    if is_dry:
+        from ratchet.cli.dry_run import dry_run
+
+        dry_run(
+            workspace, lambda more: plan_run(workspace.root, profile, [*settings, *more], origin).config, gpu_gigabytes
+        )
+        _check_skills(workspace, config)
+        return
+    folder = run_flow(workspace, console, "continual:continual", profile, name, list(settings), origin)
+    summary = read_model(folder / "metrics.json", Summary)
+    show_results(console, summary, folder / "report.html")
+    if summary.lost_abilities:
+        sys.exit(1)
+
+
+def _check_skills(workspace: Workspace, config: Config) -> None:
+    """A dry run opens the environments in this process, since their workers may belong on a cluster."""
+    with ExitStack() as opened:
+
+        def env(name: str) -> Environment:
+            opener = partial(workspace.open_environment, name, config.envs[name])
+            return opened.enter_context(closing(open_supervised(opener)))
+
+        check_skills_fit(workspace, config, env)
+
+
+def run_flow(workspace: Workspace, console: Console, flow: str, *parameters: object) -> Any:
+    """`flow` is named as module:function, so that its slow imports can go on while Prefect's server starts."""
+    console.print("Starting Prefect and MLflow.")
+    with _stopping_cleanly(console), explaining_full_disk(workspace.root):
+        configure_prefect(workspace)
+        with connecting_to_prefect(workspace):
+            from ratchet.tasks.graph.prefect_runner import shown_progress
+
+            function = resolve_name(f"ratchet.flows.{flow}")
+        shown_progress.set(TerminalProgress(console))
+        return function(str(workspace.root), *parameters)
+
+
+@contextmanager
+def _stopping_cleanly(console: Console) -> Iterator[None]:
+    """SIGTERM would otherwise end the process on the spot, with nothing closed and nothing said."""
+    usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        console.print("Stopped. The same command goes on from the last checkpoint:")
+        console.print(f"  {shlex.join(['ratchet', *sys.argv[1:]])}", soft_wrap=True)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, usual)

@@ -1,0 +1,100 @@
+"""`ratchet ui`: MLflow's and Prefect's pages, from the servers that are named or else on the workspace's databases."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from ratchet.common.credentials import without_credentials
+from ratchet.common.errors import RatchetError
+from ratchet.config.workspace import Workspace
+from ratchet.tasks.orchestration.connection import configure_prefect
+from ratchet.tasks.tracking.tracker import Tracker
+from ratchet.tasks.tracking.views import runs_page
+
+HOST = "127.0.0.1"
+
+
+def ui(mlflow_port: int, prefect_port: int, open_browser: bool) -> None:
+    workspace = Workspace.find()
+    tracker, named = Tracker(workspace), os.environ.get("PREFECT_API_URL")
+    configure_prefect(workspace)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        servers = []
+        mlflow, prefect = tracker.uri.rstrip("/"), (named or "").rstrip("/").removesuffix("/api")
+        if not mlflow.startswith("http"):
+            mlflow = f"http://{HOST}:{mlflow_port}"
+            variables = {"MLFLOW_BACKEND_STORE_URI": tracker.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+            command = ["mlflow", "server", "--workers", "1", "--no-serve-artifacts"]
+            servers.append(_UiServer(command, mlflow_port, "health", variables, workspace.private))
+        if not named:
+            prefect = f"http://{HOST}:{prefect_port}"
+            # With the address set, Prefect does not offer to write it to the user's profile.
+            variables = {"PREFECT_API_URL": f"{prefect}/api"}
+            servers.append(
+                _UiServer(["prefect", "server", "start"], prefect_port, "api/health", variables, workspace.private)
+            )
+        for server in servers:
+            stack.enter_context(server.running())
+        while not all(server.answers() for server in servers):
+            time.sleep(0.5)
+        for name, page in {"MLflow": f"{mlflow}/{runs_page(tracker)}", "Prefect": prefect}.items():
+            print(f"{name}: {without_credentials(page)}", flush=True)
+            if open_browser:
+                webbrowser.open(page)
+        if servers:
+            print("Ctrl-C stops them.", flush=True)
+        while servers:
+            time.sleep(1)
+            for server in servers:
+                server.require_alive()
+
+
+class _UiServer:
+    def __init__(self, command: list[str], port: int, health: str, variables: dict[str, str], logs: Path) -> None:
+        self._name, self._variables, self._health = command[0], variables, f"http://{HOST}:{port}/{health}"
+        self._command = [sys.executable, "-P", "-m", *command, "--host", HOST, "--port", str(port)]
+        self._log = logs / f"{self._name}-ui.log"
+        try:
+            socket.create_server((HOST, port)).close()
+        except OSError as error:
+            raise RatchetError(f"Port {port} is not free. Choose another with --{self._name}-port.") from error
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        # In a group of its own, so that its workers stop with it.
+        with (
+            self._log.open("w") as log,
+            subprocess.Popen(
+                self._command,
+                env=os.environ | self._variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=0,
+            ) as self._process,
+        ):
+            try:
+                yield
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(self._process.pid, signal.SIGTERM)
+
+    def require_alive(self) -> None:
+        if self._process.poll() is not None:
+            raise RatchetError(f"The {self._name} server has stopped. See {self._log}.")
+
+    def answers(self) -> bool:
+        self.require_alive()
+        with suppress(httpx.TransportError):
+            return httpx.get(self._health, trust_env=False).is_success
+        return False

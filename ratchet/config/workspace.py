@@ -1,0 +1,132 @@
+"""A folder with a params.yaml, and the data, results and runs that belong to it."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Self
+
+from filelock import FileLock
+
+from ratchet.common.errors import RatchetError, suggestion
+from ratchet.config.loading import PARAMS_FILE
+from ratchet.config.secret_settings import with_credentials
+from ratchet.envs.base import Environment, EnvSettings
+from ratchet.envs.data import DataFolder
+from ratchet.envs.registry import BENCHMARKS, Benchmark, environment_class
+from ratchet.skills.agent_skills import slug
+from ratchet.storage.files import replacing_folder, write_json
+from ratchet.storage.store import Store
+from ratchet.storage.versions import VERSIONS, refuse_newer
+
+IMPORT_MARKER = "imported.json"
+"""Its version is that of the folder's layout, and of the files that an import adds, such as WebShop's prices."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    def __post_init__(self) -> None:
+        # So that `env: my_module:MyEnv` finds a file beside params.yaml. Last, so that it shadows nothing.
+        if str(self.root) not in sys.path:
+            sys.path.append(str(self.root))
+
+    @classmethod
+    def around(cls, folder: Path) -> Self | None:
+        folder = folder.resolve()
+        return next((cls(root) for root in (folder, *folder.parents) if (root / PARAMS_FILE).is_file()), None)
+
+    @classmethod
+    def find(cls, folder: Path = Path()) -> Self:
+        if workspace := cls.around(folder):
+            return workspace
+        raise RatchetError(f"There is no {PARAMS_FILE} in {folder.resolve()} or above it. `ratchet init` makes one.")
+
+    @property
+    def private(self) -> Path:
+        """Caches, resume state and the embedded services' databases."""
+        return self.root / ".ratchet"
+
+    @property
+    def store(self) -> Store:
+        return Store(self.private / "store")
+
+    @property
+    def raw_data(self) -> Path:
+        return self.root / "data" / "raw"
+
+    def data(self, name: str, settings: EnvSettings) -> DataFolder:
+        """The data that an environment is set to use. A sample may not have been written yet."""
+        benchmark = BENCHMARKS.get(name)
+        if benchmark is None:
+            return DataFolder(self.raw_data / "custom" / name.rpartition(":")[2], "custom", self.store)
+        official = self.raw_data / "official" / benchmark.data
+        if settings.data == "sample" and not benchmark.sample:
+            raise RatchetError(f"envs.{name}.data is `sample`, and {name} has no sample data.")
+        if benchmark.sample and (settings.data == "sample" or (settings.data == "auto" and not official.is_dir())):
+            return DataFolder(self.raw_data / "sample" / name, "sample", self.store)
+        if benchmark.importer and not official.is_dir():
+            raise RatchetError(
+                f"The official {name} data is not in {official}. Run `ratchet data import {benchmark.data} DIR`."
+            )
+        refuse_newer([official / IMPORT_MARKER])
+        return DataFolder(official, "official", self.store)
+
+    def open_environment(self, name: str, settings: EnvSettings) -> Environment:
+        data = self.data(name, settings)
+        if data.origin == "sample" and not data.path.is_dir():
+            self.write_samples(replace=False)
+        return environment_class(name)(with_credentials(settings, f"envs.{name}"), data)
+
+    def write_samples(self, replace: bool) -> None:
+        writers = {name: f"ratchet.envs.{one.sample}" for name, one in BENCHMARKS.items() if one.sample}
+        with FileLock(self.private / "data.lock"):
+            for name, writer in (writers | {"skills": "ratchet.skills.seeding:write_seed_banks"}).items():
+                destination = self.raw_data / "sample" / name
+                if replace or not destination.is_dir():
+                    with replacing_folder(destination) as folder:
+                        resolve_name(writer)(folder)
+
+    def imported_bank(self, env: str) -> Path:
+        """Where `ratchet skills import` keeps an environment's bank."""
+        return self.raw_data / "skills" / f"{slug(env)}.json"
+
+    def seed_bank(self, env: str) -> Path | None:
+        """The imported bank, or else Ratchet's own, if the environment has one."""
+        seeds = self.raw_data / "sample" / "skills"
+        if not seeds.is_dir():
+            self.write_samples(replace=False)
+        return next(filter(Path.is_file, (self.imported_bank(env), seeds / f"{slug(env)}.json")), None)
+
+    def import_data(self, name: str, source: Path) -> str:
+        """Returns a summary. If the import fails, the data that was there stays."""
+        _, benchmark = importable(name)
+        if not source.exists():
+            raise RatchetError(f"{source} does not exist.")
+        destination = self.raw_data / "official" / benchmark.data
+        refuse_newer([destination / IMPORT_MARKER])
+        with FileLock(self.private / "data.lock"), replacing_folder(destination) as folder:
+            # First, since what the importer derives is kept under the digest of the whole folder.
+            write_json(folder / IMPORT_MARKER, {"version": VERSIONS[IMPORT_MARKER]})
+            for earlier in filter(Path.exists, (destination / name for name in benchmark.separable)):
+                shutil.copy(earlier, folder)
+            try:
+                return str(
+                    resolve_name(f"ratchet.envs.{benchmark.importer}")(
+                        source, DataFolder(folder, "official", self.store)
+                    )
+                )
+            except RatchetError as error:
+                # The user knows the files by where they came from, and the copy is about to vanish.
+                raise RatchetError(str(error).replace(str(folder), str(source))) from error
+
+
+def importable(name: str) -> tuple[str, Benchmark]:
+    """An environment that takes imported data, by its own name or by its data folder's."""
+    for env, benchmark in BENCHMARKS.items():
+        if benchmark.importer and name in (env, benchmark.data):
+            return env, benchmark
+    known = dict.fromkeys(benchmark.data for benchmark in BENCHMARKS.values() if benchmark.importer)
+    raise RatchetError(f"{name!r} has no data to import.{suggestion(name, known)} These have: {', '.join(known)}.")

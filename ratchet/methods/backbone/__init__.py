@@ -1,0 +1,1 @@
+"""The kinds that play episodes and turn their rewards into advantages."""

@@ -1,0 +1,94 @@
+"""GRPO: a turn's advantage is how its episode's reward stands among the episodes of the same task."""
+
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat
+
+from ratchet.common.settings import Settings
+from ratchet.training.imitation import target_count
+from ratchet.training.samples import ClippedRatio, Entropy, ReferenceKL, Row, Sample, Term, rows_of
+from ratchet.training.stage import Kind, Stage, Step
+
+
+class ClippedSettings(Settings):
+    """What every backbone takes."""
+
+    normalise: Literal["episode", "row"] = "episode"
+    """Take a group's mean and deviation over episodes, as the papers do, or over turns, as their code does."""
+    std_floor: NonNegativeFloat = 1.0
+    """Keeps a group with nearly equal rewards from inflating its small differences. 0 is the papers' rule."""
+    clip_low: float = Field(default=0.8, gt=0, le=1)
+    """The lower clip of the probability ratio."""
+    clip_high: float = Field(default=1.2, ge=1)
+    """The upper clip of the probability ratio."""
+    negative_cap: float = Field(default=3.0, gt=1)
+    """With a negative advantage, the ratio counts for no more than this."""
+    kl: NonNegativeFloat = 0.01
+    """The weight of the divergence from the stage's first weights."""
+    entropy: NonNegativeFloat = 0.001
+    """The weight of the entropy bonus."""
+
+
+class GrpoSettings(ClippedSettings):
+    kind: Literal["grpo"] = "grpo"
+
+    def build(self) -> Kind:
+        return Grpo(self)
+
+
+def group_advantages(
+    rewards: Sequence[float], penalties: Sequence[Sequence[float]], by_row: bool, std_floor: float
+) -> list[list[float]]:
+    """From each episode's reward and the penalty of each of its turns, the advantage of each turn."""
+    values = [[reward - penalty for penalty in turns] for reward, turns in zip(rewards, penalties, strict=True)]
+    population = (
+        [value for turns in values for value in turns] if by_row else [fmean(turns) for turns in values if turns]
+    )
+    if len(population) < 2:
+        return [[0.0] * len(turns) for turns in values]
+    mean, deviation = fmean(population), stdev(population)
+    # Episodes can nearly tie while their turns differ, and a penalty must not become an advantage in the thousands.
+    spread = 0.0 if by_row else max(max(turns) - min(turns) for turns in values if turns)
+    scale = max(deviation, spread, std_floor) + 1e-6
+    return [[(value - mean) / scale for value in turns] for turns in values]
+
+
+class Grpo(Kind):
+    def __init__(self, settings: ClippedSettings) -> None:
+        self.settings = settings
+
+    def gather(self, stage: Stage, step: Step) -> None:
+        step.kept = stage.rollout(step, stage.tasks(step))
+
+    def score(self, stage: Stage, step: Step) -> None:
+        penalty = stage.env.settings.invalid_penalty
+        for group in step.kept:
+            group.advantages = group_advantages(
+                [episode.reward for episode in group.episodes],
+                [[penalty * (turn.action is None) for turn in episode.turns] for episode in group.episodes],
+                by_row=self.settings.normalise == "row",
+                std_floor=self.settings.std_floor,
+            )
+
+    def add_samples(self, stage: Stage, step: Step) -> None:
+        scored = [
+            (row, [advantages[turn] for turn in row.turns])
+            for group in step.kept
+            for episode, advantages in zip(group.episodes, group.advantages, strict=True)
+            for row in rows_of(episode.turns, stage.settings.temperature)
+        ]
+        token_count = target_count([row for row, _ in scored])
+        samples = (self._sample(row, advantages, token_count) for row, advantages in scored)
+        step.samples += [sample for sample in samples if sample.terms]
+
+    def _sample(self, row: Row, advantages: list[float], token_count: int) -> Sample:
+        settings, ones = self.settings, [1.0] * len(advantages)
+        ratio = ClippedRatio(settings.clip_low, settings.clip_high, settings.negative_cap)
+        terms = (
+            Term("policy", ratio, ones, token_count, float(any(advantages)), advantages),
+            Term("kl", ReferenceKL(), ones, token_count, settings.kl),
+            Term("entropy", Entropy(), ones, token_count, -settings.entropy),
+        )
+        return Sample(row, tuple(term for term in terms if term.coefficient))

@@ -1,0 +1,1 @@
+"""The kinds that correct each turn's advantage."""

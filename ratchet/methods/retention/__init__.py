@@ -1,0 +1,1 @@
+"""The kinds that protect what earlier stages and the base model have learnt."""

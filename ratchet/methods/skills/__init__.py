@@ -1,0 +1,1 @@
+"""The kinds that put skills into prompts, and change the bank of skills."""

@@ -1,0 +1,49 @@
+"""A baseline after SkillRL: write skills for the task types that fail, and never remove one."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from ratchet.methods.skills.growing import GrowingSettings, GrowingSkills
+from ratchet.skills.audit import Audit, PlayEpisodes
+from ratchet.skills.bank import RetrievalSettings
+from ratchet.skills.expansion import ExpansionSettings, Need
+from ratchet.skills.experience import KEPT
+from ratchet.skills.library import Library, Moment
+from ratchet.training.stage import Kind
+
+
+class WideRetrieval(RetrievalSettings):
+    top_k: NonNegativeInt = 6
+
+
+class EagerExpansion(ExpansionSettings):
+    min_failures: int = Field(default=1, ge=1, le=KEPT)
+    per_audit: PositiveInt = 3
+
+
+class AccumulateSettings(GrowingSettings):
+    kind: Literal["accumulate"] = "accumulate"
+    retrieval: WideRetrieval = WideRetrieval()
+    expansion: EagerExpansion = EagerExpansion()
+
+    def build(self, library: Library) -> Kind:
+        return Accumulate(self, library)
+
+
+class Accumulate(GrowingSkills):
+    def __init__(self, settings: AccumulateSettings, library: Library) -> None:
+        super().__init__(settings, library)
+        self.settings = settings
+
+    def audit(self, play: PlayEpisodes, moment: Moment, may_expand: bool) -> None:
+        if not may_expand:
+            return
+        limits, failures = self.settings.expansion, self.expander.experience.failures
+        by_type = Audit(self.library, self.library.env, play, self.settings.audit, moment).success_by_type()
+        needs = [
+            Need.measured(f"the task type {name}", success, failures[name])
+            for name, success in sorted(by_type.items(), key=lambda pair: pair[1])
+            if success < limits.below_success and len(failures.get(name, ())) >= limits.min_failures
+        ]
+        self.expander.expand_some(needs, moment)

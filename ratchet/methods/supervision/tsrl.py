@@ -1,0 +1,84 @@
+"""TSRL: where a task's rollouts fail, imitate an expert on it too, with a weight that falls to zero."""
+
+from statistics import fmean
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from ratchet.common.settings import Settings
+from ratchet.episodes import Group
+from ratchet.llm.client import LlmClient
+from ratchet.llm.settings import LlmSettings
+from ratchet.methods.supervision.expert_sources import Buffer, OnlineExpert, OwnSuccesses, Source, counts_as_success
+from ratchet.methods.supervision.sft import imitate
+from ratchet.training.demonstrations import Demonstration
+from ratchet.training.stage import Kind, Stage, Step
+
+
+class TsrlSettings(Settings):
+    kind: Literal["tsrl"] = "tsrl"
+    delta: float = Field(default=0.0, ge=0, le=1)
+    """A group triggers supervision when its success rate is at most this."""
+    anneal_steps: PositiveInt | None = 100
+    """With none, the weight stays fixed."""
+    weight: NonNegativeFloat = 1.0
+    """λ at the first step."""
+    success_score: float | None = Field(default=None, gt=0, le=1)
+    """Where rewards are graded, an episode with at least this score counts as a success."""
+    source: Literal["buffer", "cached", "solver", "teacher"] = "buffer"
+    """Demonstrations, the policy's own wins, the environment's expert when asked, or an LLM."""
+    teacher: LlmSettings | None = None
+    """The endpoint, for `source: teacher`."""
+    label_visited: bool | Literal["only"] = False
+    """Imitate an online expert's action in each state of one failed rollout, beside its own episode or `only` so."""
+
+    @model_validator(mode="after")
+    def _source_has_what_it_needs(self) -> Self:
+        if (self.source == "teacher") != (self.teacher is not None):
+            raise ValueError("`source: teacher` and `teacher: {url: …, model: …}` go together")
+        if self.label_visited and self.source not in ("solver", "teacher"):
+            raise ValueError("label_visited needs an expert that can be asked: set source to solver or teacher")
+        return self
+
+    def build(self) -> Kind:
+        return Tsrl(self)
+
+
+def is_triggered(success_rate: float, delta: float) -> bool:
+    return success_rate <= delta
+
+
+def supervision_weight(step: int, anneal_steps: int | None, initial: float = 1.0) -> float:
+    return initial * max(0.0, 1 - step / anneal_steps) if anneal_steps else initial
+
+
+class Tsrl(Kind):
+    def __init__(self, settings: TsrlSettings) -> None:
+        self.settings, self._own = settings, OwnSuccesses(settings.success_score)
+        teacher = LlmClient(settings.teacher) if settings.teacher else None
+        self._online = OnlineExpert(teacher, settings.label_visited, settings.success_score)
+
+    def add_samples(self, stage: Stage, step: Step) -> None:
+        weight = supervision_weight(step.number, self.settings.anneal_steps, self.settings.weight)
+        # Every sampled group counts, since a backbone's filter drops exactly those in which all rollouts failed.
+        triggered = [group for group in step.sampled if is_triggered(self._success_rate(group), self.settings.delta)]
+        imitate(step, self._source(stage).lessons(stage, triggered if weight else []), len(step.sampled), weight)
+        step.metrics |= {"trigger_rate": len(triggered) / len(step.sampled), "lambda": weight}
+
+    def after_step(self, stage: Stage, step: Step) -> None:
+        for group in step.sampled if self._source(stage) is self._own else ():
+            self._own.remember(group, stage.agent.codec)
+
+    def _success_rate(self, group: Group) -> float:
+        return fmean(counts_as_success(episode, self.settings.success_score) for episode in group.episodes)
+
+    def _source(self, stage: Stage) -> Source:
+        if self.settings.source in ("solver", "teacher"):
+            return self._online
+        return Buffer() if self.settings.source == "buffer" and stage.demonstrations else self._own
+
+    def state(self) -> dict[str, Any]:
+        return {task: [score, own.model_dump()] for task, (score, own) in self._own.best.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._own.best = {task: (score, Demonstration(**own)) for task, (score, own) in state.items()}

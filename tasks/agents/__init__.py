@@ -1,0 +1,1 @@
+"""Trained agents outside their run: finding, evaluating and exporting them."""

@@ -1,0 +1,138 @@
+"""Evaluates one agent outside any run: a stored one, a plain model, or a model behind an endpoint."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+from ratchet.common.errors import RatchetError
+from ratchet.common.progress import Progress
+from ratchet.config.layers import Layer, assign, flatten, overlay
+from ratchet.config.loading import as_layer, explaining, load_layer, resolve
+from ratchet.config.model import POCKET
+from ratchet.config.schema import Config
+from ratchet.config.workspace import Workspace
+from ratchet.envs.registry import environment_class
+from ratchet.llm.player import endpoint_agent
+from ratchet.llm.settings import LlmSettings
+from ratchet.models.loading.inspection import model_identity
+from ratchet.results.branching import CONDITIONS
+from ratchet.results.outcomes import write_outcomes
+from ratchet.results.report import render_report
+from ratchet.results.report_episodes import choose_episodes
+from ratchet.results.run_folder import RunFolder, default_name, open_run
+from ratchet.results.run_lookup import run_suggestion
+from ratchet.results.summary import EVALUATED, Summary
+from ratchet.skills.agent_skills import slug
+from ratchet.storage.files import write_json, write_text
+from ratchet.storage.store import identity
+from ratchet.tasks.agents.lookup import find_agent
+from ratchet.tasks.agents.snapshot import Snapshot
+from ratchet.tasks.agents.stored_agent import StoredAgent
+from ratchet.tasks.checks.preflight import check_before_start, check_evaluable
+from ratchet.tasks.graph.steps import Pipeline
+from ratchet.training.rollout import PromptedPolicy
+
+_REQUESTS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Measured:
+    folder: RunFolder
+    summary: Summary
+    recorded: dict[str, float]
+    """The agent's own success, in each environment whose data and settings are as they were then."""
+
+
+def playing_config(root: Path, layer: Layer, model: str, envs: Sequence[str]) -> Config:
+    """Of an agent that only plays `envs`. Whatever concerns training is left out."""
+    own = {env: values | {"demonstrations": None} for env, values in layer.get("envs", {}).items() if env in envs}
+    kept = {key: layer[key] for key in layer.keys() & {*CONDITIONS, "model", "engines"}} | {"envs": own}
+    stages = {"stages": [{"env": envs[0], "name": EVALUATED}], "probes": list(envs)}
+    return resolve(overlay(kept, {"model": {"name": model, "lora": None}} | stages), root)
+
+
+def measure(
+    workspace: Workspace,
+    source: str,
+    envs: Sequence[str] = (),
+    endpoint: LlmSettings | None = None,
+    profile: str = "laptop",
+    assignments: Sequence[str] = (),
+    name: str | None = None,
+    progress: Progress | None = None,
+) -> Measured:
+    """Always afresh, and never from the store: a score that is only looked up has not been reproduced."""
+    if any(key.startswith(("model.name", "model.lora")) for key in flatten(reduce(assign, assignments, Layer()))):
+        raise RatchetError("The agent is the command's argument, so --set cannot give model.name or model.lora.")
+    for env in envs:
+        environment_class(env)
+    stored = find_agent(source, workspace)
+    snapshot = stored.snapshot if stored else Snapshot(source if endpoint else _plain_model(source, workspace))
+    own = _as_recorded(stored) if stored else {}
+    with explaining(workspace.root, profile, assignments):
+        under = overlay(own, {"model": {"sampler_width": _REQUESTS_AT_ONCE}}) if endpoint else own
+        layer = load_layer(workspace.root, profile, assignments, over_params=under)
+        # Resolved whole first, so that a mistyped key is refused even where it would be left out.
+        listed = resolve(load_layer(workspace.root, profile, assignments), workspace.root).columns
+        config = playing_config(workspace.root, layer, snapshot.model, envs or (stored.envs if stored else listed))
+    check_before_start(workspace, config)
+    with Pipeline(workspace, config, progress) as pipeline:
+        check_evaluable(pipeline)
+        player = _player(pipeline, snapshot, endpoint)
+        who = identity(endpoint) if endpoint else pipeline.snapshot_identity(snapshot)
+        whole: Layer = {key: identity(config)[key] for key in CONDITIONS} | {
+            "inputs": pipeline.inputs(),
+            EVALUATED: who,
+        }
+        name = default_name(workspace, f"eval-{slug(source)[:60]}", whole) if name is None else name
+        with open_run(workspace, name, whole, as_layer(config, workspace.root)) as folder, player as agent:
+            row = {env: pipeline.measure(agent, snapshot.read_bank(), env, source) for env in config.columns}
+            origins, matrix = {env: own["origin"] for env, own in whole["inputs"].items()}, [list(row.values())]
+            summary = Summary.of(folder.name, config, origins, matrix).model_copy(update={"model": source})
+            folder.withdraw_conclusion()
+            write_outcomes(folder.path / EVALUATED, row)
+            pipeline.own_files.write(folder.path / EVALUATED, config.columns)
+            write_json(folder.metrics, summary)
+            write_text(folder.report, render_report(summary, {}, viewer=choose_episodes(summary, matrix, {})))
+    return Measured(folder, summary, _recorded(stored, workspace.root, whole) if stored else {})
+
+
+def _player(
+    pipeline: Pipeline, snapshot: Snapshot, endpoint: LlmSettings | None
+) -> AbstractContextManager[PromptedPolicy]:
+    if endpoint:
+        return nullcontext(endpoint_agent(endpoint, pipeline.config.prompt, pipeline.config.model.sampler_width))
+    pipeline.engines.check()
+    return pipeline.engines.player(snapshot.model)
+
+
+def _plain_model(source: str, workspace: Workspace) -> str:
+    if source == POCKET:
+        raise RatchetError("Each run builds its own pocket model. Name one as RUN/base.")
+    model = str(Path(source).resolve()) if Path(source).is_dir() else source
+    try:
+        model_identity(model, "The agent")
+    except RatchetError as error:
+        raise RatchetError(f"{error}{run_suggestion(source, workspace.root)}") from error
+    return model
+
+
+def _as_recorded(agent: StoredAgent) -> Layer:
+    """`auto` may mean other data by now."""
+    origins = {env: {"data": score.origin} for env, score in agent.record.scores.items() if score.origin != "custom"}
+    return dict(overlay(agent.playing_settings(), {"envs": origins}))
+
+
+def _recorded(agent: StoredAgent, root: Path, now: Layer) -> dict[str, float]:
+    if not (envs := [env for env in now["envs"] if env in agent.record.scores]):
+        return {}
+    then = identity(playing_config(root, _as_recorded(agent), agent.snapshot.model, envs))
+    if any(then[key] != now[key] for key in CONDITIONS if key != "envs"):
+        return {}
+    scores = agent.record.scores
+    alike = (
+        env for env in envs if (then["envs"][env], scores[env].data) == (now["envs"][env], now["inputs"][env]["data"])
+    )
+    return {env: scores[env].success for env in alike}

@@ -1,0 +1,44 @@
+"""Finds the agent that a user means by a name."""
+
+import re
+
+from ratchet.common.errors import RatchetError
+from ratchet.config.workspace import Workspace
+from ratchet.results.run_lookup import locate, locate_run, run_suggestion
+from ratchet.tasks.agents.stored_agent import AGENT_FILE, StoredAgent
+
+_REGISTERED = re.compile(r"models:/(?P<name>[\w.-]+)(@(?P<alias>[\w-]+)|/(?P<number>\d+))", re.ASCII)
+
+
+def find_agent(source: str, workspace: Workspace) -> StoredAgent | None:
+    """None where it can only be a plain model."""
+    if source.startswith("models:"):
+        return _registered(source, workspace)
+    if (folder := locate(source, workspace.root)) and (folder / AGENT_FILE).is_file():
+        return StoredAgent.of(folder.resolve())
+    found = locate_run(source, workspace.root)
+    return StoredAgent.of_run(*found) if found else None
+
+
+def require_agent(source: str, workspace: Workspace) -> StoredAgent:
+    if agent := find_agent(source, workspace):
+        return agent
+    raise RatchetError(f"{source!r} is no run, export or registered model.{run_suggestion(source, workspace.root)}")
+
+
+def _registered(source: str, workspace: Workspace) -> StoredAgent:
+    if not (named := _REGISTERED.fullmatch(source)):
+        raise RatchetError(f"Write {source!r} as models:/NAME@ALIAS or models:/NAME/VERSION.")
+    # Only now, since MLflow takes seconds to import.
+    from ratchet.tasks.tracking.registry import Registry
+    from ratchet.tasks.tracking.tracker import Tracker, reaching_mlflow
+
+    registry = Registry(Tracker(workspace).client, workspace, named["name"])
+    with reaching_mlflow():
+        numbered = {str(version.version): version for version in registry.versions()}
+        version = registry.aliased(named["alias"]) if named["alias"] else numbered.get(named["number"])
+    if not version:
+        listed = [*numbered, *(["and one is @champion"] if numbered and registry.champion() else [])]
+        known = f"Its versions are {', '.join(listed)}." if numbered else "No model has that name."
+        raise RatchetError(f"The registry has no {source}. {known}")
+    return registry.fetch(version)

@@ -1,0 +1,129 @@
+"""A trained agent outside its run's pipeline: in a run's folder, in the registry, or exported."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Self
+
+from pydantic import BaseModel, model_validator
+
+from ratchet.common.errors import RatchetError
+from ratchet.config.layers import Layer
+from ratchet.config.loading import resolve
+from ratchet.config.migrations import upgraded
+from ratchet.config.schema import BASE, Config, env_probes_of
+from ratchet.config.secret_settings import without_stored_credentials
+from ratchet.probes.readings import Measure, read_readings
+from ratchet.results.branching import CONDITIONS, without_trust
+from ratchet.results.outcomes import EPISODES, read_outcomes
+from ratchet.results.run_folder import read_record
+from ratchet.skills.bank import BANK_FILE
+from ratchet.storage.files import read_model, up_to
+from ratchet.storage.versions import VERSIONS
+from ratchet.tasks.agents.snapshot import MODEL, Snapshot
+
+AGENT_FILE = "agent.json"
+_PLAYED_WITH = (*CONDITIONS, "model")
+
+
+class EnvScore(BaseModel):
+    success: float
+    episodes: int
+    origin: str
+    data: str
+    """The hash of the environment's files."""
+
+
+class ProbeScore(BaseModel):
+    measure: Measure
+    items: int
+    base: float
+    value: float
+
+
+class AgentRecord(BaseModel):
+    version: Annotated[int, up_to(VERSIONS[AGENT_FILE])] = VERSIONS[AGENT_FILE]
+    settings: Layer
+    """Its run's, with the stages that it has been through."""
+    scores: dict[str, EnvScore] = {}
+    """By environment, as its run measured them."""
+    probes: dict[str, ProbeScore] = {}
+    """The probes of general ability that its run measured, by name."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        lacking = [key for key in (*_PLAYED_WITH, "stages", "probes") if self.settings.get(key) is None]
+        if lacking := lacking or [f"envs.{env}" for env in self.scores if env not in self.settings["envs"]]:
+            raise ValueError(f"its settings lack {lacking[0]}")
+        return self
+
+
+@dataclass(frozen=True)
+class StoredAgent:
+    snapshot: Snapshot
+    record: AgentRecord
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        """From the registry, which keeps a stage's whole result, or from an export, which is the model's folder."""
+        record = read_model(folder / AGENT_FILE, AgentRecord)
+        snapshot = Snapshot.of(folder) if (folder / MODEL).is_dir() else Snapshot(str(folder), folder / BANK_FILE)
+        return cls(snapshot, record)
+
+    @classmethod
+    def of_run(cls, run: Path, row: str | None = None) -> Self:
+        """By default, after the last stage that has been evaluated."""
+        record = read_record(run)
+        if nested := sorted(file.parent for pattern in ("*", "trials/*") for file in run.glob(f"{pattern}/run.json")):
+            example = next((one for one in nested if one.name.startswith(row or "")), nested[0]).relative_to(run.parent)
+            raise RatchetError(f"{run.name!r} holds several runs. Name one, such as {example}.")
+        stages = record["settings"]["stages"]
+        rows = [BASE, *(stage["name"] for stage in stages)]
+        done = [name for name in rows if (run / name / MODEL).is_dir() and (run / name / EPISODES).is_file()]
+        if row is None and done[-1:] in ([], [BASE]):
+            raise RatchetError(f"{run.name!r} has no finished stage.")
+        if (row := row or done[-1]) not in done:
+            raise RatchetError(f"The run {run.name!r} has no agent {row!r}. It has: {', '.join(done) or 'none'}.")
+        inputs = record["identity"]["inputs"]
+        scores = {
+            env: EnvScore(success=fmean(one.success for one in outcomes), episodes=len(outcomes), **inputs[env])
+            for env, outcomes in read_outcomes(run / row).items()
+        }
+        settings = without_stored_credentials(record["settings"]) | {"stages": stages[: rows.index(row)]}
+        base = read_readings(run / BASE)
+        probes = {
+            name: ProbeScore(measure=now.measure, items=len(now.items), base=base[name].value, value=now.value)
+            for name, now in read_readings(run / row).items()
+            if name in base
+        }
+        return cls(Snapshot.of(run / row), AgentRecord(settings=settings, scores=scores, probes=probes))
+
+    @property
+    def envs(self) -> list[str]:
+        """Those that it was measured on, or else trained on."""
+        named = (stage["env"] for stage in self.record.settings["stages"])
+        trained = (env for one in named for env in ([one] if isinstance(one, str) else one))
+        return list(self.record.scores or dict.fromkeys(trained))
+
+    @property
+    def env_probes(self) -> list[str]:
+        return env_probes_of(self.record.settings["probes"])
+
+    def playing_settings(self) -> Layer:
+        """Without the files that only its training read, which may be gone by now.
+
+        Whoever stored it chose its settings, so they grant no trust and name no engine.
+        """
+        settings = without_trust(upgraded({key: self.record.settings[key] for key in _PLAYED_WITH}))
+        envs = {name: own | {"demonstrations": None} for name, own in settings["envs"].items()}
+        model = settings["model"]
+        # Its GPU may not be here.
+        device = "cpu" if model.get("device") == "cpu" else "auto"
+        return settings | {"envs": envs, "model": model | {"device": device}}
+
+    def config(self, root: Path, trust_remote_code: bool = False) -> Config:
+        """For evaluating it on the environments of its stages."""
+        stages = [{"env": stage["env"], "name": stage["name"]} for stage in self.record.settings["stages"]]
+        settings = self.playing_settings()
+        model = settings["model"] | {"trust_remote_code": trust_remote_code}
+        return resolve(settings | {"stages": stages, "model": model, "probes": self.env_probes}, root)

@@ -1,0 +1,1 @@
+"""What is checked before training: the settings, the environments and the data."""

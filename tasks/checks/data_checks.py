@@ -1,0 +1,71 @@
+"""The gate before training: a step whose result is the Data Docs, and a list of what is wrong."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from textwrap import indent
+from typing import TYPE_CHECKING
+
+from ratchet.common.errors import RatchetError
+from ratchet.storage.files import check_version, content_digest, read_json, write_json
+from ratchet.storage.versions import VERSIONS
+from ratchet.tasks.graph.steps import Job, Pipeline
+from ratchet.training.demonstrations import read_demonstrations, replay_all
+
+if TYPE_CHECKING:
+    from ratchet.tasks.checks.data_rules import Suite
+
+DATA_DOCS, FINDINGS = "data-docs", "checks.json"
+FORMAT_VERSION = VERSIONS["checks.json"]
+EXPERT_MIN_COVERAGE = 0.1
+
+
+def checks_job(pipeline: Pipeline, demonstrations: Mapping[str, Path], banks: Mapping[str, Path]) -> Job:
+    """Both mappings name files."""
+
+    def build(folder: Path) -> None:
+        # Great Expectations takes seconds to import, and unchanged data needs none of it.
+        from ratchet.tasks.checks.expectations import validate_suites
+
+        broken = validate_suites(list(_suites(pipeline, demonstrations, banks)), folder / DATA_DOCS)
+        write_json(folder / FINDINGS, {"version": FORMAT_VERSION, "suites": broken})
+
+    config = pipeline.config
+    envs = [pipeline.env_identity(name, {"evaluation_tasks", "evaluation_samples"}) for name in config.used_envs]
+    files = [{name: content_digest(file) for name, file in kind.items()} for kind in (demonstrations, banks)]
+    return pipeline.job("checks", [config.checks, envs, files], build, config.used_envs)
+
+
+def _suites(pipeline: Pipeline, demonstrations: Mapping[str, Path], banks: Mapping[str, Path]) -> Iterator["Suite"]:
+    from ratchet.tasks.checks import data_rules
+
+    for name in pipeline.config.used_envs:
+        yield data_rules.task_suite(name, pipeline.env(name))
+    for name, file in demonstrations.items():
+        env, known = pipeline.env(name), read_demonstrations(file)
+        if known or env.settings.demonstrations:
+            with pipeline.progress.activity(f"Replaying demonstrations: {name}", len(known)) as activity:
+                replays = replay_all(env, known, activity.advance)
+            yield data_rules.demonstration_suite(name, env, known, replays)
+        least = pipeline.config.checks.min_coverage
+        if least is None:
+            by_expert = not env.settings.demonstrations and (known or env.expert(env.tasks("train")[0]))
+            least = EXPERT_MIN_COVERAGE if by_expert else 0
+        yield data_rules.coverage_suite(name, env, known, least)
+    for name, file in banks.items():
+        yield data_rules.bank_suite(name, file)
+
+
+def findings(result: Path) -> dict[str, list[str]]:
+    record = read_json(result / FINDINGS)
+    check_version(record, FORMAT_VERSION, result / FINDINGS)
+    return dict(record["suites"])
+
+
+def require_passed(result: Path, docs: Path | None = None) -> None:
+    """`docs` is a copy of the Data Docs to point to."""
+    failed = [
+        f"The {suite}:\n" + indent("\n".join(broken), "  ") for suite, broken in findings(result).items() if broken
+    ]
+    if failed:
+        index = (docs or result / DATA_DOCS) / "index.html"
+        raise RatchetError("\n".join([f"The data checks failed. The Data Docs are in {index}", *failed]))

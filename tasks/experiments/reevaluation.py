@@ -1,0 +1,79 @@
+"""Sets the champion's success today beside what it had when it was promoted."""
+
+from dataclasses import dataclass
+from functools import partial
+from uuid import uuid4
+
+from ratchet.config.operations import RegistrySettings
+from ratchet.config.schema import envs_of
+from ratchet.results.promotion import has_fallen
+from ratchet.tasks.agents.snapshot import Snapshot
+from ratchet.tasks.graph.runner import Runner, Step
+from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.tracking.lineage import source_tags
+from ratchet.tasks.tracking.registry import Registry, recorded_success
+from ratchet.tasks.tracking.traces import log_traces
+from ratchet.tasks.tracking.tracker import Tracker
+from ratchet.training.evaluation import Evaluation
+
+
+@dataclass(frozen=True)
+class Reading:
+    env: str
+    now: float
+    before: float | None
+    """None where the alias was set by hand on a version that was never compared."""
+    has_fallen: bool
+
+    def row(self) -> dict[str, object]:
+        before = None if self.before is None else round(100 * self.before, 1)
+        return {
+            "env": self.env,
+            "when promoted %": before,
+            "now %": round(100 * self.now, 1),
+            "fallen": self.has_fallen,
+        }
+
+    def __str__(self) -> str:
+        before = "" if self.before is None else f", and {100 * self.before:.1f} when promoted"
+        return f"{self.env}: {100 * self.now:.1f} now{before}.{' It has fallen past the tolerance.' * self.has_fallen}"
+
+
+def reevaluate(runner: Runner, settings: RegistrySettings, trust_remote_code: bool = False) -> list[Reading]:
+    """Nothing if there is no champion. The alias stays where it is."""
+    workspace, tracker = runner.workspace, Tracker(runner.workspace)
+    registry = Registry(tracker.client, workspace, settings.name)
+    if not (version := registry.champion()):
+        return []
+    agent, title = registry.fetch(version), f"{settings.name}/{version.version}"
+    config = agent.config(workspace.root, trust_remote_code)
+    with (
+        Pipeline(workspace, config, runner.progress) as pipeline,
+        tracker.run(f"champion {title}", uuid4().hex, "champion").active({"model": title}) as tracked,
+    ):
+        tracked.tag(source_tags(workspace, runner.progress))
+        row = {
+            env: runner.do(
+                Step("validate", f"{title} on {env}"),
+                partial(_afresh, pipeline, agent.snapshot, env, title),
+            )
+            for env in envs_of(config.stages)
+        }
+        before = recorded_success(version)
+        readings = [
+            Reading(env, now.success, before.get(env), has_fallen(before.get(env, 0), now.success, settings.tolerance))
+            for env, now in row.items()
+        ]
+        tracked.log_rows({0: {f"validation/success/{reading.env}": reading.now for reading in readings}})
+        tracked.deliver()
+        log_traces(tracked.client, tracked.id, title, row)
+        fallen = {"fallen": ", ".join(reading.env for reading in readings if reading.has_fallen) or "none"}
+        tracked.tag(fallen)
+        registry.tag(version, fallen | {"reevaluated_in": tracked.id})
+    return readings
+
+
+def _afresh(pipeline: Pipeline, snapshot: Snapshot, env: str, title: str) -> Evaluation:
+    """Not from the store, whose keys know nothing of a retrieval server or a library that has changed."""
+    with pipeline.engines.player(snapshot.model) as agent:
+        return pipeline.measure(agent, snapshot.read_bank(), env, title, "validation")

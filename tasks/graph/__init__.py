@@ -1,0 +1,1 @@
+"""The nodes of a run, each declared once, and the runners that compute them."""

@@ -1,0 +1,183 @@
+"""What a run has trained so far. A finished stage is never trained again, and an unfinished one keeps its checkpoint.
+
+More steps, another device or an upgrade of Ratchet change a stage's key, and with it the place of its checkpoints.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from ratchet.common.errors import RatchetError
+from ratchet.config.model import POCKET
+from ratchet.config.schema import BASE, StageSettings
+from ratchet.config.workspace import Workspace
+from ratchet.methods.extending import lasting_steps, why_length_matters
+from ratchet.results.history import read_history
+from ratchet.results.run_folder import RunFolder, check_run_name
+from ratchet.storage.disk import flush, link_folder, remove_folder
+from ratchet.storage.files import check_version, content_digest, copy_folder, read_json, write_json
+from ratchet.storage.versions import VERSIONS
+from ratchet.tasks.agents.snapshot import MODEL
+from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.steps import Job
+from ratchet.training.checkpoints import Checkpoints
+from ratchet.training.metrics import Metrics
+
+FORMAT_VERSION = VERSIONS[".trained.json"]
+TRAINED_FILE = ".trained.json"
+_KEPT_RESULTS = ".results"
+
+
+class StageAttempt(BaseModel):
+    key: str
+    steps: int
+    tracked_as: str
+    """Names its run in MLflow, which it takes over from the attempt that it goes on from."""
+    begun_as: str | None = None
+
+
+class Trained(BaseModel):
+    version: int = FORMAT_VERSION
+    attempts: dict[str, StageAttempt] = Field(default_factory=dict)
+    """Each stage's latest."""
+
+
+def refuse_costly_growth(workspace: Workspace, name: str, stages: Sequence[StageSettings]) -> None:
+    """More steps for an unfinished stage that they would restart. Its checkpoints would be gone for good."""
+    if not (file := workspace.root / "runs" / check_run_name(name) / TRAINED_FILE).exists():
+        return
+    attempts = _read_trained(file).attempts
+    for stage in stages:
+        before, reason = attempts.get(stage.name), why_length_matters(stage.method, stage.train)
+        is_growing = before and before.steps < stage.train.steps
+        if before and is_growing and reason and Checkpoints(workspace.private / "resume" / before.key).steps():
+            raise RatchetError(
+                f"The stage {stage.name} of {name!r} is unfinished, and more steps would start it again, since they "
+                f"set {reason}. Give it {before.steps} steps to go on, or choose a new --name."
+            )
+
+
+def _read_trained(file: Path) -> Trained:
+    check_version(record := read_json(file), FORMAT_VERSION, file)
+    return Trained(attempts=record.get("attempts", {}))
+
+
+class Continuation:
+    def __init__(self, chain: Chain, folder: RunFolder, may_grow: bool) -> None:
+        """`may_grow` keeps the checkpoint from which the last stage can be given more steps."""
+        self._chain, self._stages, self._folder, self._may_grow = chain, chain.config.stages, folder.path, may_grow
+        self._workspace, self._say = chain.pipeline.workspace, chain.pipeline.progress.say
+        self._resume = self._workspace.private / "resume"
+        self._ends = self._resume / f"end-of-{folder.id}"
+        file = self._folder / TRAINED_FILE
+        self._trained = _read_trained(file) if file.exists() else Trained()
+        self.kept = self._finished_rows()
+        """The rows that are taken from the run's own folder."""
+        for row in self.kept:
+            chain.take(row, self._folder / row)
+        chain.results.keep_in(self._folder / _KEPT_RESULTS)
+        if stages := [row for row in self.kept if row != BASE]:
+            self._say(
+                f"This run has finished {', '.join(stages)}, and keeps what it trained. A new --name starts anew."
+            )
+
+    def _finished_rows(self) -> list[str]:
+        """A row's folder appears whole or not at all, so it is its own proof."""
+        steps = {BASE: 0} if self._chain.config.model.name == POCKET else {}
+        steps |= {stage.name: stage.train.steps for stage in self._stages}
+        present = [row for row in steps if (self._folder / row / MODEL).is_dir()]
+        rows = list(steps)[: list(steps).index(present[-1]) + 1] if present else []
+        for row in (row for row in rows if row not in present and row not in self._chain.inherited):
+            # Training it again might give other weights than those that the later stages were trained from.
+            attempt, store = self._trained.attempts.get(row), self._workspace.store
+            if not (attempt and store.has(attempt.key)):
+                raise RatchetError(
+                    f"{self._folder / row / MODEL} is gone, and {rows[-1]} was trained from it. Put it back, or "
+                    "delete the later stages' folders too, and they are trained again."
+                )
+            copy_folder(store.path(attempt.key), self._folder / row)
+        held = (row for row in rows if (self._folder / row / MODEL).is_dir())
+        return [row for row in held if row == BASE or len(read_history(self._folder / row)) == steps[row]]
+
+    def share_kept(self) -> None:
+        for row in self.kept:
+            if attempt := self._trained.attempts.get(row):
+                self._chain.runner.share(attempt.key)
+            elif row == BASE and row not in self._chain.inherited:
+                self._chain.runner.share(self._chain.base_job().key)
+
+    def begin(self, number: int) -> str:
+        """Put the stage's checkpoint where its training will look. Returns what its run in MLflow goes by."""
+        stage = self._stages[number]
+        before = self._trained.attempts.get(stage.name)
+        if stage.name in self._chain.inherited or (stage.name in self.kept and not before):
+            return content_digest(self._chain.stage(number) / MODEL)
+        if before and (stage.name in self.kept or self._job(number, before.begun_as).key == before.key):
+            return before.tracked_as
+        key = self._job(number).key
+        attempt = (before and self._going_on(number, before)) or StageAttempt(
+            key=key, steps=stage.train.steps, tracked_as=key
+        )
+        self._trained.attempts[stage.name] = attempt
+        self._write()
+        if before and not self._is_needed(before.key):
+            remove_folder(self._resume / before.key)
+        return attempt.tracked_as
+
+    def _going_on(self, number: int, before: StageAttempt) -> StageAttempt | None:
+        Checkpoints(self._resume / before.key).refuse_newer()
+        stage = self._stages[number]
+        was = stage.model_copy(update={"train": stage.train.model_copy(update={"steps": before.steps})})
+        is_same_code = self._job(number, before.begun_as, was).key == before.key
+        job = self._job(number, begun_as := before.begun_as if is_same_code else before.key)
+        has_grown = before.steps != stage.train.steps
+        if has_grown and (reason := why_length_matters(stage.method, stage.train)):
+            self._say(f"{stage.name} is trained again from its start, since its number of steps sets {reason}.")
+            return None
+        most = lasting_steps(was.method, was.train) if has_grown else before.steps
+        found = [Checkpoints(folder / before.key).newest(most) for folder in (self._resume, self._ends)]
+        if not (checkpoint := next(filter(None, found), None)):
+            if not self._workspace.store.has(job.key):
+                self._say(f"{stage.name} is trained again from its start, since no checkpoint of it is left that fits.")
+            return None
+        assert job.checkpoint
+        if not (self._workspace.store.has(job.key) or Checkpoints(job.checkpoint).steps()):
+            link_folder(checkpoint, job.checkpoint / checkpoint.name)
+        if not is_same_code:
+            self._say(
+                f"The checkpoint of {stage.name} was made with other code, libraries, resources or starting agent. "
+                "This run goes on from it, and no other run will be given the result."
+            )
+        return StageAttempt(key=job.key, steps=stage.train.steps, tracked_as=before.tracked_as, begun_as=begun_as)
+
+    def train(self, number: int, on_step: Callable[[Sequence[Metrics]], None]) -> Path:
+        stage = self._stages[number]
+        attempt = self._trained.attempts.get(stage.name)
+
+        def keeping_the_end(job: Job) -> Job:
+            def build(folder: Path) -> None:
+                job.build(folder)
+                assert job.checkpoint
+                remove_folder(self._ends)
+                end = Checkpoints(job.checkpoint).newest(lasting_steps(stage.method, stage.train))
+                if end and self._may_grow and stage is self._stages[-1]:
+                    link_folder(end, self._ends / job.key / end.name)
+
+            return replace(job, build=build)
+
+        return self._chain.stage(number, on_step, attempt.begun_as if attempt else None, keeping_the_end)
+
+    def _job(self, number: int, begun_as: str | None = None, settings: StageSettings | None = None) -> Job:
+        return self._chain.stage_job(number, settings or self._stages[number], begun_as)
+
+    def _is_needed(self, key: str) -> bool:
+        """Runs with the same settings share a stage's checkpoints."""
+        records = self._workspace.root.glob(f"runs/*/{TRAINED_FILE}")
+        named = (attempt["key"] for file in records for attempt in read_json(file).get("attempts", {}).values())
+        return key in named or self._workspace.store.is_being_built(key)
+
+    def _write(self) -> None:
+        write_json(self._folder / TRAINED_FILE, self._trained)
+        flush(self._folder / TRAINED_FILE)

@@ -1,0 +1,125 @@
+"""Puts a stage together from its settings, trains it, and writes its result."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ratchet.common.errors import OutOfMemoryError, WorkerLostError
+from ratchet.common.seeds import derive_seed
+from ratchet.config.schema import StageSettings
+from ratchet.methods.extending import lasting_steps
+from ratchet.results.history import write_history
+from ratchet.results.recording import TRAINING_EPISODES, Recording
+from ratchet.skills.bank import BANK_FILE
+from ratchet.storage.files import write_json, write_jsonl, write_text
+from ratchet.tasks.agents.snapshot import LIFECYCLE, MODEL, Snapshot
+from ratchet.tasks.engines.placement import Trainee
+from ratchet.tasks.engines.stage_skills import admit, revisited_envs
+from ratchet.training.checkpoints import Checkpoints
+from ratchet.training.demonstrations import read_demonstrations
+from ratchet.training.drift import Drift
+from ratchet.training.loop import train
+from ratchet.training.memory import MEMORY_FILE
+from ratchet.training.metrics import Metrics
+from ratchet.training.remembering import Remembering
+from ratchet.training.samples import TaughtRow
+from ratchet.training.stage import Stage
+from ratchet.training.status import format_warning, step_status
+
+if TYPE_CHECKING:
+    from ratchet.tasks.graph.steps import Pipeline
+
+
+def train_stage(
+    pipeline: "Pipeline",
+    settings: StageSettings,
+    start: Snapshot,
+    demonstrations: Mapping[str, Path],
+    base_samples: Sequence[TaughtRow],
+    checkpoint: Path,
+    on_step: Callable[[Sequence[Metrics]], None],
+    folder: Path,
+) -> None:
+    """On Ray, lost workers are replaced, and the stage goes on from its last checkpoint."""
+    config, losses, shrink = pipeline.config, Counter[int](), 1
+    seed, scratch = derive_seed(config.seed, settings.name), pipeline.workspace.private / "sync" / checkpoint.name
+    while True:
+        try:
+            with pipeline.engines.trainee(start.model, settings.train, seed, scratch, shrink) as trainee:
+                return _train(
+                    pipeline, trainee, settings, start, demonstrations, base_samples, checkpoint, on_step, folder
+                )
+        except OutOfMemoryError as error:
+            shrink *= 2
+            pipeline.progress.say(f"{error} Going on from the last checkpoint with half as many.")
+        except WorkerLostError as error:
+            losses[saved := max(Checkpoints(checkpoint).steps(), default=0)] += 1
+            if config.engines.ray is None or losses[saved] > config.engines.ray.restarts:
+                raise
+            pipeline.progress.say(f"{error} Going on from step {saved} with new workers.")
+
+
+def _train(
+    pipeline: "Pipeline",
+    trainee: Trainee,
+    settings: StageSettings,
+    start: Snapshot,
+    demonstrations: Mapping[str, Path],
+    base_samples: Sequence[TaughtRow],
+    checkpoint: Path,
+    on_step: Callable[[Sequence[Metrics]], None],
+    folder: Path,
+) -> None:
+    config, bank, memory, lead = pipeline.config, start.read_bank(), start.read_memory(), settings.envs[0]
+    admit(bank, pipeline.workspace, settings, config.seed)
+    # What concerns earlier environments alone is done once, with the first environment of a mixed stage.
+    revisited = revisited_envs(settings, bank, config.envs)
+    libraries = {env: pipeline.library(bank, env, revisited if env == lead else ()) for env in settings.envs}
+    remembering = {env: Remembering() for env in settings.envs}
+    recording = {env: Recording() for env in settings.envs}
+    buffers = {env: {one.task: one for one in read_demonstrations(file)} for env, file in demonstrations.items()}
+    parts = [
+        Stage(
+            name=settings.name,
+            seed=config.seed,
+            settings=settings.train,
+            env_name=env,
+            env=pipeline.env(env),
+            agent=trainee.agent,
+            learner=trainee.learner,
+            demonstrations=buffers.get(env, {}),
+            kinds=[
+                *settings.method.build(libraries[env]),
+                recording[env],
+                remembering[env],
+                *([Drift()] if env == lead else []),
+            ],
+            cache=pipeline.workspace.private,
+            memory={name: kept for name, kept in memory.envs.items() if name not in settings.envs},
+            base_samples=base_samples,
+            say=pipeline.progress.say,
+            frozen_sampler=trainee.frozen_sampler,
+        )
+        for env in settings.envs
+    ]
+    with pipeline.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
+        for part in parts:
+            part.note = activity.note
+
+        def report(history: Sequence[Metrics]) -> None:
+            activity.update(len(history), step_status(history[-1]))
+            if warning := format_warning(settings.name, history):
+                pipeline.progress.say(warning)
+            on_step(history)
+
+        lasting = lasting_steps(settings.method, settings.train)
+        write_history(folder, train(parts, checkpoint, config.evaluation.temperature, report, lasting))
+    trainee.learner.save_model(folder / MODEL)
+    decisions = (decision for library in libraries.values() for decision in library.decisions)
+    write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))
+    write_jsonl(folder / TRAINING_EPISODES, (one for kind in recording.values() for one in kind.kept))
+    write_json(folder / BANK_FILE, bank)
+    memory.envs |= {env: kind.kept for env, kind in remembering.items()}
+    # With no indentation, which would give each token a line.
+    write_text(folder / MEMORY_FILE, memory.model_dump_json())

@@ -1,0 +1,1 @@
+"""What watches a run and changes none of its results: tracking, the registry, publishing and messages."""

@@ -1,0 +1,1 @@
+"""Prefect's server, worker processes and artifacts, for the flows."""

@@ -1,0 +1,113 @@
+"""MLflow's model registry: a version for each stage's agent, and the alias `champion`."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from ratchet.common.errors import OutageError, RatchetError
+from ratchet.config.workspace import Workspace
+from ratchet.results.promotion import Verdict
+from ratchet.skills.bank import BANK_FILE
+from ratchet.storage.files import content_digest, write_json
+from ratchet.storage.store import fingerprint
+from ratchet.tasks.agents.snapshot import MODEL
+from ratchet.tasks.agents.stored_agent import AGENT_FILE, AgentRecord, StoredAgent
+from ratchet.tasks.tracking.tracker import reaching_mlflow
+
+CHAMPION = "champion"
+SUCCESS_TAG = "validation_success"
+_CONTENT_TAG = "ratchet.content"
+
+
+def _content(folder: Path) -> str:
+    return fingerprint([content_digest(folder / part) for part in (MODEL, BANK_FILE)])[:32]
+
+
+def recorded_success(version: ModelVersion) -> dict[str, float]:
+    """By environment, when the version was set against the champion."""
+    return dict(json.loads(version.tags.get(SUCCESS_TAG, "{}")))
+
+
+class Registry:
+    def __init__(self, client: MlflowClient, workspace: Workspace, name: str) -> None:
+        self._client, self._workspace, self.name = client, workspace, name
+        self._lock = FileLock(workspace.private / "registry.lock")
+
+    def versions(self, condition: str = "") -> list[ModelVersion]:
+        found = self._client.search_model_versions(f"name = '{self.name}'{condition}")
+        return sorted(found, key=lambda version: int(version.version))
+
+    def champion(self) -> ModelVersion | None:
+        return self.aliased(CHAMPION)
+
+    def aliased(self, alias: str) -> ModelVersion | None:
+        if not self._client.search_registered_models(f"name = '{self.name}'"):
+            return None
+        number = self._client.get_registered_model(self.name).aliases.get(alias)
+        return self._client.get_model_version(self.name, number) if number else None
+
+    def register(self, run_id: str, result: Path, record: AgentRecord, tags: dict[str, str]) -> ModelVersion:
+        """The same weights with the same bank stay one version, however many runs reach them."""
+        content = _content(result)
+        # A stage that is given more steps keeps its run, and must not write over its earlier version.
+        place = f"agent-{content[:12]}"
+        with self._lock:
+            if known := self.versions(f" and tags.`{_CONTENT_TAG}` = '{content}'"):
+                return self._client.get_model_version(self.name, known[0].version)
+            self._client.log_artifacts(run_id, str(result), place)
+            with tempfile.TemporaryDirectory() as scratch:
+                write_json(Path(scratch, AGENT_FILE), record)
+                self._client.log_artifacts(run_id, scratch, place)
+            try:
+                self._client.create_registered_model(self.name)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
+            source = f"{self._client.get_run(run_id).info.artifact_uri}/{place}"
+            return self._client.create_model_version(self.name, source, run_id, {**tags, _CONTENT_TAG: content})
+
+    def fetch(self, version: ModelVersion) -> StoredAgent:
+        content, run_id = version.tags.get(_CONTENT_TAG), version.run_id
+        title = f"Version {version.version} of {self.name}"
+        if not (content and run_id):
+            raise RatchetError(f"{title} was not registered by Ratchet.")
+
+        place = str(version.source).rpartition("/")[2]
+
+        def download(folder: Path) -> None:
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                try:
+                    fetched = Path(self._client.download_artifacts(run_id, place, scratch))
+                except MlflowException as error:
+                    # A failed download does not say whether the files are gone or only out of reach.
+                    with reaching_mlflow():
+                        kind = OutageError if self._client.list_artifacts(run_id, place) else RatchetError
+                    raise kind(f"{title} cannot be downloaded: {error.message}") from error
+                if _content(fetched) != content:
+                    raise RatchetError(f"{title} is damaged: its files are not those that were registered.")
+                for part in list(fetched.iterdir()):
+                    shutil.move(part, folder)
+
+        folder = self._workspace.store.get(f"agent-{fingerprint([run_id, content])[:24]}", download)
+        return StoredAgent.of(folder)
+
+    def tag(self, version: ModelVersion, tags: dict[str, str]) -> None:
+        for key, value in tags.items():
+            self._client.set_model_version_tag(self.name, version.version, key, value)
+
+    def decide(self, version: ModelVersion, verdict: Verdict, rival: ModelVersion | None) -> bool:
+        """False, and nothing is recorded, if the champion is no longer the one that the verdict is about."""
+        with self._lock:
+            if getattr(self.champion(), "version", None) != getattr(rival, "version", None):
+                return False
+            self._client.update_model_version(self.name, version.version, verdict.reason)
+            self.tag(version, {"promoted": str(verdict.promoted).lower()})
+            if verdict.promoted:
+                self._client.set_registered_model_alias(self.name, CHAMPION, version.version)
+            return True

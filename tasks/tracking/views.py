@@ -1,0 +1,44 @@
+"""Saved views for MLflow's runs table, which by itself shows no metric and hides a sweep's trials."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ratchet.results.summary import METRIC_TITLES
+from ratchet.tasks.tracking.tracker import TrackedRun, Tracker, legal_name
+
+# The UI's own tag and format, as its "Save as new view" writes them.
+_TAG = "mlflow.sharedViewState."
+_RUNS = "ratchet-runs"
+
+
+def runs_page(tracker: Tracker) -> str:
+    """Saves the view of all runs, and returns its address within MLflow's UI."""
+    columns = {"tags": ["kind"], "metrics": [*METRIC_TITLES], "params": ["model.name", "seed"]}
+    _save(tracker, _RUNS, "Ratchet runs", columns, {})
+    return f"#/experiments/{tracker.experiment}/runs?workflowType=machine_learning&viewStateShareKey={_RUNS}"
+
+
+def save_sweep_view(tracker: Tracker, sweep: TrackedRun, name: str, settings: Sequence[str]) -> None:
+    scores = [f"validation/{name}" for name in ("acc", "retained", "forgetting")]
+    columns = {"metrics": ["objective", *scores], "params": settings, "tags": ["outcome"]}
+    state = {
+        "searchFilter": f"tags.`mlflow.parentRunId` = '{sweep.id}'",
+        "orderByKey": "metrics.`objective`",
+        "runsHiddenMode": "SHOW_ALL",
+    }
+    _save(tracker, sweep.id, f"Sweep {name}", columns, state)
+
+
+def _save(tracker: Tracker, key: str, title: str, columns: Mapping[str, Sequence[str]], state: dict[str, Any]) -> None:
+    """Once only, so that the user's changes to it stay."""
+    if _TAG + key in tracker.client.get_experiment(tracker.experiment).tags:
+        return
+    selected = [f"{kind}.`{legal_name(name)}`" for kind, names in columns.items() for name in names]
+    view = {
+        "name": title,
+        "createdAt": int(time.time() * 1000),
+        "state": json.dumps(state | {"selectedColumns": selected}),
+    }
+    tracker.client.set_experiment_tag(tracker.experiment, _TAG + key, json.dumps(view))
