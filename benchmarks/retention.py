@@ -15,18 +15,19 @@ from statistics import fmean
 import numpy as np
 from scipy import stats
 
-from ratchet.common.process_setup import turn_off_chatter
+from ratchet.common.process_setup import take_over_process
 
 # The libraries read these switches as they are imported.
-turn_off_chatter()
+take_over_process()
 
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
 from ratchet.config.workspace import Workspace
 from ratchet.results.history import read_history
 from ratchet.results.retention import retention_metrics
-from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.runner import Runner
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.graph.wiring import Graph
+from ratchet.tasks.runtime.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,12 @@ def measure(workspace: Workspace, settings: Sequence[str], seed: int, retention:
     # The first stage has nothing to protect, so all arms share it.
     guarded = [f"stages.{number}.method.retention={json.dumps(retention)}" for number in range(1, count)]
     changes = [*settings, f"seed={seed}", "method.retention.kind=none", *guarded]
-    with Pipeline(workspace, config := load_config(workspace.root, DEFAULT_PROFILE, changes)) as pipeline:
-        chain, success = Chain(pipeline, Runner(workspace)), np.zeros((count + 1, count))
+    with Runtime(workspace, config := load_config(workspace.root, DEFAULT_PROFILE, changes)) as runtime:
+        graph, results, success = Graph(config), Results(runtime, Runner(workspace)), np.zeros((count + 1, count))
         for row in range(1, count + 1):
             for column, env in enumerate(config.columns[:row]):
-                success[row, column] = 100 * chain.evaluation(chain.snapshot(row), env, "").success
-        steps = [step for number in range(1, count) for step in read_history(chain.stage(number))]
+                success[row, column] = 100 * graph.evaluation(row, env).read(results).success
+        steps = [step for stage in graph.stages[1:] for step in read_history(results.folder(stage))]
     metrics = retention_metrics(success.tolist(), config.trained_columns)
     rehearsed = sum(value for step in steps for name, value in step.items() if "rehearsed_tokens" in name)
     seconds = sum(step["speed/seconds"] for step in steps)

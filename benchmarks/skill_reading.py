@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import bootstrap
 
-from ratchet.common.process_setup import turn_off_chatter
+from ratchet.common.process_setup import take_over_process
 
 # The libraries read these switches as they are imported.
-turn_off_chatter()
+take_over_process()
 
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
 from ratchet.config.workspace import Workspace
@@ -23,9 +23,10 @@ from ratchet.models.policy import Policy
 from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.skills.bank import Bank, RetrievalSettings
 from ratchet.skills.seeding import corrupted, starting_skills
-from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.runner import Runner
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.graph.wiring import Graph
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.training.evaluation import Evaluation, evaluate
 from ratchet.training.rollout import PromptedPolicy
 
@@ -36,14 +37,15 @@ def arms(workspace: Workspace, settings: Sequence[str]) -> dict[str, Evaluation]
     config, seed_bank = load_config(workspace.root, DEFAULT_PROFILE, settings), workspace.seed_bank(ENV)
     assert seed_bank
     true = starting_skills(seed_bank, ENV)
-    with Pipeline(workspace, config) as pipeline:
-        policy = Policy.load(Chain(pipeline, Runner(workspace)).snapshot(0).model, config.model, training=False)
+    with Runtime(workspace, config) as runtime:
+        base = Results(runtime, Runner(workspace)).snapshot(Graph(config).agents[0])
+        policy = Policy.load(base.model, config.model, training=False)
         agent = PromptedPolicy(policy.codec, TorchSampler(policy), config.prompt)
         played = {}
         for name, skills in (("true", true), ("corrupted", corrupted(true, 1, config.seed))):
-            library = pipeline.library(Bank(retrieval={ENV: RetrievalSettings()}, skills=skills), ENV)
+            library = runtime.library(Bank(retrieval={ENV: RetrievalSettings()}, skills=skills), ENV)
             how = (config.evaluation.split, config.evaluation.temperature, config.seed)
-            played[name] = evaluate(agent, pipeline.env(ENV), *how, library.lines_for)
+            played[name] = evaluate(agent, runtime.env(ENV), *how, library.lines_for)
     assert played["true"].without_skills
     return {"none": played["true"].without_skills} | played
 

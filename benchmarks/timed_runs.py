@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ratchet.common.process_setup import turn_off_chatter
+from ratchet.common.process_setup import take_over_process
 from ratchet.common.progress import Activity, Progress
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
 from ratchet.config.workspace import Workspace
@@ -89,20 +89,20 @@ def _run_tracked(workspace: Workspace, settings: Sequence[str], stopwatch: _Stop
 
 
 def _run_plainly(workspace: Workspace, settings: Sequence[str], stopwatch: _Stopwatch) -> Path:
-    from ratchet.tasks.graph.chain import Chain
+    from ratchet.tasks.graph.results import Results
     from ratchet.tasks.graph.runner import Runner
-    from ratchet.tasks.graph.steps import Pipeline
+    from ratchet.tasks.graph.wiring import Graph
+    from ratchet.tasks.runtime.runtime import Runtime
 
-    with Pipeline(workspace, load_config(workspace.root, DEFAULT_PROFILE, settings), stopwatch) as pipeline:
-        chain = Chain(pipeline, Runner(workspace, stopwatch))
-        chain.checks()
-        for row in (0, 1):
-            chain.evaluation(chain.snapshot(row), "alfworld", "")
-        return chain.stage(0)
+    with Runtime(workspace, load_config(workspace.root, DEFAULT_PROFILE, settings), stopwatch) as runtime:
+        graph, results = Graph(runtime.config), Results(runtime, Runner(workspace, stopwatch))
+        for node in (graph.checks, graph.evaluation(0, "alfworld"), graph.evaluation(1, "alfworld")):
+            results.folder(node)
+        return results.folder(graph.stages[0])
 
 
 def _run(workspace: Workspace, settings: Sequence[str], tracked: bool) -> None:
-    turn_off_chatter()
+    take_over_process()
     stopwatch = _Stopwatch()
     stage = (_run_tracked if tracked else _run_plainly)(workspace, settings, stopwatch)
     from ratchet.results.history import read_history

@@ -18,6 +18,7 @@ from ratchet.config.operations import Operations
 from ratchet.envs.base import EnvSettings
 from ratchet.envs.gym import GymSettings
 from ratchet.envs.registry import BENCHMARKS, environment_class
+from ratchet.methods.axis import declared_type
 
 PAGE = Path(__file__).with_name("settings.md")
 _HEAD = """\
@@ -81,7 +82,7 @@ def _meaning(model: type[BaseModel], name: str) -> str:
 def _rows(model: type[BaseModel], prefix: str = "", kinds: tuple[str, ...] = ()) -> Iterator[tuple[Row, str]]:
     """Each with the innermost kind that has it."""
     for name, field in model.model_fields.items():
-        key, meaning, inner = f"{prefix}{name}", _meaning(model, name), _classes(field.annotation)
+        key, meaning, inner = f"{prefix}{name}", _meaning(model, name), _classes(declared_type(field))
         by_kind = {one.model_fields["kind"].default: one for one in inner if "kind" in one.model_fields}
         if by_kind:
             takes = ", ".join(f"`{kind}`" for kind in by_kind)

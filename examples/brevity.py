@@ -1,16 +1,11 @@
 """A method of your own: among a step's won episodes, the turns of the shorter ones get more credit."""
 
 from collections.abc import Sequence
-from typing import Literal
 
-from ratchet.episodes import Episode
-from ratchet.methods.credit.turn_credit import CreditSettings, TurnCredit
-from ratchet.training.stage import Kind, Stage, Step
+from ratchet.methods import CreditSettings, Episode, Kind, Stage, Step, TurnCredit
 
 
 class BrevitySettings(CreditSettings):
-    kind: Literal["brevity"] = "brevity"
-
     def build(self) -> Kind:
         return Brevity(self)
 

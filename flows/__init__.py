@@ -1,5 +1,5 @@
-"""What a user starts: the Prefect flows and the command line."""
+"""The Prefect flows."""
 
-from ratchet.common.process_setup import turn_off_telemetry
+from ratchet.common.process_setup import import_without_telemetry
 
-turn_off_telemetry()
+import_without_telemetry("prefect", "mlflow")

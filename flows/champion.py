@@ -1,14 +1,13 @@
 """The flow that measures the champion again, on today's validation tasks."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from prefect import flow
 
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
-from ratchet.config.workspace import Workspace
 from ratchet.tasks.experiments.reevaluation import reevaluate
-from ratchet.tasks.graph.prefect_runner import PrefectRunner, flow_progress, show_table
+from ratchet.tasks.graph.prefect_runner import PrefectRunner
+from ratchet.tasks.orchestration.artifacts import show_table
 from ratchet.tasks.orchestration.repeated_runs import unless_already_running
 
 
@@ -16,10 +15,10 @@ from ratchet.tasks.orchestration.repeated_runs import unless_already_running
 @unless_already_running
 def champion(workspace: str = ".", profile: str = DEFAULT_PROFILE, settings: Sequence[str] = ()) -> dict[str, float]:
     """Return the champion's success on each of its environments. The settings only name the registered model."""
-    found, progress = Workspace.find(Path(workspace)), flow_progress()
-    config = load_config(found.root, profile, settings)
-    registry = config.registry
-    readings = reevaluate(PrefectRunner(found, progress), registry, config.model.trust_remote_code)
+    runner = PrefectRunner(workspace)
+    config = load_config(runner.workspace.root, profile, settings)
+    registry, progress = config.registry, runner.progress
+    readings = reevaluate(runner, registry, config.model.trust_remote_code)
     if readings:
         show_table("champion", registry.name, [reading.row() for reading in readings], "Success on validation tasks.")
     else:

@@ -1,24 +1,21 @@
 """The study flow: a subflow for each method and seed, and then their comparison."""
 
 from collections.abc import Sequence
-from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture, as_completed
 
+from ratchet.common.progress import Progress
 from ratchet.config.loading import DEFAULT_PROFILE
-from ratchet.config.workspace import Workspace
-from ratchet.flows.continual import train_as_subflow
 from ratchet.results.arm_lookup import study_run_name
 from ratchet.results.comparison_formats import tables
 from ratchet.tasks.experiments.study import StartedStudy, conclude_study, run_method, started_study
-from ratchet.tasks.graph.prefect_runner import PrefectRunner, flow_progress, literal, show_table
+from ratchet.tasks.graph.prefect_runner import PrefectRunner
+from ratchet.tasks.orchestration.artifacts import show_table
 from ratchet.tasks.orchestration.worker_pool import become_worker, process_pool
-
-# A flow's parameters are sent to the server, and this cannot be.
-_current: ContextVar[StartedStudy] = ContextVar("current_study")
 
 
 @flow(name="ratchet-study")
@@ -30,13 +27,17 @@ def study(
     methods: Sequence[str] = (),
 ) -> Path:
     """Run each method with each of `study.seeds`, compare them with the first, and return the study's folder."""
-    runner = PrefectRunner(Workspace.find(Path(workspace)), flow_progress())
+    runner = PrefectRunner(workspace)
     with started_study(runner, profile, name, settings, methods) as (started, tracked):
         asked = started.study()
         # Seed by seed, so that a study that is cut short can be compared.
         runs = [(method, seed) for seed in asked.seeds for method in asked.methods]
         workers = min(asked.settings.workers, len(runs))
-        failures = _in_processes(started, runs, workers) if workers > 1 else [_work(started, *run) for run in runs]
+        failures = (
+            _in_processes(started, runs, workers, runner.progress)
+            if workers > 1
+            else [_work(started, *run) for run in runs]
+        )
         comparison = conclude_study(started, tracked, list(filter(None, failures)))
         for number, table in enumerate(tables(comparison)):
             rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
@@ -45,17 +46,11 @@ def study(
 
 
 def _work(started: StartedStudy, method: str, seed: int) -> str | None:
-    _current.set(started)
-    failure = _run.with_options(flow_run_name=literal(study_run_name(method, seed)))(method, seed)
-    if failure:
-        flow_progress().say(failure)
+    runner = PrefectRunner(started.root)
+    action = partial(run_method, started, method, seed, runner)
+    if failure := runner.group("ratchet-study-run", study_run_name(method, seed), action):
+        runner.progress.say(failure)
     return failure
-
-
-@flow(name="ratchet-study-run")
-def _run(method: str, seed: int) -> str | None:
-    started = _current.get()
-    return run_method(started, method, seed, PrefectRunner(Workspace(started.root), flow_progress()), train_as_subflow)
 
 
 @task(name="study worker", cache_policy=NO_CACHE, persist_result=False)
@@ -64,8 +59,10 @@ def _worker(started: StartedStudy, method: str, seed: int) -> str | None:
     return _work(started, method, seed)
 
 
-def _in_processes(started: StartedStudy, runs: Sequence[tuple[str, int]], workers: int) -> list[str | None]:
-    progress, failures = flow_progress(), []
+def _in_processes(
+    started: StartedStudy, runs: Sequence[tuple[str, int]], workers: int, progress: Progress
+) -> list[str | None]:
+    failures = []
     with process_pool(workers) as pool, progress.activity("Runs", len(runs)) as activity:
         names: dict[PrefectFuture[str | None], str] = {
             pool.submit(_worker, {"started": started, "method": method, "seed": seed}): study_run_name(method, seed)

@@ -1,26 +1,21 @@
 """The sweep flow: workers take trials from one Optuna study, and each trial is a subflow."""
 
 from collections.abc import Sequence
-from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 
-from optuna.trial import Trial
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import wait
 
 from ratchet.common.progress import Progress
 from ratchet.config.loading import DEFAULT_PROFILE
-from ratchet.config.workspace import Workspace
-from ratchet.flows.continual import train_as_subflow
 from ratchet.tasks.experiments.search import Search, lost_abilities_of
 from ratchet.tasks.experiments.sweep import Sweep, conclude_sweep, run_trial, started_sweep, trial_outcome, trial_title
-from ratchet.tasks.graph.prefect_runner import PrefectRunner, flow_progress, literal, show_table
+from ratchet.tasks.graph.prefect_runner import PrefectRunner
+from ratchet.tasks.orchestration.artifacts import show_table
 from ratchet.tasks.orchestration.repeated_runs import unless_already_running
 from ratchet.tasks.orchestration.worker_pool import become_worker, process_pool
-
-# A flow's parameters are sent to the server, and these cannot be.
-_current: ContextVar[tuple[Sweep, Search, Trial]] = ContextVar("current_trial")
 
 
 @flow(name="ratchet-sweep")
@@ -29,8 +24,8 @@ def sweep(
     workspace: str = ".", profile: str = DEFAULT_PROFILE, name: str | None = None, settings: Sequence[str] = ()
 ) -> Path:
     """Search `sweep.space` on validation tasks, and return the profile of the best trial."""
-    progress = flow_progress()
-    runner = PrefectRunner(Workspace.find(Path(workspace)), progress)
+    runner = PrefectRunner(workspace)
+    progress = runner.progress
     with started_sweep(runner, profile, name, settings) as (started, tracked):
         space = started.space()
         search, asked = Search(started.folder, space), space.base.sweep
@@ -60,15 +55,9 @@ def _work(started: Sweep) -> None:
         with search.claimed() as trial:
             if trial is None:
                 return
-            _current.set((started, search, trial))
-            _trial.with_options(flow_run_name=literal(f"trial {trial_title(trial)}"))()
-            flow_progress().say(f"Trial {trial_title(trial)}: {trial_outcome(search.study.trials[trial.number])}")
-
-
-@flow(name="ratchet-trial")
-def _trial() -> None:
-    started, search, trial = _current.get()
-    run_trial(started, search, trial, PrefectRunner(Workspace(started.root), flow_progress()), train_as_subflow)
+            runner, title = PrefectRunner(started.root), trial_title(trial)
+            runner.group("ratchet-trial", f"trial {title}", partial(run_trial, started, search, trial, runner))
+            runner.progress.say(f"Trial {title}: {trial_outcome(search.study.trials[trial.number])}")
 
 
 @task(name="sweep worker", cache_policy=NO_CACHE, persist_result=False)

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
+from ratchet.common.process_setup import protect_privacy
 from ratchet.config.layers import overlay
 from ratchet.config.workspace import Workspace
 from ratchet.envs.base import Split
@@ -13,7 +14,7 @@ from ratchet.results.recording import evaluation_transcripts
 from ratchet.tasks.agents.evaluation import playing_config
 from ratchet.tasks.agents.lookup import require_agent
 from ratchet.tasks.checks.preflight import check_before_start
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.training import rollout
 from ratchet.training.evaluation import evaluation_seed
 from ratchet.training.transcripts import Exchange, Transcript
@@ -29,6 +30,7 @@ class Agent:
 
     def __init__(self, source: str | Path, *, device: str | None = None, trust_remote_code: bool = False) -> None:
         """`source` is an export, RUN[/STAGE] or models:/NAME@champion."""
+        protect_privacy()
         self._opened = ExitStack()
         self._workspace = Workspace.around(Path()) or Workspace(
             Path(self._opened.enter_context(tempfile.TemporaryDirectory(prefix="ratchet-")))
@@ -36,7 +38,7 @@ class Agent:
         self._stored = require_agent(str(source), self._workspace)
         model = {"trust_remote_code": trust_remote_code} | ({"device": device} if device else {})
         self._settings = overlay(self._stored.playing_settings(), {"model": model})
-        self._bank, self._pipeline = self._stored.snapshot.read_bank(), cache(self._open_pipeline)
+        self._bank, self._runtime = self._stored.snapshot.read_bank(), cache(self._open_runtime)
         self._player: rollout.PromptedPolicy | None = None
 
     def __enter__(self) -> Self:
@@ -49,21 +51,21 @@ class Agent:
         self._opened.close()
 
     def tasks(self, env: str, split: Split = "test") -> list[str]:
-        return [task.id for task in self._pipeline(env).env(env).all_tasks(split)]
+        return [task.id for task in self._runtime(env).env(env).all_tasks(split)]
 
     def play(self, env: str, task: str | Path, *, temperature: float | None = None, sample: int = 0) -> Transcript:
         """`task` is as for `ratchet play`. The same `sample` gives the same episode, and 0 is the evaluation's."""
-        pipeline = self._pipeline(env)
-        config, opened = pipeline.config, pipeline.env(env)
+        runtime = self._runtime(env)
+        config, opened = runtime.config, runtime.env(env)
         found = opened.find_task(str(task))
-        self._player = self._player or self._opened.enter_context(pipeline.engines.player(self._stored.snapshot.model))
-        skills = pipeline.library(self._bank, env).lines_for(found)
+        self._player = self._player or self._opened.enter_context(runtime.engines.player(self._stored.snapshot.model))
+        skills = runtime.library(self._bank, env).lines_for(found)
         play = rollout.Play(found, evaluation_seed(config.seed, found, sample), skills)
         temperature = config.evaluation.temperature if temperature is None else temperature
         episodes = list(filter(None, rollout.roll_out(self._player, opened, [play], temperature)))
         return evaluation_transcripts(self._player.codec, opened, episodes)[0]
 
-    def _open_pipeline(self, env: str) -> Pipeline:
+    def _open_runtime(self, env: str) -> Runtime:
         config = playing_config(self._workspace.root, self._settings, self._stored.snapshot.model, [env])
         check_before_start(self._workspace, config)
-        return self._opened.enter_context(Pipeline(self._workspace, config))
+        return self._opened.enter_context(Runtime(self._workspace, config))

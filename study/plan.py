@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from ratchet.config.layers import Layer, overlay
-from ratchet.config.space import ANNEAL, DELTA
 from ratchet.config.study import named_method
 
 SEEDS, TUNING_SEED = (0, 1, 2), 0
@@ -16,6 +15,7 @@ SHARED: Layer = {
 }
 _WHOLE_CHAIN: Layer = {"stages": [{"env": env} for env in CHAIN]}
 _PAPERS_TSRL: Layer = {"supervision": {"delta": 0.0, "anneal_steps": 100}}
+DELTA, ANNEAL = "method.supervision.delta", "method.supervision.anneal_steps"
 DELTAS, ANNEAL_STEPS = (0.0, 0.25, 0.5, 0.75), (25, 50, 100, None)
 Rates = Mapping[str, float]
 """The chosen learning rate of each tuned method."""

@@ -14,11 +14,11 @@ from ratchet.results.arm_lookup import study_run_name
 from ratchet.results.history import read_history
 from ratchet.results.measured import Cost, MeasuredRun
 from ratchet.results.outcomes import read_outcomes
+from ratchet.results.run_folder import LIFECYCLE
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Decision
 from ratchet.storage.files import read_json, read_model, read_records, write_json, write_text
 from ratchet.storage.store import fingerprint
-from ratchet.tasks.agents.snapshot import LIFECYCLE
 from study.plan import LEARNING_RATES, TUNED, TUNING_SEED, Batch, Rates, setups, sweep, trial_name, tuning
 
 COMMITTED = Path(__file__).resolve().parent / "results"

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
-from ratchet.config.space import ANNEAL, DELTA
 from ratchet.results.comparison import ACC, FORGETTING, NEW_TASKS, Difference
 from ratchet.results.measured import Cost
 from ratchet.results.probe_comparison import UNCLEAR
 from study.claims import NOT_SHOWN, Finding
 from study.evidence import DRIFT, TURNS, WITHHELD, Experiment
-from study.plan import ANNEAL_STEPS, DELTAS, LEARNING_RATES, METHODS, SETUPS
+from study.plan import ANNEAL, ANNEAL_STEPS, DELTA, DELTAS, LEARNING_RATES, METHODS, SETUPS
 from study.records import Record, Results, SweepRecord, Trial
 
 ENV_TITLES = {"alfworld": "ALFWorld", "webshop": "WebShop", "scienceworld": "ScienceWorld"}

@@ -1,4 +1,3 @@
-import gc
 import os
 import shutil
 from functools import cache
@@ -7,7 +6,7 @@ from pathlib import Path
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
-from ratchet.common.process_setup import turn_off_chatter
+from ratchet.common.process_setup import take_over_process
 
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 # Tests make their own servers, and must never write to the user's.
@@ -16,11 +15,9 @@ for variable in (
     *("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME"),
 ):
     os.environ.pop(variable, None)
-turn_off_chatter()
+take_over_process()
 # Several tests run at once, and torch's threads would spin while they wait for a core.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-# As in the command itself, the collector should not keep searching the libraries' modules for garbage.
-gc.set_threshold(100_000)
 
 from ratchet.config.workspace import Workspace  # noqa: E402
 from ratchet.envs.data import DataFolder  # noqa: E402

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
@@ -14,6 +15,7 @@ import torch
 
 from examples.colour_doors import ColourDoors
 from ratchet.common.progress import Activity, Progress
+from ratchet.config.loading import load_config
 from ratchet.config.model import ModelSettings
 from ratchet.config.workspace import Workspace
 from ratchet.envs import EnvSettings
@@ -23,10 +25,16 @@ from ratchet.models.pocket.architecture import new_pocket
 from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.prompts.settings import PromptSettings
 from ratchet.results.branching import plan_run
+from ratchet.storage import store
 from ratchet.tasks.experiments.study import conclude_study, run_method, started_study
-from ratchet.tasks.graph.run import Run, started_run
+from ratchet.tasks.graph.execute import execute
+from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.runner import Runner
-from ratchet.tasks.tracking.versioning import create_workspace
+from ratchet.tasks.graph.wiring import Graph
+from ratchet.tasks.new_workspace import create_workspace
+from ratchet.tasks.observers.tracking import Tracking
+from ratchet.tasks.observers.usual import usual_observers
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.training import demonstrations
 from ratchet.training.rollout import PromptedPolicy
 from ratchet.training.settings import TrainSettings
@@ -142,14 +150,29 @@ def completion(content):
 
 def run_plainly(workspace, *settings, name=None, origin=None, profile="laptop", progress=None):
     """A whole run in this process: all that the flow does, without Prefect."""
-    with started_run(
-        Runner(workspace, progress), plan_run(workspace.root, profile, settings, origin), profile, name
-    ) as run:
-        run.prepare()
-        for number in range(len(run.config.stages)):
-            run.train(number)
-        run.conclude()
+    plan, tracking = plan_run(workspace.root, profile, settings, origin, name), Tracking()
+    run = execute(plan, Runner(workspace, progress), usual_observers(tracking))
+    run.tracked = tracking.tracked
     return run
+
+
+@contextmanager
+def opened_graph(workspace, *settings, profile="laptop", progress=None):
+    """For asking for single nodes, outside any run."""
+    config = load_config(workspace.root, profile, settings)
+    with Runtime(workspace, config, progress) as runtime:
+        yield Graph(config), Results(runtime, Runner(workspace, progress))
+
+
+def trained_stage(workspace, *settings, on_step=lambda history: None, **options):
+    """The result of the last stage, outside any run."""
+
+    def after_step(history, checkpoints):
+        results.runner.share_checkpoint(checkpoints)
+        on_step(history)
+
+    with opened_graph(workspace, *settings, **options) as (graph, results):
+        return results.folder(replace(graph.stages[-1], on_step=after_step))
 
 
 def study_plainly(workspace, *settings, name=None, methods=(), progress=None):
@@ -158,7 +181,7 @@ def study_plainly(workspace, *settings, name=None, methods=(), progress=None):
     with started_study(runner, "laptop", name, settings, methods) as (started, tracked):
         study = started.study()
         runs = [(method, seed) for seed in study.seeds for method in study.methods]
-        failures = [run_method(started, *run, runner, Run.train) for run in runs]
+        failures = [run_method(started, *run, runner) for run in runs]
         return conclude_study(started, tracked, list(filter(None, failures)))
 
 
@@ -193,6 +216,11 @@ class Stopping(Noted):
         super().update(done, note)
         if (self.trained()[-1], done) == self._at:
             raise KeyboardInterrupt
+
+
+def upgrade(monkeypatch):
+    digest = store._code_digest
+    monkeypatch.setattr(store, "_code_digest", lambda part: digest(part) + "new")
 
 
 def code_blocks(page, *languages):

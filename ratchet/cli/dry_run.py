@@ -14,7 +14,8 @@ from ratchet.config.model import POCKET
 from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
 from ratchet.models.shape import gpu_sizes, shape_of
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.checks.preflight import check_models
+from ratchet.tasks.runtime.runtime import Runtime
 
 Configure = Callable[[Sequence[str]], Config]
 """The run's configuration, with some more of --set."""
@@ -25,15 +26,15 @@ def dry_run(workspace: Workspace, configure: Configure, gpu_gigabytes: float | N
     if gpu_gigabytes is not None and not 0 < gpu_gigabytes < math.inf:
         raise RatchetError(f"--gpu-memory must be a size in GB, such as 80, and not {gpu_gigabytes:g}.")
     config = configure([])
-    with Pipeline(workspace, config) as pipeline:
+    with Runtime(workspace, config) as runtime:
         if gpu_gigabytes is None:
-            pipeline.engines.check()
-        pipeline.check_model()
+            runtime.engines.check()
+        check_models(runtime)
         if config.model.name == POCKET:
             notes = ["The pocket model is too small to fill a GPU."] if gpu_gigabytes else []
         elif gpu_gigabytes:
             notes = list(_memory_notes(configure, gpu_gigabytes * GB, None))
-        elif pipeline.engines.device_type == "cuda" and _runs_here(config) and (sizes := gpu_sizes()):
+        elif runtime.engines.device_type == "cuda" and _runs_here(config) and (sizes := gpu_sizes()):
             index = config.model.device.partition(":")[2]
             notes = list(_memory_notes(configure, sizes[int(index)] if index else min(sizes), len(sizes)))
         else:

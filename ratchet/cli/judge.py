@@ -11,7 +11,7 @@ from ratchet.judges.labelled import SHIPPED, read_labelled, scores
 from ratchet.judges.roles import ROLES
 from ratchet.judges.settings import EmbeddedJudgeSettings
 from ratchet.llm.client import tell_user
-from ratchet.methods.credit.triage import JudgedSettings
+from ratchet.methods.credit.turn_credit import JudgedSettings
 from ratchet.tasks.checks.judging import compare, settle_thinking
 
 
@@ -19,7 +19,7 @@ def judge(file: Path | None, profile: str, assignments: Sequence[str], as_json: 
     workspace = Workspace.find()
     config = load_config(workspace.root, profile, assignments)
     credit = next((one for stage in config.stages if isinstance(one := stage.method.credit, JudgedSettings)), None)
-    settings, scalar = (credit.judge, credit.kind == "scalar") if credit else (EmbeddedJudgeSettings(), False)
+    settings, scalar = (credit.judge, credit.asks_for_numbers) if credit else (EmbeddedJudgeSettings(), False)
     labelled = read_labelled(file or SHIPPED)
     asked = settings.build(workspace.private, tell_user)
     if note := settle_thinking(asked):

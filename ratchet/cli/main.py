@@ -1,7 +1,5 @@
 """The command line. Each command imports what it needs, so that --help answers at once."""
 
-import gc
-import os
 import sys
 from io import TextIOWrapper
 from pathlib import Path
@@ -11,7 +9,7 @@ import typer
 
 from ratchet.cli.skills_app import skills_app
 from ratchet.common.errors import EnvironmentFaultError, RatchetError
-from ratchet.common.process_setup import turn_off_chatter
+from ratchet.common.process_setup import take_over_process
 from ratchet.common.text import for_terminal
 
 app = typer.Typer(
@@ -41,7 +39,7 @@ Assignments = Annotated[
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
     """Make a workspace: git, DVC, params.yaml and sample data."""
-    from ratchet.tasks.tracking.versioning import create_workspace
+    from ratchet.tasks.new_workspace import create_workspace
 
     print(f"The workspace {create_workspace(folder).root} is ready. Try `ratchet run --profile smoke` in it.")
 
@@ -358,11 +356,7 @@ def compare_alfworld(
 
 
 def main() -> None:
-    # Looking for garbage among the libraries' modules would cost seconds as they are imported.
-    gc.set_threshold(100_000)
-    turn_off_chatter()
-    # With huge pages, torch on a CPU spends far less time on page faults for tensors as large as a vocabulary's logits.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    take_over_process()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

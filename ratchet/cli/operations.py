@@ -19,12 +19,13 @@ def check_data(profile: str, settings: Sequence[str]) -> None:
     config = load_config(workspace.root, profile, settings)
     check_before_start(workspace, config)
     from ratchet.tasks.checks.data_checks import DATA_DOCS, findings, require_passed
-    from ratchet.tasks.graph.chain import Chain
+    from ratchet.tasks.graph.results import Results
     from ratchet.tasks.graph.runner import Runner
-    from ratchet.tasks.graph.steps import Pipeline
+    from ratchet.tasks.graph.wiring import Graph
+    from ratchet.tasks.runtime.runtime import Runtime
 
-    with Pipeline(workspace, config, progress) as pipeline:
-        result = Chain(pipeline, Runner(workspace, progress)).checks()
+    with Runtime(workspace, config, progress) as runtime:
+        result = Results(runtime, Runner(workspace, progress)).folder(Graph(config).checks)
     for suite, broken in findings(result).items():
         progress.say(f"{'FAILED' if broken else 'passed'}  {suite}")
     require_passed(result)

@@ -11,8 +11,8 @@ from ratchet.envs.base import Task
 from ratchet.models.policy import load_codec
 from ratchet.prompts.word_codec import WordCodec
 from ratchet.skills.bank import Bank
-from ratchet.tasks.engines.stage_skills import admit
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.runtime.runtime import Runtime
+from ratchet.tasks.runtime.stage_skills import admit
 from ratchet.training.preview import find_example, preview
 
 _NO_TOKENIZER = "The pocket model has no tokenizer until a run builds one, so each word counts as a token here."
@@ -22,11 +22,11 @@ def prompts(name: str, profile: str, assignments: Sequence[str], task_id: str | 
     workspace = Workspace.find()
     config = _config_with(workspace, name, profile, assignments)
     is_pocket = config.model.name == POCKET
-    with Pipeline(workspace, config) as pipeline:
-        env = pipeline.env(name)
+    with Runtime(workspace, config) as runtime:
+        env = runtime.env(name)
         example = find_example(env, task_id)
         codec = WordCodec() if is_pocket else load_codec(config.model.name, config.model)
-        skills = _starting_skills(pipeline, name, example.task)
+        skills = _starting_skills(runtime, name, example.task)
         print(for_terminal(f"Task {example.task.id} of {name}, for the model {config.model.name}."))
         if is_pocket:
             print(_NO_TOKENIZER)
@@ -42,11 +42,11 @@ def _config_with(workspace: Workspace, name: str, profile: str, assignments: Seq
     return config if name in config.envs else resolve(layer | {"probes": [name]}, workspace.root)
 
 
-def _starting_skills(pipeline: Pipeline, name: str, task: Task) -> tuple[str, ...]:
+def _starting_skills(runtime: Runtime, name: str, task: Task) -> tuple[str, ...]:
     """Return the lines that the seed bank gives the task in the environment's first stage, if that has skills."""
-    stage = next((stage for stage in pipeline.config.stages if name in stage.envs), None)
+    stage = next((stage for stage in runtime.config.stages if name in stage.envs), None)
     if stage is None:
         return ()
     bank = Bank()
-    admit(bank, pipeline.workspace, stage, pipeline.config.seed)
-    return pipeline.library(bank, name).lines_for(task)
+    admit(bank, runtime.workspace, stage, runtime.config.seed)
+    return runtime.library(bank, name).lines_for(task)

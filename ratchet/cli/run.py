@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -37,11 +38,8 @@ def run(
 ) -> None:
     if gpu_gigabytes is not None and not is_dry:
         raise RatchetError("--gpu-memory goes with --dry-run.")
-    workspace, console = Workspace.find(), plain_console()
-    config = plan_run(workspace.root, profile, settings, origin).config
-    if name is not None:
-        check_run_name(name)
-    check_before_start(workspace, config)
+    workspace = Workspace.find()
+    config = checked_config(workspace, profile, name, settings, origin)
     if is_dry:
         from ratchet.cli.dry_run import dry_run
 
@@ -49,12 +47,28 @@ def run(
             workspace, lambda more: plan_run(workspace.root, profile, [*settings, *more], origin).config, gpu_gigabytes
         )
         _check_skills(workspace, config)
-        return
-    folder = run_flow(workspace, console, "continual:continual", profile, name, list(settings), origin)
-    summary = read_model(folder / "metrics.json", Summary)
-    show_results(console, summary, folder / "report.html")
-    if summary.lost_abilities:
+    elif train_and_show(workspace, profile, name, settings, origin)[1].lost_abilities:
         sys.exit(1)
+
+
+def checked_config(
+    workspace: Workspace, profile: str, name: str | None, settings: Sequence[str], origin: str | None
+) -> Config:
+    """Refuse bad input before any server is started."""
+    config = plan_run(workspace.root, profile, settings, origin).config
+    if name is not None:
+        check_run_name(name)
+    check_before_start(workspace, config)
+    return config
+
+
+def train_and_show(
+    workspace: Workspace, profile: str, name: str | None, settings: Sequence[str], origin: str | None, again: str = ""
+) -> tuple[Path, Summary]:
+    console = plain_console()
+    folder = run_flow(workspace, console, "continual:continual", profile, name, list(settings), origin, again=again)
+    show_results(console, summary := read_model(folder / "metrics.json", Summary), folder / "report.html")
+    return folder, summary
 
 
 def _check_skills(workspace: Workspace, config: Config) -> None:
@@ -68,10 +82,13 @@ def _check_skills(workspace: Workspace, config: Config) -> None:
         check_skills_fit(workspace, config, env)
 
 
-def run_flow(workspace: Workspace, console: Console, flow: str, *parameters: object) -> Any:
+def run_flow(workspace: Workspace, console: Console, flow: str, *parameters: object, again: str = "") -> Any:
     """`flow` is named as module:function, so that its slow imports can go on while Prefect's server starts."""
     console.print("Starting Prefect and MLflow.")
-    with _stopping_cleanly(console), explaining_full_disk(workspace.root):
+    with (
+        _stopping_cleanly(console, again or shlex.join(["ratchet", *sys.argv[1:]])),
+        explaining_full_disk(workspace.root),
+    ):
         configure_prefect(workspace)
         with connecting_to_prefect(workspace):
             from ratchet.tasks.graph.prefect_runner import shown_progress
@@ -82,14 +99,14 @@ def run_flow(workspace: Workspace, console: Console, flow: str, *parameters: obj
 
 
 @contextmanager
-def _stopping_cleanly(console: Console) -> Iterator[None]:
+def _stopping_cleanly(console: Console, again: str) -> Iterator[None]:
     """SIGTERM would otherwise end the process on the spot, with nothing closed and nothing said."""
     usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         yield
     except (KeyboardInterrupt, SystemExit):
         console.print("Stopped. The same command goes on from the last checkpoint:")
-        console.print(f"  {shlex.join(['ratchet', *sys.argv[1:]])}", soft_wrap=True)
+        console.print(f"  {again}", soft_wrap=True)
         raise
     finally:
         signal.signal(signal.SIGTERM, usual)

@@ -1,8 +1,12 @@
-"""Turns off the libraries' telemetry and chatter. It must run before they are imported."""
+"""What Ratchet changes in a process. Commands and flows ask for it, so importing Ratchet changes nothing."""
 
+import gc
 import logging
 import os
 import warnings
+from importlib import import_module
+
+from ratchet.common.credentials import mask_logs
 
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -35,11 +39,31 @@ def _set_unless_chosen(variables: dict[str, str]) -> None:
         os.environ.setdefault(name, value)
 
 
-def turn_off_telemetry() -> None:
+def import_without_telemetry(*modules: str) -> None:
+    """Import libraries that read their telemetry switches as they load, and leave the variables as they were."""
+    unset = _NO_TELEMETRY.keys() - os.environ.keys()
     _set_unless_chosen(_NO_TELEMETRY)
+    try:
+        for module in modules:
+            import_module(module)
+    finally:
+        for name in unset:
+            del os.environ[name]
 
 
-def turn_off_chatter() -> None:
+def protect_privacy() -> None:
+    """Turn the libraries' telemetry off, and mask credentials in all their logs."""
+    _set_unless_chosen(_NO_TELEMETRY)
+    mask_logs()
+
+
+def take_over_process() -> None:
+    """Set up a process that is Ratchet's alone. It must come before the libraries are imported."""
+    protect_privacy()
+    # Looking for garbage among the libraries' modules would cost seconds as they are imported.
+    gc.set_threshold(100_000)
+    # With huge pages, torch on a CPU spends far less time on page faults for tensors as large as a vocabulary's logits.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     _set_unless_chosen(_NO_CHATTER)
     for library in ("py4j", "alembic", "urllib3", "great_expectations"):
         logging.getLogger(library).setLevel(logging.CRITICAL)

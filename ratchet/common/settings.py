@@ -15,6 +15,10 @@ class Settings(BaseModel):
     resource_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that change a result by rounding at most, and so may be changed to get a run going again."""
 
+    def unwritten_inputs(self) -> dict[str, str]:
+        """Give what results depend on beside the settings' values, such as a hash of a user's code."""
+        return {}
+
     @model_validator(mode="before")
     @classmethod
     def _true_is_not_one(cls, written: Any) -> Any:

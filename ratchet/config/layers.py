@@ -11,13 +11,12 @@ from ruamel.yaml import YAML
 from ratchet.common.errors import RatchetError
 from ratchet.common.settings import Settings
 from ratchet.config.migrations import from_first_settings
-from ratchet.methods.settings import MethodAxes
+from ratchet.methods.settings import AXES
 from ratchet.storage.files import check_version, read_text, replacing_file
 from ratchet.storage.strict_yaml import MAX_BYTES, MAX_DEPTH, parse_yaml
 from ratchet.storage.versions import VERSIONS
 
 Layer = dict[str, Any]
-_KINDS = {name: kind for axis in MethodAxes.model_fields for name, kind in MethodAxes.kinds(axis).items()}
 
 
 def read_layer(path: Path) -> Layer:
@@ -52,10 +51,9 @@ def overlay(under: Any, over: Any) -> Any:
 
 
 def _carries_over(key: str, old_kind: object, new_kind: object) -> bool:
-    """So that a baseline runs under its rival's settings. Where a kind has a default of its own, that is the method."""
-    old, new = (
-        _KINDS[str(kind)].model_fields.get(key) if str(kind) in _KINDS else None for kind in (old_kind, new_kind)
-    )
+    """A baseline takes over its rival's settings, apart from those for which it has a default of its own."""
+    classes = (next(filter(None, (axis.find(kind) for axis in AXES.values())), None) for kind in (old_kind, new_kind))
+    old, new = (one.model_fields.get(key) if one else None for one in classes)
     return new is not None and (old is None or old.default == new.default or isinstance(new.default, Settings))
 
 

@@ -22,7 +22,7 @@ from ratchet.config.secret_settings import refuse_secrets
 from ratchet.config.validation import SettingError, validate
 from ratchet.envs.base import EnvSettings
 from ratchet.envs.registry import environment_class
-from ratchet.methods.settings import MethodAxes
+from ratchet.methods.settings import AXES, MethodAxes
 from ratchet.probes.settings import ProbeEntry
 from ratchet.prompts.settings import PromptSettings
 from ratchet.storage.files import read_text
@@ -42,18 +42,18 @@ _KINDS = {axis: {"kind": settings.kind} for axis, settings in MethodAxes()}
 
 class _WrittenStage(OnEnvs):
     name: str | None = None
-    """By default, the environment's. No two stages may have the same."""
+    """The stage's name, which no other stage may have. By default, that of its environment."""
     method: Layer = Field(default_factory=dict)
-    """Over the run's."""
+    """Keys of `method` that this stage sets differently from the run."""
     train: Layer = Field(default_factory=dict)
-    """Over the run's."""
+    """Keys of `train` that this stage sets differently from the run."""
 
 
 class Written(Operations):
     """The configuration as it is written, before the stages inherit from it."""
 
     seed: int = 0
-    """Of the base, the order of tasks and sampling. The choice of evaluation tasks ignores it."""
+    """The seed of the pocket base, of the order of tasks and of sampling. Evaluation tasks do not depend on it."""
     model: ModelSettings = ModelSettings()
     engines: EngineSettings = EngineSettings()
     prompt: PromptSettings = PromptSettings()
@@ -63,7 +63,7 @@ class Written(Operations):
     envs: dict[str, Layer] = Field(default_factory=dict)
     """Each environment's settings, by its name."""
     stages: list[_WrittenStage] = Field(min_length=1)
-    """Trained in this order."""
+    """The stages, in the order in which they are trained."""
     probes: tuple[ProbeEntry, ...] = ()
     """What is only measured, and never trained on: environments by name, and probes of general ability."""
 
@@ -79,7 +79,7 @@ def explaining(root: Path, profile: str, assignments: Sequence[str]) -> Abstract
 
 
 def load_layer(root: Path, profile: str, assignments: Sequence[str], over_params: Layer | None = None) -> Layer:
-    """All that the user wrote, without the defaults."""
+    """Return all that the user wrote, without the defaults."""
     params = overlay(read_settings(root / PARAMS_FILE), over_params or {})
     changes = read_settings(file := profile_file(root, profile))
     if not (changes or read_text(file).strip()):
@@ -148,10 +148,10 @@ def resolve(layer: Layer, root: Path) -> Config:
     return validate(Config, shared | resolved)
 
 
-def env_settings(root: Path, name: str) -> EnvSettings:
-    """An environment's settings by params.yaml alone, for commands that train nothing."""
+def env_settings(root: Path, name: str, changes: Layer | None = None) -> EnvSettings:
+    """Give an environment's settings by params.yaml and `changes` alone, for commands that train nothing."""
     files = [root / PARAMS_FILE] if (root / PARAMS_FILE).exists() else []
-    layer = read_settings(files[0]) if files else {}
+    layer = overlay(read_settings(files[0]) if files else {}, {"envs": {name: changes}} if changes else {})
     layer.pop(POCKET_METHOD, None)
     with naming_places(files):
         refuse_secrets(layer)
@@ -160,7 +160,7 @@ def env_settings(root: Path, name: str) -> EnvSettings:
 
 
 def _over_own_method(layer: Layer, defaults: Layer, for_pocket: bool) -> Layer:
-    """The layer, with the kinds of its model under whatever method it names."""
+    """Return the layer with its model's own kinds laid under whatever method it names."""
     layer, kinds = dict(layer), {axis: own for axis, own in defaults.get("method", {}).items() if "kind" in own}
     pocket_method = layer.pop(POCKET_METHOD, {})
     validate(MethodAxes, overlay(_KINDS, pocket_method), POCKET_METHOD)
@@ -189,10 +189,8 @@ def _over_defaults(defaults: Layer, layer: Layer) -> Layer:
     fitting = {}
     for axis, values in defaults.get("method", {}).items() if isinstance(whole["method"], dict) else ():
         chosen = whole["method"][axis]
-        kind = MethodAxes.kinds(axis).get(str(chosen.get("kind"))) if isinstance(chosen, dict) else None
-        fitting[axis] = {
-            key: value for key, value in values.items() if kind and key in kind.model_fields.keys() - {"kind"}
-        }
+        shared = AXES[axis].shared_keys(chosen.get("kind")) if isinstance(chosen, dict) else ()
+        fitting[axis] = {key: value for key, value in values.items() if key in shared}
     return dict(overlay(defaults | {"method": fitting}, whole))
 
 
@@ -208,13 +206,15 @@ def _env_settings(name: str, values: Any, root: Path, named_at: str = "") -> Env
 
 
 def _anchored(settings: SomeSettings, root: Path, where: str) -> SomeSettings:
-    """With every path taken from the workspace's root, and known to exist."""
+    """Return the settings with every path taken from the workspace's root. Refuse a path that does not exist."""
 
     def anchor(value: Any, key: str) -> Any:
         if isinstance(value, Settings):
             return value.model_copy(update={name: anchor(part, f"{key}.{name}") for name, part in value})
         if isinstance(value, dict):
             return {name: anchor(part, f"{key}.{name}") for name, part in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(anchor(part, f"{key}.{number}") for number, part in enumerate(value))
         # Not Path's expanduser, which raises on an unknown user.
         if isinstance(value, Path) and not (value := root / os.path.expanduser(value)).exists():  # noqa: PTH111
             raise SettingError(f"{key} names {value}, which does not exist.", key)

@@ -1,3 +1,5 @@
+"""The configuration of a run, once its stages have inherited from it."""
+
 from collections.abc import Collection, Iterable
 from typing import Self
 
@@ -9,8 +11,7 @@ from ratchet.config.engines import EngineSettings
 from ratchet.config.model import POCKET, ModelSettings, is_pocket
 from ratchet.config.operations import Operations
 from ratchet.envs.base import EnvSettings
-from ratchet.methods.settings import MethodSettings, NoneSettings
-from ratchet.methods.supervision.sft_then_rl import SftThenRlSettings
+from ratchet.methods.settings import MethodSettings
 from ratchet.probes.base import ProbeSettings
 from ratchet.probes.settings import ProbeEntry
 from ratchet.probes.text import OwnTextProbeSettings
@@ -23,7 +24,7 @@ BASE = "base"
 
 class OnEnvs(Settings):
     env: str | tuple[str, ...]
-    """Several are mixed in every update."""
+    """The environment that the stage trains on. With a list, every update mixes them."""
 
     @property
     def envs(self) -> tuple[str, ...]:
@@ -49,19 +50,15 @@ class StageSettings(OnEnvs):
         method, train = self.method, self.train
         if not self.envs or len(set(self.envs)) < len(self.envs):
             raise ValueError("env must name one environment, or list several once each")
-        needs_rivals = method.backbone.kind == "dapo" or method.supervision.kind in ("none", "luffy", "sft_then_rl")
-        if train.group_size == 1 and needs_rivals:
+        if train.group_size == 1 and (method.needs.rival_episodes or method.supervision.is_empty):
             raise ValueError(f"it would learn nothing: {method.backbone.kind} needs a train.group_size of 2 or more")
-        if isinstance(first := method.supervision, SftThenRlSettings) and first.switch(train.steps) >= train.steps:
-            raise ValueError(f"sft_steps must be below the stage's {train.steps} steps, or no step is left for RL")
+        if problem := next(filter(None, (kind.training_conflict(train) for kind in method.kinds)), None):
+            raise ValueError(problem)
         return self
-
-    def unguarded(self) -> Self:
-        return self.model_copy(update={"method": self.method.model_copy(update={"retention": NoneSettings()})})
 
     @property
     def demonstrated(self) -> tuple[str, ...]:
-        return self.envs if self.method.uses_demonstrations else ()
+        return self.envs if self.method.needs.demonstrations else ()
 
 
 def envs_of(stages: Iterable[StageSettings]) -> list[str]:
@@ -104,9 +101,6 @@ class Config(Operations):
             raise ValueError("model.pocket.episodes leaves the base nothing to imitate")
         if self.engines.learner.kind == "deepspeed" and any(stage.train.optimiser == "muon" for stage in self.stages):
             raise ValueError("Muon needs whole matrices, which DeepSpeed cuts up, so train.optimiser must be adamw")
-        for stage in self.stages:
-            if stage.method.anchor and stage.method.anchor.steering_rows and stage.train.optimiser != "muon":
-                raise ValueError("the anchor's steering_rows shape Muon's updates, so train.optimiser must be muon")
         if self.engines.ray and self.model.device not in ("auto", "cpu", "cuda"):
             raise ValueError(
                 f"Ray hands out the GPUs, so model.device must be auto, cpu or cuda, not {self.model.device}"
@@ -135,7 +129,7 @@ class Config(Operations):
 
     @property
     def trained_columns(self) -> list[list[int]]:
-        """For each stage."""
+        """For each stage, the columns of the retention matrix that it trains."""
         return [[self.columns.index(env) for env in stage.envs] for stage in self.stages]
 
     @property

@@ -13,21 +13,16 @@ from ratchet.config.schema import Config
 from ratchet.config.validation import SettingError
 from ratchet.storage.store import fingerprint, identity
 
-DELTA, ANNEAL = "method.supervision.delta", "method.supervision.anneal_steps"
 Point = Mapping[str, Choice]
 
 
-def delta_level(delta: float, group_size: int) -> float:
-    """The lowest δ that triggers on the same groups: a group's success rate is a multiple of 1/G."""
-    return max(wins / group_size for wins in range(group_size + 1) if wins / group_size <= delta)
-
-
 def experiment_of(config: Config) -> str:
-    """The same for any two configurations that train the same weights."""
+    """Return a hash that is the same for any two configurations that train the same weights."""
     whole = identity(config)
-    for stage in whole["stages"]:
-        if "delta" in (supervision := stage["method"]["supervision"]):
-            supervision["delta"] = delta_level(supervision["delta"], stage["train"]["group_size"])
+    for stage, recorded in zip(config.stages, whole["stages"], strict=True):
+        for axis, kind in stage.method:
+            for name, levels in kind.levels(stage.train).items():
+                recorded["method"][axis][name] = sum(level <= getattr(kind, name) for level in levels)
     return fingerprint(whole)
 
 
@@ -69,11 +64,25 @@ class Space:
         return None
 
     def _default(self) -> dict[str, Dimension]:
-        stages = [stage for stage in self.base.stages if stage.method.supervision.kind == "tsrl"]
-        if not stages:
-            raise RatchetError("No stage uses TSRL, so there is no δ to search. Name other keys in sweep.space.")
-        steps = max(stage.train.steps for stage in stages)
-        return {DELTA: Range(low=0, high=0.999), ANNEAL: Range(low=max(steps // 5, 1), high=4 * steps, log=True)}
+        ranges: dict[str, Dimension] = {
+            f"method.{axis}.{name}": Range(**bounds)
+            for stage in sorted(self.base.stages, key=lambda stage: stage.train.steps)
+            for axis, kind in stage.method
+            for name, bounds in kind.default_search(stage.train).items()
+        }
+        if not ranges:
+            raise RatchetError("This method has nothing that is searched by default. Name some keys in sweep.space.")
+        return ranges
+
+    def _levels(self, key: str) -> list[float]:
+        """Return the values at which the setting's effect changes, if its kind says that it acts only in steps."""
+        named = (
+            (f".{axis}.{name}", levels)
+            for stage in self.base.stages
+            for axis, kind in stage.method
+            for name, levels in kind.levels(stage.train).items()
+        )
+        return sorted({level for ending, levels in named if key.endswith(ending) for level in levels})
 
     def _check(self, key: str, dimension: Dimension, written: Mapping[str, Dimension]) -> None:
         if key.partition(".")[0] in ("evaluation", *Operations.resource_keys):
@@ -86,7 +95,8 @@ class Space:
         for value in values:
             self._refuse_escape(key, value, written)
         if len(experiments) == 1 < len(values):
-            why = "δ matters only in steps of 1/group_size" if key.endswith(".delta") else "it may be a resource key"
+            levels = ", ".join(f"{level:.3g}" for level in self._levels(key))
+            why = f"its effect changes only at {levels}" if levels else "it may be a resource key"
             raise RatchetError(f"In sweep.space, every value of {key} trains the same agent: {why}.")
 
     def _refuse_escape(self, key: str, value: Choice, written: Mapping[str, Dimension]) -> None:
@@ -111,14 +121,12 @@ class Space:
                 )
 
     def _narrowed(self, key: str, written: Mapping[str, Dimension]) -> Dimension:
-        """A range's ends get the setting's own type, and a range of δ becomes the few values in it that differ."""
+        """A range's ends get the setting's own type, and one that acts in steps becomes the values that differ."""
         dimension = written[key]
         if not isinstance(dimension, Range):
             return tuple(dict.fromkeys(dimension))
-        if key.endswith("supervision.delta") and not any(other.endswith("group_size") for other in written):
-            sizes = {stage.train.group_size for stage in self.base.stages}
-            levels = {wins / size for size in sizes for wins in range(size + 1)}
-            return (float(dimension.low), *sorted(x for x in levels if dimension.low < x <= dimension.high))
+        if (levels := self._levels(key)) and not any(other.endswith("group_size") for other in written):
+            return (float(dimension.low), *(level for level in levels if dimension.low < level <= dimension.high))
         low, high = (flatten(identity(self.config({key: end}))) for end in (dimension.low, dimension.high))
         number = int if all(isinstance(high[name], int) for name in high if high[name] != low.get(name)) else float
         return Range(low=number(dimension.low), high=number(dimension.high), log=dimension.log)

@@ -11,32 +11,45 @@ from ratchet.config.loading import resolve
 from ratchet.config.operations import StudySettings
 from ratchet.config.schema import Config, folder_name
 from ratchet.config.validation import validate
-from ratchet.methods.settings import MethodAxes
+from ratchet.methods.outside import installed_kinds, outside_kind
+from ratchet.methods.settings import AXES, MethodAxes, NoneSettings
 from ratchet.storage.store import identity
 
-_PLAIN = {"backbone": "grpo", "supervision": "none", "credit": "outcome", "skills": "none", "retention": "none"}
-_AXIS_OF = {kind: axis for axis in MethodAxes.model_fields for kind in MethodAxes.kinds(axis) if kind != "none"}
-_DEFAULT_METHODS = ("grpo", "tsrl")
+_PLAIN = {name: next(iter(axis.kinds)) for name, axis in AXES.items()}
+_AXIS_OF = {kind: name for name, axis in AXES.items() for kind, one in axis.kinds.items() if one is not NoneSettings}
+_DEFAULT_METHODS = (MethodAxes().backbone.kind, MethodAxes().supervision.kind)
 
 
 def named_method(name: str) -> Layer:
-    """Kinds joined by +, on plain GRPO: `tsrl+guard` is TSRL with the guard, and no other kind."""
+    """Lay kinds that are joined by + over plain GRPO: `tsrl+guard` is TSRL with the guard, and no other kind."""
     chosen: dict[str, str] = {}
     for kind in name.split("+"):
-        if kind not in _AXIS_OF:
-            raise RatchetError(
-                f"{kind!r} is no kind, and study.methods has no {name!r}.{suggestion(kind, _AXIS_OF)} "
-                f"The kinds are: {', '.join(_AXIS_OF)}."
-            )
-        if (axis := _AXIS_OF[kind]) in chosen:
+        if (axis := _AXIS_OF.get(kind) or _outside_axis(kind, name)) in chosen:
             raise RatchetError(f"{name!r} names two kinds of {axis}.")
         chosen[axis] = kind
-    unrewarded = {"backbone": "none"} if chosen.get("supervision") in ("sft", "iterative_sft") else {}
+    supervision = AXES["supervision"].find(chosen.get("supervision"))
+    unrewarded = {"backbone": NoneSettings().kind} if supervision and supervision.trains_alone else {}
     return {"method": {axis: {"kind": kind} for axis, kind in (_PLAIN | unrewarded | chosen).items()}}
 
 
+def _outside_axis(kind: str, method: str) -> str:
+    try:
+        outside = outside_kind(kind)
+    except ValueError as error:
+        raise RatchetError(f"The study's method {method!r}: {error}.") from error
+    if not outside:
+        known = [*_AXIS_OF, *installed_kinds()]
+        raise RatchetError(
+            f"{kind!r} is no kind, and study.methods has no {method!r}.{suggestion(kind, known)} "
+            f"The kinds are: {', '.join(known)}."
+        )
+    if (axis := outside.settings_class.axis) not in AXES:
+        raise RatchetError(f"{kind} does not say which `axis` it is on. Give its class one, or use study.methods.")
+    return str(axis)
+
+
 def _in_every_stage(name: str, layer: Layer) -> Layer:
-    """Or a stage's own kinds would stand in every method."""
+    """The method also replaces the kinds that a stage names itself, which would otherwise stand in every method."""
     kinds = named_method(name)
     return kinds | {"stages": [overlay(stage, kinds) if "method" in stage else stage for stage in layer["stages"]]}
 

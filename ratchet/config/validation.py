@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ratchet.common.errors import RatchetError, closest, suggestion
+from ratchet.methods.axis import declared_type
 
 Model = TypeVar("Model", bound=BaseModel)
 _LONGEST_QUOTE = 200
@@ -91,6 +92,6 @@ def _paths_within(annotation: Any) -> Iterator[tuple[str, ...]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
             yield (name,)
-            yield from ((name, *path) for path in _paths_within(field.annotation))
+            yield from ((name, *path) for path in _paths_within(declared_type(field)))
     for argument in get_args(annotation):
         yield from _paths_within(argument)

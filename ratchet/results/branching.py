@@ -1,12 +1,12 @@
-"""A run that goes on from a stage of another."""
+"""What a run is to do, which may be to go on from a stage of another run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.layers import Layer, overlay
-from ratchet.config.loading import explaining, load_config, load_layer, resolve
+from ratchet.config.loading import DEFAULT_PROFILE, explaining, load_config, load_layer, resolve
 from ratchet.config.migrations import upgraded
 from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE, Config
@@ -15,7 +15,7 @@ from ratchet.results.run_lookup import locate_run, run_suggestion
 from ratchet.storage.versions import refuse_newer
 
 CONDITIONS = ("seed", "prompt", "evaluation", "envs")
-"""With the model, the settings that an agent's score depends on."""
+"""The settings, apart from the model, that an agent's score depends on."""
 _INHERITED_KEYS = (*CONDITIONS, "model", "engines", "probes")
 
 
@@ -24,14 +24,21 @@ class Plan:
     config: Config
     inherited: dict[str, Path]
     """For each row of the matrix that another run has already trained, that run's folder of it."""
+    profile: str = DEFAULT_PROFILE
+    name: str | None = None
+    """The run's folder. By default it is named after the profile and a hash of the settings."""
+    within: Path | None = None
+    """The folder of the sweep or the study that the run is part of. By default, runs/."""
 
 
-def plan_run(root: Path, profile: str, assignments: Sequence[str], origin: str | None = None) -> Plan:
+def plan_run(
+    root: Path, profile: str, assignments: Sequence[str], origin: str | None = None, name: str | None = None
+) -> Plan:
     """`origin` is RUN or RUN/STAGE. Its stages up to there come first, and then those of the settings that are new."""
     if origin is None:
-        return Plan(load_config(root, profile, assignments), {})
+        return Plan(load_config(root, profile, assignments), {}, profile, name)
     with explaining(root, profile, assignments):
-        return _plan_from(root, profile, assignments, origin)
+        return replace(_plan_from(root, profile, assignments, origin), profile=profile, name=name)
 
 
 def _plan_from(root: Path, profile: str, assignments: Sequence[str], origin: str) -> Plan:

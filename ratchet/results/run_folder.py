@@ -23,6 +23,7 @@ from ratchet.storage.store import fingerprint
 from ratchet.storage.versions import VERSIONS, refuse_newer
 
 FORMAT_VERSION = VERSIONS["run.json"]
+MODEL, LIFECYCLE, AGENT_FILE = "model", "lifecycle.jsonl", "agent.json"
 
 
 @dataclass(frozen=True)
@@ -54,20 +55,18 @@ def default_name(
 ) -> str:
     """The same command gives the same name, and so resumes. Other settings, data or code of the user's give another.
 
-    `agents` has the folder of each row that is trained already, and that the run must therefore hold.
+    `agents` has the folder of each row that the run may hold only with the weights that are there.
     """
     name = _name_by_settings(workspace, prefix, identity)
-    while differences := _differences(workspace, workspace.root / "runs" / name, agents or {}):
-        name = f"{prefix}-{fingerprint([name, differences])[:8]}"
-    return name
-
-
-def _differences(workspace: Workspace, run: Path, agents: Mapping[str, Path]) -> dict[str, str]:
-    given = {row: content_digest(at / "model") for row, at in agents.items() if (run / row / "model").is_dir()}
-    others = {row: digest for row, digest in given.items() if digest != content_digest(run / row / "model")}
-    # An upgrade of a package is no reason to give up unfinished work, or to write over finished scores.
-    edits, is_finished = edits_within(run, workspace.root), (run / "metrics.json").exists()
-    return {name: now for name, now in edits.items() if is_finished or is_users_work(name, workspace.root)} | others
+    while True:
+        run = workspace.root / "runs" / name
+        # An upgrade of a package is no reason to give up unfinished work, or to write over finished scores.
+        edits, is_finished = edits_within(run, workspace.root), (run / "metrics.json").exists()
+        edits = {file: now for file, now in edits.items() if is_finished or is_users_work(file, workspace.root)}
+        held = [(run / row / MODEL, at / MODEL) for row, at in (agents or {}).items() if (run / row / MODEL).is_dir()]
+        if not edits and all(given.is_dir() and content_digest(given) == content_digest(own) for own, given in held):
+            return name
+        name = f"{prefix}-{fingerprint([name, edits])[:8]}"
 
 
 def _name_by_settings(workspace: Workspace, prefix: str, identity: dict[str, Any]) -> str:
@@ -129,7 +128,7 @@ def open_run(
 
 
 def unchanged_record(workspace: Workspace, folder: Path, identity: dict[str, Any]) -> dict[str, Any]:
-    """Of a run that exists, which is refused unless `identity` is its own or extends it."""
+    """Read the record of a run that exists. Refuse it unless `identity` is its own or extends it."""
     record = read_record(folder)
     now = flatten(_unextended(identity, record["identity"]))
     _refuse_changes(folder.name, _recorded_identity(record, now, workspace.root), now)
@@ -148,7 +147,7 @@ def _recorded_identity(record: dict[str, Any], now: dict[str, Any], root: Path) 
 
 
 def _added_settings(recorded: Any, root: Path) -> dict[str, Any]:
-    """The keys that Ratchet has gained since a run recorded its settings, each with its default."""
+    """Give the keys that Ratchet has gained since a run recorded its settings, each with its default."""
     try:
         today, known = flatten(as_layer(resolve(upgraded(recorded or {}), root), root)), flatten(recorded)
     except RatchetError:
@@ -157,7 +156,7 @@ def _added_settings(recorded: Any, root: Path) -> dict[str, Any]:
 
 
 def _unextended(now: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
-    """Without the steps and stages that were added at the end, and the inputs that only those stages use."""
+    """Leave out the steps and stages that were added at the end, and the inputs that only those stages use."""
     if "sweep" in now or not before.get("stages") or len(now.get("stages", ())) < len(before["stages"]):
         return now
     *earlier, last = now["stages"][: len(before["stages"])]

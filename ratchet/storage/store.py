@@ -31,7 +31,7 @@ def fingerprint(value: object) -> str:
 def identity(value: Any) -> Any:
     """Settings as results depend on them: without resource keys, and with a file's content in place of its path."""
     if isinstance(value, Settings):
-        return {key: identity(part) for key, part in value if key not in value.resource_keys}
+        return {key: identity(part) for key, part in value if key not in value.resource_keys} | value.unwritten_inputs()
     if isinstance(value, dict):
         return {key: identity(part) for key, part in value.items()}
     if isinstance(value, list | tuple):

@@ -16,7 +16,6 @@ from ratchet.config.workspace import Workspace
 from ratchet.envs.registry import environment_class
 from ratchet.llm.player import endpoint_agent
 from ratchet.llm.settings import LlmSettings
-from ratchet.models.loading.inspection import model_identity
 from ratchet.results.branching import CONDITIONS
 from ratchet.results.outcomes import write_outcomes
 from ratchet.results.report import render_report
@@ -31,7 +30,8 @@ from ratchet.tasks.agents.lookup import find_agent
 from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.checks.preflight import check_before_start, check_evaluable
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.runtime.identities import env_inputs
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.training.rollout import PromptedPolicy
 
 _REQUESTS_AT_ONCE = 16
@@ -46,7 +46,7 @@ class Measured:
 
 
 def playing_config(root: Path, layer: Layer, model: str, envs: Sequence[str]) -> Config:
-    """Of an agent that only plays `envs`. Whatever concerns training is left out."""
+    """Make the configuration of an agent that only plays `envs`. Whatever concerns training is left out."""
     own = {env: values | {"demonstrations": None} for env, values in layer.get("envs", {}).items() if env in envs}
     kept = {key: layer[key] for key in layer.keys() & {*CONDITIONS, "model", "engines"}} | {"envs": own}
     stages = {"stages": [{"env": envs[0], "name": EVALUATED}], "probes": list(envs)}
@@ -63,7 +63,7 @@ def measure(
     name: str | None = None,
     progress: Progress | None = None,
 ) -> Measured:
-    """Always afresh, and never from the store: a score that is only looked up has not been reproduced."""
+    """The agent always plays afresh, since a score that is only looked up has not been reproduced."""
     if any(key.startswith(("model.name", "model.lora")) for key in flatten(reduce(assign, assignments, Layer()))):
         raise RatchetError("The agent is the command's argument, so --set cannot give model.name or model.lora.")
     for env in envs:
@@ -78,39 +78,41 @@ def measure(
         listed = resolve(load_layer(workspace.root, profile, assignments), workspace.root).columns
         config = playing_config(workspace.root, layer, snapshot.model, envs or (stored.envs if stored else listed))
     check_before_start(workspace, config)
-    with Pipeline(workspace, config, progress) as pipeline:
-        check_evaluable(pipeline)
-        player = _player(pipeline, snapshot, endpoint)
-        who = identity(endpoint) if endpoint else pipeline.snapshot_identity(snapshot)
+    with Runtime(workspace, config, progress) as runtime:
+        check_evaluable(runtime)
+        player = _player(runtime, snapshot, endpoint)
+        who = identity(endpoint) if endpoint else snapshot.identity(runtime)
         whole: Layer = {key: identity(config)[key] for key in CONDITIONS} | {
-            "inputs": pipeline.inputs(),
+            "inputs": env_inputs(runtime),
             EVALUATED: who,
         }
         name = default_name(workspace, f"eval-{slug(source)[:60]}", whole) if name is None else name
         with open_run(workspace, name, whole, as_layer(config, workspace.root)) as folder, player as agent:
-            row = {env: pipeline.measure(agent, snapshot.read_bank(), env, source) for env in config.columns}
+            row = {env: runtime.measure(agent, snapshot.read_bank(), env, source) for env in config.columns}
             origins, matrix = {env: own["origin"] for env, own in whole["inputs"].items()}, [list(row.values())]
             summary = Summary.of(folder.name, config, origins, matrix).model_copy(update={"model": source})
             folder.withdraw_conclusion()
             write_outcomes(folder.path / EVALUATED, row)
-            pipeline.own_files.write(folder.path / EVALUATED, config.columns)
+            runtime.own_files.write(folder.path / EVALUATED, config.columns)
             write_json(folder.metrics, summary)
             write_text(folder.report, render_report(summary, {}, viewer=choose_episodes(summary, matrix, {})))
     return Measured(folder, summary, _recorded(stored, workspace.root, whole) if stored else {})
 
 
 def _player(
-    pipeline: Pipeline, snapshot: Snapshot, endpoint: LlmSettings | None
+    runtime: Runtime, snapshot: Snapshot, endpoint: LlmSettings | None
 ) -> AbstractContextManager[PromptedPolicy]:
     if endpoint:
-        return nullcontext(endpoint_agent(endpoint, pipeline.config.prompt, pipeline.config.model.sampler_width))
-    pipeline.engines.check()
-    return pipeline.engines.player(snapshot.model)
+        return nullcontext(endpoint_agent(endpoint, runtime.config.prompt, runtime.config.model.sampler_width))
+    runtime.engines.check()
+    return runtime.engines.player(snapshot.model)
 
 
 def _plain_model(source: str, workspace: Workspace) -> str:
     if source == POCKET:
         raise RatchetError("Each run builds its own pocket model. Name one as RUN/base.")
+    from ratchet.models.loading.inspection import model_identity
+
     model = str(Path(source).resolve()) if Path(source).is_dir() else source
     try:
         model_identity(model, "The agent")

@@ -10,11 +10,12 @@ from ratchet.models.loading.adapter_base import ADAPTER_CONFIG, Base, base_of, i
 from ratchet.models.loading.trust import loading
 from ratchet.models.policy import Policy
 from ratchet.models.stop_tokens import complete_stops
+from ratchet.results.run_folder import AGENT_FILE
 from ratchet.skills.bank import BANK_FILE, Bank
 from ratchet.storage.disk import explaining_full_disk
 from ratchet.storage.files import read_json, replacing_folder, write_json, write_text
 from ratchet.tasks.agents.model_card import model_card
-from ratchet.tasks.agents.stored_agent import AGENT_FILE, StoredAgent
+from ratchet.tasks.agents.stored_agent import StoredAgent
 
 
 def export_agent(

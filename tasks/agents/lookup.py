@@ -4,14 +4,15 @@ import re
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.workspace import Workspace
+from ratchet.results.run_folder import AGENT_FILE
 from ratchet.results.run_lookup import locate, locate_run, run_suggestion
-from ratchet.tasks.agents.stored_agent import AGENT_FILE, StoredAgent
+from ratchet.tasks.agents.stored_agent import StoredAgent
 
 _REGISTERED = re.compile(r"models:/(?P<name>[\w.-]+)(@(?P<alias>[\w-]+)|/(?P<number>\d+))", re.ASCII)
 
 
 def find_agent(source: str, workspace: Workspace) -> StoredAgent | None:
-    """None where it can only be a plain model."""
+    """Return None where the source can only be a plain model."""
     if source.startswith("models:"):
         return _registered(source, workspace)
     if (folder := locate(source, workspace.root)) and (folder / AGENT_FILE).is_file():
@@ -41,4 +42,4 @@ def _registered(source: str, workspace: Workspace) -> StoredAgent:
         listed = [*numbered, *(["and one is @champion"] if numbered and registry.champion() else [])]
         known = f"Its versions are {', '.join(listed)}." if numbered else "No model has that name."
         raise RatchetError(f"The registry has no {source}. {known}")
-    return registry.fetch(version)
+    return StoredAgent.of(registry.download(version))

@@ -1,4 +1,4 @@
-"""A trained agent outside its run's pipeline: in a run's folder, in the registry, or exported."""
+"""A trained agent outside its run's graph: in a run's folder, in the registry, or exported."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +16,12 @@ from ratchet.config.secret_settings import without_stored_credentials
 from ratchet.probes.readings import Measure, read_readings
 from ratchet.results.branching import CONDITIONS, without_trust
 from ratchet.results.outcomes import EPISODES, read_outcomes
-from ratchet.results.run_folder import read_record
+from ratchet.results.run_folder import AGENT_FILE, MODEL, read_record
 from ratchet.skills.bank import BANK_FILE
 from ratchet.storage.files import read_model, up_to
 from ratchet.storage.versions import VERSIONS
-from ratchet.tasks.agents.snapshot import MODEL, Snapshot
+from ratchet.tasks.agents.snapshot import Snapshot
 
-AGENT_FILE = "agent.json"
 _PLAYED_WITH = (*CONDITIONS, "model")
 
 
@@ -44,9 +43,9 @@ class ProbeScore(BaseModel):
 class AgentRecord(BaseModel):
     version: Annotated[int, up_to(VERSIONS[AGENT_FILE])] = VERSIONS[AGENT_FILE]
     settings: Layer
-    """Its run's, with the stages that it has been through."""
+    """The settings of its run, with only the stages that it has been through."""
     scores: dict[str, EnvScore] = {}
-    """By environment, as its run measured them."""
+    """Its success in each environment, as its run measured it."""
     probes: dict[str, ProbeScore] = {}
     """The probes of general ability that its run measured, by name."""
 
@@ -65,14 +64,14 @@ class StoredAgent:
 
     @classmethod
     def of(cls, folder: Path) -> Self:
-        """From the registry, which keeps a stage's whole result, or from an export, which is the model's folder."""
+        """Read a registered version, which has a stage's whole result, or an export, which is a model's folder."""
         record = read_model(folder / AGENT_FILE, AgentRecord)
         snapshot = Snapshot.of(folder) if (folder / MODEL).is_dir() else Snapshot(str(folder), folder / BANK_FILE)
         return cls(snapshot, record)
 
     @classmethod
     def of_run(cls, run: Path, row: str | None = None) -> Self:
-        """By default, after the last stage that has been evaluated."""
+        """Read the agent of a row of the run. By default, that is the last stage that has been evaluated."""
         record = read_record(run)
         if nested := sorted(file.parent for pattern in ("*", "trials/*") for file in run.glob(f"{pattern}/run.json")):
             example = next((one for one in nested if one.name.startswith(row or "")), nested[0]).relative_to(run.parent)
@@ -100,7 +99,7 @@ class StoredAgent:
 
     @property
     def envs(self) -> list[str]:
-        """Those that it was measured on, or else trained on."""
+        """The environments that it was measured on, or else trained on."""
         named = (stage["env"] for stage in self.record.settings["stages"])
         trained = (env for one in named for env in ([one] if isinstance(one, str) else one))
         return list(self.record.scores or dict.fromkeys(trained))
@@ -110,7 +109,7 @@ class StoredAgent:
         return env_probes_of(self.record.settings["probes"])
 
     def playing_settings(self) -> Layer:
-        """Without the files that only its training read, which may be gone by now.
+        """Give its settings without the files that only its training read, which may be gone by now.
 
         Whoever stored it chose its settings, so they grant no trust and name no engine.
         """
@@ -122,7 +121,7 @@ class StoredAgent:
         return settings | {"envs": envs, "model": model | {"device": device}}
 
     def config(self, root: Path, trust_remote_code: bool = False) -> Config:
-        """For evaluating it on the environments of its stages."""
+        """Make the configuration that evaluates it on the environments of its stages."""
         stages = [{"env": stage["env"], "name": stage["name"]} for stage in self.record.settings["stages"]]
         settings = self.playing_settings()
         model = settings["model"] | {"trust_remote_code": trust_remote_code}

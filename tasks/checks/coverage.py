@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ratchet.common.errors import RatchetError
-from ratchet.methods.supervision.tsrl import TsrlSettings
 from ratchet.prompts.text_recorder import TextRecorder
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.training.demonstrations import Demonstration, read_demonstrations
 from ratchet.training.imitation import demonstration_rows
 
@@ -15,11 +14,13 @@ SAMPLE_SIZE = 50
 _REMEDY = "`choice` mode does not offer one of their actions. Reword them, or set prompt.actions to `free`."
 
 
-def coverage_notes(pipeline: Pipeline, name: str, file: Path) -> Iterator[str]:
-    env, demonstrations = pipeline.env(name), read_demonstrations(file)
+def coverage_notes(runtime: Runtime, name: str, file: Path) -> Iterator[str]:
+    env, demonstrations = runtime.env(name), read_demonstrations(file)
     in_use = {task.id for task in env.tasks("train")}
     if not demonstrations:
-        yield from _without_demonstrations(pipeline, name, len(in_use))
+        for stage in (stage for stage in runtime.config.stages if name in stage.envs):
+            for kind in (kind for kind in stage.method.kinds if kind.needs().demonstrations):
+                yield from kind.without_demonstrations(name, len(in_use), stage.train)
         return
     covered = in_use & {one.task for one in demonstrations}
     yield f"{name}: {len(covered):,} of {len(in_use):,} training tasks have a demonstration."
@@ -27,34 +28,16 @@ def coverage_notes(pipeline: Pipeline, name: str, file: Path) -> Iterator[str]:
         yield f"{name}: {unused:,} demonstrations are of tasks that envs.{name}.train_tasks leaves out of the stages."
     # Replays on an outside simulator are slow, so there only the user's own demonstrations are looked at.
     checked = demonstrations if env.settings.demonstrations else [] if env.lanes else demonstrations[:SAMPLE_SIZE]
-    unsayable = _count_unsayable(pipeline, name, checked)
+    unsayable = _count_unsayable(runtime, name, checked)
     if unsayable and unsayable == len(demonstrations):
         raise RatchetError(f"None of the demonstrations of {name} can be trained on: {_REMEDY}")
     if unsayable:
         yield f"{name}: of {len(checked):,} demonstrations checked, {unsayable:,} cannot be trained on: {_REMEDY}"
 
 
-def _count_unsayable(pipeline: Pipeline, name: str, demonstrations: Sequence[Demonstration]) -> int:
-    env, prompt = pipeline.env(name), pipeline.config.prompt
+def _count_unsayable(runtime: Runtime, name: str, demonstrations: Sequence[Demonstration]) -> int:
+    env, prompt = runtime.env(name), runtime.config.prompt
     if not prompt.holds_to_choices(env):
         return 0
     tasks = {task.id: task for task in env.all_tasks("train")}
     return sum(not demonstration_rows(TextRecorder(), prompt, env, tasks[one.task], one) for one in demonstrations)
-
-
-def _without_demonstrations(pipeline: Pipeline, name: str, task_count: int) -> Iterator[str]:
-    for stage in pipeline.config.stages:
-        if name not in stage.demonstrated:
-            continue
-        if not isinstance(supervision := stage.method.supervision, TsrlSettings):
-            raise RatchetError(
-                f"{supervision.kind} needs demonstrations, and {name} has none. Give it an expert, or set "
-                f"envs.{name}.demonstrations."
-            )
-        yield f"{name} has no demonstrations, so TSRL will use the policy's own cached successes."
-        steps = stage.train.steps
-        if (draws := min(steps, supervision.anneal_steps or steps) * stage.train.tasks) <= task_count:
-            yield (
-                f"Those help only when a task comes round again, and {draws:,} draws from {task_count:,} tasks "
-                f"bring none back. Lower envs.{name}.train_tasks, or the stage has no supervision."
-            )

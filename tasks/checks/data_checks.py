@@ -1,4 +1,4 @@
-"""The gate before training: a step whose result is the Data Docs, and a list of what is wrong."""
+"""The gate before training: it writes the Data Docs, and a list of what is wrong with the data."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -6,9 +6,9 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from ratchet.common.errors import RatchetError
-from ratchet.storage.files import check_version, content_digest, read_json, write_json
+from ratchet.storage.files import check_version, read_json, write_json
 from ratchet.storage.versions import VERSIONS
-from ratchet.tasks.graph.steps import Job, Pipeline
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.training.demonstrations import read_demonstrations, replay_all
 
 if TYPE_CHECKING:
@@ -19,34 +19,27 @@ FORMAT_VERSION = VERSIONS["checks.json"]
 EXPERT_MIN_COVERAGE = 0.1
 
 
-def checks_job(pipeline: Pipeline, demonstrations: Mapping[str, Path], banks: Mapping[str, Path]) -> Job:
-    """Both mappings name files."""
+def check_data(runtime: Runtime, demonstrations: Mapping[str, Path], banks: Mapping[str, Path], folder: Path) -> None:
+    """Write the findings and the Data Docs into `folder`. Both mappings name a file for each environment."""
+    # Great Expectations takes seconds to import, and unchanged data needs none of it.
+    from ratchet.tasks.checks.expectations import validate_suites
 
-    def build(folder: Path) -> None:
-        # Great Expectations takes seconds to import, and unchanged data needs none of it.
-        from ratchet.tasks.checks.expectations import validate_suites
-
-        broken = validate_suites(list(_suites(pipeline, demonstrations, banks)), folder / DATA_DOCS)
-        write_json(folder / FINDINGS, {"version": FORMAT_VERSION, "suites": broken})
-
-    config = pipeline.config
-    envs = [pipeline.env_identity(name, {"evaluation_tasks", "evaluation_samples"}) for name in config.used_envs]
-    files = [{name: content_digest(file) for name, file in kind.items()} for kind in (demonstrations, banks)]
-    return pipeline.job("checks", [config.checks, envs, files], build, config.used_envs)
+    broken = validate_suites(list(_suites(runtime, demonstrations, banks)), folder / DATA_DOCS)
+    write_json(folder / FINDINGS, {"version": FORMAT_VERSION, "suites": broken})
 
 
-def _suites(pipeline: Pipeline, demonstrations: Mapping[str, Path], banks: Mapping[str, Path]) -> Iterator["Suite"]:
+def _suites(runtime: Runtime, demonstrations: Mapping[str, Path], banks: Mapping[str, Path]) -> Iterator["Suite"]:
     from ratchet.tasks.checks import data_rules
 
-    for name in pipeline.config.used_envs:
-        yield data_rules.task_suite(name, pipeline.env(name))
+    for name in runtime.config.used_envs:
+        yield data_rules.task_suite(name, runtime.env(name))
     for name, file in demonstrations.items():
-        env, known = pipeline.env(name), read_demonstrations(file)
+        env, known = runtime.env(name), read_demonstrations(file)
         if known or env.settings.demonstrations:
-            with pipeline.progress.activity(f"Replaying demonstrations: {name}", len(known)) as activity:
+            with runtime.progress.activity(f"Replaying demonstrations: {name}", len(known)) as activity:
                 replays = replay_all(env, known, activity.advance)
             yield data_rules.demonstration_suite(name, env, known, replays)
-        least = pipeline.config.checks.min_coverage
+        least = runtime.config.checks.min_coverage
         if least is None:
             by_expert = not env.settings.demonstrations and (known or env.expert(env.tasks("train")[0]))
             least = EXPERT_MIN_COVERAGE if by_expert else 0

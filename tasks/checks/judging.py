@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ratchet.config.loading import env_settings
 from ratchet.config.schema import envs_of
@@ -15,13 +14,11 @@ from ratchet.judges.labelled import SHIPPED, JudgedTurn, LabelledEpisode, read_l
 from ratchet.judges.llm import LlmJudge
 from ratchet.judges.roles import Judge, Role
 from ratchet.llm.client import LlmError
-from ratchet.methods.credit.triage import JudgedSettings
-
-if TYPE_CHECKING:
-    from ratchet.tasks.graph.steps import Pipeline
+from ratchet.methods.credit.turn_credit import JudgedSettings
+from ratchet.tasks.runtime.runtime import Runtime
 
 LEAST_F1 = 0.5
-"""On regressions within wins. In the paper, a judge at 0.86 helped, and one at 0.29 was worse than none."""
+"""The least F1 on regressions in wins. In the paper, a judge at 0.86 helped, and one at 0.29 was worse than none."""
 SETBACK = -0.25
 """A scalar judge's number at which an action is taken to have been called a regression."""
 _WITHOUT_JAVA = ("alfworld", "webshop", "searchqa")
@@ -75,25 +72,25 @@ def settle_thinking(judge: Judge) -> str | None:
     return None
 
 
-def judge_warnings(pipeline: "Pipeline") -> Iterator[str]:
+def judge_warnings(runtime: Runtime) -> Iterator[str]:
     judged = [
         (stage, credit)
-        for stage in pipeline.config.stages
+        for stage in runtime.config.stages
         if isinstance(credit := stage.method.credit, JudgedSettings) and credit.weight
     ]
     for name in envs_of(stage for stage, credit in judged if credit.judge.kind == "embedded"):
-        if name not in BENCHMARKS and not pipeline.env(name).overrides("progress"):
+        if name not in BENCHMARKS and not runtime.env(name).overrides("progress"):
             yield (
                 f"Warning: {name} defines no `progress`, so the embedded judge sees a regression only in an invalid or "
                 "repeated action, a falling score or a lost ending."
             )
-    asked = dict.fromkeys((credit.judge, credit.kind) for _, credit in judged if credit.judge.kind == "llm")
-    for settings, kind in asked:
-        judge = settings.build(pipeline.workspace.private, pipeline.progress.say)
+    asked = dict.fromkeys((credit.judge, credit.asks_for_numbers) for _, credit in judged if credit.judge.kind == "llm")
+    for settings, scalar in asked:
+        judge = settings.build(runtime.workspace.private, runtime.progress.say)
         if note := settle_thinking(judge):
             yield note
         labelled = [one for one in read_labelled(SHIPPED) if one.env in _WITHOUT_JAVA]
-        f1 = scores(compare(pipeline.workspace, judge, labelled, kind == "scalar", {}))["won"]["regression"].f1 or 0
+        f1 = scores(compare(runtime.workspace, judge, labelled, scalar, {}))["won"]["regression"].f1 or 0
         if f1 < LEAST_F1:
             yield (
                 f"Warning: the judge misses regressions within won episodes (F1 {f1:.2f} on Ratchet's model-labelled "

@@ -7,17 +7,16 @@ from ratchet.config.model import POCKET
 from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
 from ratchet.envs.base import SPLITS, Environment, Observation, Task
-from ratchet.methods.skills.static import BankSettings
 from ratchet.prompts.codec import Codec
 from ratchet.prompts.word_codec import WordCodec
 from ratchet.skills.bank import Bank
 from ratchet.skills.prompt_room import PromptRoom, fullest_choices
-from ratchet.tasks.engines.stage_skills import admit
+from ratchet.tasks.runtime.stage_skills import admit
 
 
 def check_skills_fit(workspace: Workspace, config: Config, open_env: Callable[[str], Environment]) -> None:
     """It loads the model's tokenizer, and neither its weights nor the embedder."""
-    stages = [stage for stage in config.stages if isinstance(stage.method.skills, BankSettings)]
+    stages = [stage for stage in config.stages if stage.method.bank]
     if not stages:
         return
     bank, codec = Bank(), _codec(config)

@@ -1,1 +1,1 @@
-"""What a run holds open: its environments, and the samplers and learners in this process or on Ray."""
+"""Where the samplers, the learner and the environment workers run: in this process, behind servers, or on Ray."""

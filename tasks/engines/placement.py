@@ -18,6 +18,7 @@ from ratchet.config.schema import Config
 from ratchet.envs.workers.host import EnvWorker, Host
 from ratchet.envs.workers.process import ProcessWorker
 from ratchet.models.devices import pick_device, uses_bfloat16
+from ratchet.models.embedder import TextEmbedder
 from ratchet.models.factory import learner_of, open_learner, open_replica
 from ratchet.models.frozen import TorchFrozenModel
 from ratchet.models.policy import Policy, load_codec
@@ -55,12 +56,12 @@ class Engines:
 
     @cached_property
     def _cluster(self) -> "Cluster | None":
-        """Not at once, since a run can be planned on a machine that has no Ray."""
+        """Ray is connected to at first use, since a run can be planned on a machine that does not have it."""
         return self._opened.enter_context(closing(_cluster(self._ray))) if self._ray else None
 
     @property
     def device_type(self) -> str:
-        """Of the learner and the sampler. On Ray, this machine need not have one."""
+        """The kind of device that the learner and the sampler use. On Ray, this machine need not have one."""
         name = self._config.model.device
         return "cuda" if self._ray and name == "cuda" else pick_device(name).type
 
@@ -71,7 +72,7 @@ class Engines:
 
     @property
     def local_model(self) -> ModelSettings:
-        """For the pocket base and the embedder, which stay here and must not take a GPU behind Ray's back."""
+        """The settings for the pocket base and the embedder, which stay here and must take none of Ray's GPUs."""
         return self._config.model.model_copy(update={"device": "cpu"} if self._ray else {})
 
     def check(self) -> None:
@@ -92,11 +93,14 @@ class Engines:
 
         return RayWorker(self._cluster, host)
 
+    def embedder(self, source: str) -> TextEmbedder:
+        return TextEmbedder(source, pick_device(self.local_model.device), self.local_model.trust_remote_code)
+
     def player(self, source: Path | str) -> AbstractContextManager[PromptedPolicy]:
         return self._announcing(self._player(source))
 
     def frozen(self, source: Path | str) -> AbstractContextManager[FrozenModel]:
-        """Always torch on one device, since it must give the probabilities of any token."""
+        """A frozen model is always torch on one device, since it must give the probability of any token."""
         return self._announcing(self._frozen(source))
 
     def trainee(

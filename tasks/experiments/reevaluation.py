@@ -8,8 +8,9 @@ from ratchet.config.operations import RegistrySettings
 from ratchet.config.schema import envs_of
 from ratchet.results.promotion import has_fallen
 from ratchet.tasks.agents.snapshot import Snapshot
-from ratchet.tasks.graph.runner import Runner, Step
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.agents.stored_agent import StoredAgent
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.tracking.lineage import source_tags
 from ratchet.tasks.tracking.registry import Registry, recorded_success
 from ratchet.tasks.tracking.traces import log_traces
@@ -22,7 +23,7 @@ class Reading:
     env: str
     now: float
     before: float | None
-    """None where the alias was set by hand on a version that was never compared."""
+    """Its success when it was promoted. None where the alias was set by hand on a version never compared."""
     has_fallen: bool
 
     def row(self) -> dict[str, object]:
@@ -40,22 +41,23 @@ class Reading:
 
 
 def reevaluate(runner: Runner, settings: RegistrySettings, trust_remote_code: bool = False) -> list[Reading]:
-    """Nothing if there is no champion. The alias stays where it is."""
+    """Return nothing if there is no champion. The alias stays where it is."""
     workspace, tracker = runner.workspace, Tracker(runner.workspace)
     registry = Registry(tracker.client, workspace, settings.name)
     if not (version := registry.champion()):
         return []
-    agent, title = registry.fetch(version), f"{settings.name}/{version.version}"
+    agent, title = StoredAgent.of(registry.download(version)), f"{settings.name}/{version.version}"
     config = agent.config(workspace.root, trust_remote_code)
     with (
-        Pipeline(workspace, config, runner.progress) as pipeline,
+        Runtime(workspace, config, runner.progress) as runtime,
         tracker.run(f"champion {title}", uuid4().hex, "champion").active({"model": title}) as tracked,
     ):
         tracked.tag(source_tags(workspace, runner.progress))
         row = {
             env: runner.do(
-                Step("validate", f"{title} on {env}"),
-                partial(_afresh, pipeline, agent.snapshot, env, title),
+                "validate",
+                f"{title} on {env}",
+                partial(_afresh, runtime, agent.snapshot, env, title),
             )
             for env in envs_of(config.stages)
         }
@@ -73,7 +75,7 @@ def reevaluate(runner: Runner, settings: RegistrySettings, trust_remote_code: bo
     return readings
 
 
-def _afresh(pipeline: Pipeline, snapshot: Snapshot, env: str, title: str) -> Evaluation:
-    """Not from the store, whose keys know nothing of a retrieval server or a library that has changed."""
-    with pipeline.engines.player(snapshot.model) as agent:
-        return pipeline.measure(agent, snapshot.read_bank(), env, title, "validation")
+def _afresh(runtime: Runtime, snapshot: Snapshot, env: str, title: str) -> Evaluation:
+    """The result is not taken from the store, whose keys know nothing of a changed retrieval server or library."""
+    with runtime.engines.player(snapshot.model) as agent:
+        return runtime.measure(agent, snapshot.read_bank(), env, title, "validation")

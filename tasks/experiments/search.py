@@ -22,7 +22,6 @@ STUDY, OUTDATED_STUDY = "sweep-2", "sweep"
 """Each objective has a study of its own in the journal. The outdated one maximised ACC less forgetting."""
 RANDOM_TRIALS, TRIALS_BEFORE_PRUNING = 4, 3
 _GUIDED_ATTEMPTS, _RANDOM_ATTEMPTS = 10, 300
-optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
 def scores(
@@ -57,6 +56,7 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 
 class Search:
     def __init__(self, folder: Path, space: Space) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._locks, self._space, self._settings = folder / ".locks", space, space.base.sweep
         self._distributions = {key: _distribution(dimension) for key, dimension in space.dimensions.items()}
         self._is_pareto = self._settings.objective == "pareto"

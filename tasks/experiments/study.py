@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.config.layers import Layer
 from ratchet.config.loading import as_layer, load_layer
-from ratchet.config.schema import Config
 from ratchet.config.study import Study
 from ratchet.results.arm_lookup import record_study, study_arms, study_run_name
 from ratchet.results.branching import Plan
@@ -20,9 +18,12 @@ from ratchet.results.comparison_formats import FORMATS
 from ratchet.results.run_folder import default_name, open_run, unchanged_record
 from ratchet.storage.files import write_text
 from ratchet.tasks.checks.preflight import preflight
-from ratchet.tasks.graph.run import Nesting, Train, started_run
+from ratchet.tasks.graph.execute import execute
 from ratchet.tasks.graph.runner import Runner
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.observers.tracking import Tracking
+from ratchet.tasks.observers.usual import usual_observers
+from ratchet.tasks.runtime.identities import run_identity
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.tracking.lineage import source_tags
 from ratchet.tasks.tracking.tracker import TrackedRun, Tracker
 
@@ -50,10 +51,10 @@ def started_study(
     workspace = runner.workspace
     layer = load_layer(workspace.root, profile, settings)
     study = Study(workspace.root, layer, methods)
-    with Pipeline(workspace, study.base, runner.progress) as pipeline:
-        identities = _checked_identities(pipeline, study)
+    with Runtime(workspace, study.base, runner.progress) as runtime:
+        identities = _checked_identities(runtime, study)
         # Without the methods and seeds, so that more of either go on in the same study.
-        shared = {"study": pipeline.identity()}
+        shared = {"study": run_identity(runtime)}
     name = default_name(workspace, f"study-{Path(profile).stem}", shared) if name is None else name
     with open_run(workspace, name, shared, as_layer(study.base, workspace.root)) as folder:
         for method, seed in product(study.methods, study.seeds):
@@ -67,15 +68,15 @@ def started_study(
             yield StartedStudy(workspace.root, layer, tuple(study.methods), folder.path, tracked.id), tracked
 
 
-def _checked_identities(base: Pipeline, study: Study) -> dict[str, dict[str, Any]]:
-    """Each method's. One that could not be paired with the baseline is refused now, and not after its training."""
+def _checked_identities(base: Runtime, study: Study) -> dict[str, dict[str, Any]]:
+    """Give each method's identity. One that could not be paired with the baseline is refused before any training."""
     identities, measured_on, baseline = {}, {}, study.methods[0]
     for method, config in study.configs.items():
-        with _beside(base, config) as pipeline:
-            preflight(pipeline)
-            identities[method], envs = pipeline.identity(), {env: pipeline.env(env) for env in config.columns}
+        with Runtime(base.workspace, config, base.progress, lender=base) as runtime:
+            preflight(runtime)
+            identities[method], envs = run_identity(runtime), {env: runtime.env(env) for env in config.columns}
             measured_on[method] = {
-                name: (config.evaluation.split, env.data.digest, env.tasks(pipeline.evaluation_split(name)))
+                name: (config.evaluation.split, env.data.digest, env.tasks(runtime.evaluation_split(name)))
                 for name, env in envs.items()
             }
         common = [env for env in measured_on[method] if env in measured_on[baseline]]
@@ -87,25 +88,12 @@ def _checked_identities(base: Pipeline, study: Study) -> dict[str, dict[str, Any
     return identities
 
 
-def _beside(base: Pipeline, config: Config) -> Pipeline:
-    """It takes each environment that it can from `base`, since to open one is to hash all its data."""
-    other, alike = Pipeline(base.workspace, config, base.progress), base.config.envs.items()
-    open_own = other.env
-    other.env = cache(lambda name: base.env(name) if (name, config.envs[name]) in alike else open_own(name))
-    return other
-
-
-def run_method(started: StartedStudy, method: str, seed: int, runner: Runner, train: Train) -> str | None:
+def run_method(started: StartedStudy, method: str, seed: int, runner: Runner) -> str | None:
     """Returns why the run failed, if it did. An outage would fail the other runs too, so it stops the study."""
     name, config = study_run_name(method, seed), started.study().config(method, seed)
-    nesting = Nesting(started.folder, started.tracked_id, name, "run")
+    tracking = Tracking(started.tracked_id, tags={"study": started.folder.name, "method": method})
     try:
-        with started_run(runner, Plan(config, {}), "", name, nesting) as run:
-            run.tracked.tag({"study": started.folder.name, "method": method})
-            run.prepare()
-            for number in range(len(config.stages)):
-                train(run, number)
-            run.conclude()
+        execute(Plan(config, {}, name=name, within=started.folder), runner, usual_observers(tracking))
     except OutageError:
         raise
     except RatchetError as error:

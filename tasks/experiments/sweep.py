@@ -1,7 +1,7 @@
 """A sweep from start to end: what its trials share, each trial as a nested run, and the files that it leaves."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ratchet.config.loading import as_layer, load_layer
 from ratchet.config.space import Space, point_title, short_names
 from ratchet.results.branching import Plan
 from ratchet.results.run_folder import default_name, open_run
+from ratchet.results.summary import Summary
 from ratchet.storage.files import write_json
 from ratchet.storage.store import identity
 from ratchet.storage.versions import VERSIONS
@@ -20,10 +21,16 @@ from ratchet.tasks.checks.data_checks import require_passed
 from ratchet.tasks.checks.preflight import preflight
 from ratchet.tasks.experiments.search import Search, lost_abilities_of, scores
 from ratchet.tasks.experiments.sweep_plots import draw_plots
-from ratchet.tasks.graph.chain import Chain
-from ratchet.tasks.graph.run import Nesting, Train, started_run
+from ratchet.tasks.graph.execute import execute
+from ratchet.tasks.graph.observer import Observer
+from ratchet.tasks.graph.results import Results
+from ratchet.tasks.graph.run import Run
 from ratchet.tasks.graph.runner import Runner
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.graph.wiring import Graph
+from ratchet.tasks.observers.tracking import Tracking
+from ratchet.tasks.observers.usual import usual_observers
+from ratchet.tasks.runtime.identities import run_identity
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.tracking.lineage import source_tags
 from ratchet.tasks.tracking.tracker import TrackedRun, Tracker
 from ratchet.tasks.tracking.views import save_sweep_view
@@ -51,11 +58,11 @@ def started_sweep(
     workspace = runner.workspace
     layer = load_layer(workspace.root, profile, settings)
     space = Space(workspace.root, layer)
-    with Pipeline(workspace, space.base, runner.progress) as pipeline:
-        preflight(pipeline)
-        whole = pipeline.identity() | {"sweep": identity(space.base.sweep)}
+    with Runtime(workspace, space.base, runner.progress) as runtime:
+        preflight(runtime)
+        whole = run_identity(runtime) | {"sweep": identity(space.base.sweep)}
         # Here, since bad data would otherwise fail each trial in turn.
-        require_passed(Chain(pipeline, runner).checks())
+        require_passed(Results(runtime, runner).folder(Graph(space.base).checks))
     name = default_name(workspace, f"sweep-{Path(profile).stem}", whole) if name is None else name
     recorded = as_layer(space.base, workspace.root)
     with open_run(workspace, name, whole, recorded) as folder:
@@ -68,33 +75,54 @@ def started_sweep(
             yield Sweep(workspace.root, layer, folder.path, tracked.id), tracked
 
 
-def run_trial(sweep: Sweep, search: Search, trial: Trial, runner: Runner, train: Train) -> None:
+@dataclass
+class _Pruning(Observer):
+    """Scores a trial after each stage, and stops one that has fallen behind the others."""
+
+    space: Space
+    search: Search
+    trial: Trial
+    tracking: Tracking
+    final: tuple[dict[str, float], Sequence[str]] | None = None
+    """The scores and the lost abilities of a trial that has reached its end."""
+
+    def around_run(self, run: Run) -> AbstractContextManager[object]:
+        point = self.trial.params
+        _write_profile(run.folder.path / "profile.yaml", self.space, self.trial)
+        self.tracking.tracked.log_params({short: point[key] for key, short in short_names([*point]).items()})
+        return nullcontext()
+
+    def should_stop(self, run: Run) -> bool:
+        done, objective = len(run.matrix) - 1, _scores_so_far(run)["objective"]
+        self.tracking.tracked.log_rows({done: {"objective_so_far": objective}})
+        if is_behind := self.search.should_prune(self.trial, done, objective):
+            self.tracking.tracked.tag({"outcome": "pruned"})
+            self.search.abandon(self.trial, TrialState.PRUNED, f"below the median after {run.graph.rows[done]}")
+        return is_behind
+
+    def concluded(self, run: Run, summary: Summary) -> None:
+        scored, lost = self.final = _scores_so_far(run, summary.lost_abilities), summary.lost_abilities
+        # Only whole trials have this, so that sorting by it never sets a pruned one first.
+        final = {"objective": scored["objective"], "validation/retained": scored["retained"]}
+        self.tracking.tracked.log_rows({len(run.config.stages): final})
+        self.tracking.tracked.tag({"outcome": "lost abilities" if lost else "complete"})
+
+
+def _scores_so_far(run: Run, lost: Sequence[str] = ()) -> dict[str, float]:
+    success = [[cell.success for cell in row.values()] for row in run.matrix]
+    return scores(run.config.sweep, success, run.config.trained_columns[: len(success) - 1], lost)
+
+
+def run_trial(sweep: Sweep, search: Search, trial: Trial, runner: Runner) -> None:
     """An outage or a crash leaves the trial to be resumed. A setting that cannot train fails it."""
-    space, point = sweep.space(), trial.params
-    config = space.config(point)
-    nesting = Nesting(sweep.folder / "trials", sweep.tracked_id, trial_title(trial), "trial")
-    trained = config.trained_columns
+    tracking = Tracking(sweep.tracked_id, trial_title(trial), "trial", {"sweep": sweep.folder.name})
+    pruning = _Pruning(sweep.space(), search, trial, tracking)
+    plan = Plan(pruning.space.config(trial.params), {}, name=str(trial.number), within=sweep.folder / "trials")
     try:
-        with started_run(runner, Plan(config, {}), "", str(trial.number), nesting) as run:
-            _write_profile(run.folder.path / "profile.yaml", space, trial)
-            run.tracked.log_params({short: point[key] for key, short in short_names([*point]).items()})
-            run.tracked.tag({"sweep": sweep.folder.name})
-            run.prepare()
-            for done in range(1, len(config.stages) + 1):
-                train(run, done - 1)
-                success = [[cell.success for cell in row.values()] for row in run.matrix]
-                scored = scores(config.sweep, success, trained[:done])
-                run.tracked.log_rows({done: {"objective_so_far": scored["objective"]}})
-                if search.should_prune(trial, done, scored["objective"]):
-                    run.tracked.tag({"outcome": "pruned"})
-                    search.abandon(trial, TrialState.PRUNED, f"below the median after {config.stages[done - 1].name}")
-                    return
-            lost = run.conclude().lost_abilities
-            scored = scores(config.sweep, success, trained, lost)
-            # Only whole trials have this, so that sorting by it never sets a pruned one first.
-            run.tracked.log_rows({done: {"objective": scored["objective"], "validation/retained": scored["retained"]}})
-            run.tracked.tag({"outcome": "lost abilities" if lost else "complete"})
-        search.complete(trial, scored, lost)
+        execute(plan, runner, [*usual_observers(tracking), pruning])
+        # Only now that MLflow has all its records, since a complete trial is never resumed.
+        if pruning.final:
+            search.complete(trial, *pruning.final)
     except OutageError:
         raise
     except RatchetError as error:

@@ -10,18 +10,16 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from ratchet.common.errors import RatchetError
-from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE, StageSettings
 from ratchet.config.workspace import Workspace
-from ratchet.methods.extending import lasting_steps, why_length_matters
+from ratchet.results.branching import Plan
 from ratchet.results.history import read_history
-from ratchet.results.run_folder import RunFolder, check_run_name
+from ratchet.results.run_folder import MODEL, RunFolder, check_run_name
 from ratchet.storage.disk import flush, link_folder, remove_folder
 from ratchet.storage.files import check_version, content_digest, copy_folder, read_json, write_json
 from ratchet.storage.versions import VERSIONS
-from ratchet.tasks.agents.snapshot import MODEL
-from ratchet.tasks.graph.chain import Chain
-from ratchet.tasks.graph.steps import Job
+from ratchet.tasks.graph.results import Results
+from ratchet.tasks.graph.wiring import Graph
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.metrics import Metrics
 
@@ -41,16 +39,16 @@ class StageAttempt(BaseModel):
 class Trained(BaseModel):
     version: int = FORMAT_VERSION
     attempts: dict[str, StageAttempt] = Field(default_factory=dict)
-    """Each stage's latest."""
+    """The latest attempt at each stage."""
 
 
 def refuse_costly_growth(workspace: Workspace, name: str, stages: Sequence[StageSettings]) -> None:
-    """More steps for an unfinished stage that they would restart. Its checkpoints would be gone for good."""
+    """Refuse more steps for an unfinished stage if they would restart it, since its checkpoints would be lost."""
     if not (file := workspace.root / "runs" / check_run_name(name) / TRAINED_FILE).exists():
         return
     attempts = _read_trained(file).attempts
     for stage in stages:
-        before, reason = attempts.get(stage.name), why_length_matters(stage.method, stage.train)
+        before, reason = attempts.get(stage.name), stage.method.why_length_matters(stage.train)
         is_growing = before and before.steps < stage.train.steps
         if before and is_growing and reason and Checkpoints(workspace.private / "resume" / before.key).steps():
             raise RatchetError(
@@ -65,31 +63,25 @@ def _read_trained(file: Path) -> Trained:
 
 
 class Continuation:
-    def __init__(self, chain: Chain, folder: RunFolder, may_grow: bool) -> None:
-        """`may_grow` keeps the checkpoint from which the last stage can be given more steps."""
-        self._chain, self._stages, self._folder, self._may_grow = chain, chain.config.stages, folder.path, may_grow
-        self._workspace, self._say = chain.pipeline.workspace, chain.pipeline.progress.say
+    def __init__(self, plan: Plan, graph: Graph, results: Results, folder: RunFolder) -> None:
+        self._plan, self._graph, self._results, self._folder = plan, graph, results, folder.path
+        self._stages, self._workspace = plan.config.stages, results.runtime.workspace
+        self._say = results.runtime.progress.say
         self._resume = self._workspace.private / "resume"
         self._ends = self._resume / f"end-of-{folder.id}"
         file = self._folder / TRAINED_FILE
         self._trained = _read_trained(file) if file.exists() else Trained()
         self.kept = self._finished_rows()
         """The rows that are taken from the run's own folder."""
-        for row in self.kept:
-            chain.take(row, self._folder / row)
-        chain.results.keep_in(self._folder / _KEPT_RESULTS)
-        if stages := [row for row in self.kept if row != BASE]:
-            self._say(
-                f"This run has finished {', '.join(stages)}, and keeps what it trained. A new --name starts anew."
-            )
+        results.keep_in(self._folder / _KEPT_RESULTS, {graph.trained[row]: self._folder / row for row in self.kept})
 
     def _finished_rows(self) -> list[str]:
         """A row's folder appears whole or not at all, so it is its own proof."""
-        steps = {BASE: 0} if self._chain.config.model.name == POCKET else {}
+        steps = {BASE: 0} if BASE in self._graph.trained else {}
         steps |= {stage.name: stage.train.steps for stage in self._stages}
         present = [row for row in steps if (self._folder / row / MODEL).is_dir()]
         rows = list(steps)[: list(steps).index(present[-1]) + 1] if present else []
-        for row in (row for row in rows if row not in present and row not in self._chain.inherited):
+        for row in (row for row in rows if row not in present and row not in self._plan.inherited):
             # Training it again might give other weights than those that the later stages were trained from.
             attempt, store = self._trained.attempts.get(row), self._workspace.store
             if not (attempt and store.has(attempt.key)):
@@ -101,22 +93,15 @@ class Continuation:
         held = (row for row in rows if (self._folder / row / MODEL).is_dir())
         return [row for row in held if row == BASE or len(read_history(self._folder / row)) == steps[row]]
 
-    def share_kept(self) -> None:
-        for row in self.kept:
-            if attempt := self._trained.attempts.get(row):
-                self._chain.runner.share(attempt.key)
-            elif row == BASE and row not in self._chain.inherited:
-                self._chain.runner.share(self._chain.base_job().key)
-
     def begin(self, number: int) -> str:
         """Put the stage's checkpoint where its training will look. Returns what its run in MLflow goes by."""
         stage = self._stages[number]
         before = self._trained.attempts.get(stage.name)
-        if stage.name in self._chain.inherited or (stage.name in self.kept and not before):
-            return content_digest(self._chain.stage(number) / MODEL)
-        if before and (stage.name in self.kept or self._job(number, before.begun_as).key == before.key):
+        if stage.name in self._plan.inherited or (stage.name in self.kept and not before):
+            return content_digest(self._results.folder(self._graph.stages[number]) / MODEL)
+        if before and (stage.name in self.kept or self._key(number, before.begun_as) == before.key):
             return before.tracked_as
-        key = self._job(number).key
+        key = self._key(number)
         attempt = (before and self._going_on(number, before)) or StageAttempt(
             key=key, steps=stage.train.steps, tracked_as=key
         )
@@ -130,47 +115,48 @@ class Continuation:
         Checkpoints(self._resume / before.key).refuse_newer()
         stage = self._stages[number]
         was = stage.model_copy(update={"train": stage.train.model_copy(update={"steps": before.steps})})
-        is_same_code = self._job(number, before.begun_as, was).key == before.key
-        job = self._job(number, begun_as := before.begun_as if is_same_code else before.key)
+        is_same_code = self._key(number, before.begun_as, was) == before.key
+        key = self._key(number, begun_as := before.begun_as if is_same_code else before.key)
         has_grown = before.steps != stage.train.steps
-        if has_grown and (reason := why_length_matters(stage.method, stage.train)):
+        if has_grown and (reason := stage.method.why_length_matters(stage.train)):
             self._say(f"{stage.name} is trained again from its start, since its number of steps sets {reason}.")
             return None
-        most = lasting_steps(was.method, was.train) if has_grown else before.steps
+        most = was.method.lasting_steps(was.train) if has_grown else before.steps
         found = [Checkpoints(folder / before.key).newest(most) for folder in (self._resume, self._ends)]
         if not (checkpoint := next(filter(None, found), None)):
-            if not self._workspace.store.has(job.key):
+            if not self._workspace.store.has(key):
                 self._say(f"{stage.name} is trained again from its start, since no checkpoint of it is left that fits.")
             return None
-        assert job.checkpoint
-        if not (self._workspace.store.has(job.key) or Checkpoints(job.checkpoint).steps()):
-            link_folder(checkpoint, job.checkpoint / checkpoint.name)
+        if not (self._workspace.store.has(key) or Checkpoints(self._resume / key).steps()):
+            link_folder(checkpoint, self._resume / key / checkpoint.name)
         if not is_same_code:
             self._say(
                 f"The checkpoint of {stage.name} was made with other code, libraries, resources or starting agent. "
                 "This run goes on from it, and no other run will be given the result."
             )
-        return StageAttempt(key=job.key, steps=stage.train.steps, tracked_as=before.tracked_as, begun_as=begun_as)
+        return StageAttempt(key=key, steps=stage.train.steps, tracked_as=before.tracked_as, begun_as=begun_as)
 
     def train(self, number: int, on_step: Callable[[Sequence[Metrics]], None]) -> Path:
         stage = self._stages[number]
         attempt = self._trained.attempts.get(stage.name)
 
-        def keeping_the_end(job: Job) -> Job:
-            def build(folder: Path) -> None:
-                job.build(folder)
-                assert job.checkpoint
-                remove_folder(self._ends)
-                end = Checkpoints(job.checkpoint).newest(lasting_steps(stage.method, stage.train))
-                if end and self._may_grow and stage is self._stages[-1]:
-                    link_folder(end, self._ends / job.key / end.name)
+        def after_step(history: Sequence[Metrics], checkpoints: Path) -> None:
+            self._results.runner.share_checkpoint(checkpoints)
+            on_step(history)
 
-            return replace(job, build=build)
+        def keep_the_end(checkpoints: Path) -> None:
+            """Keep the checkpoint from which the last stage can be given more steps. A nested run never is."""
+            remove_folder(self._ends)
+            end = Checkpoints(checkpoints).newest(stage.method.lasting_steps(stage.train))
+            if end and not self._plan.within and stage is self._stages[-1]:
+                link_folder(end, self._ends / checkpoints.name / end.name)
 
-        return self._chain.stage(number, on_step, attempt.begun_as if attempt else None, keeping_the_end)
+        node = replace(self._graph.stages[number], begun_as=attempt.begun_as if attempt else None)
+        return self._results.folder(replace(node, on_step=after_step, on_end=keep_the_end))
 
-    def _job(self, number: int, begun_as: str | None = None, settings: StageSettings | None = None) -> Job:
-        return self._chain.stage_job(number, settings or self._stages[number], begun_as)
+    def _key(self, number: int, begun_as: str | None = None, settings: StageSettings | None = None) -> str:
+        node = self._graph.stages[number]
+        return replace(node, begun_as=begun_as, settings=settings or node.settings).key(self._results)
 
     def _is_needed(self, key: str) -> bool:
         """Runs with the same settings share a stage's checkpoints."""

@@ -1,42 +1,38 @@
-"""dvc.yaml, made from the settings. A stage lists only the parts of params.yaml that it reads."""
+"""Writes dvc.yaml from the graph. A stage lists only the parts of params.yaml that it reads."""
 
 import inspect
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ratchet.common.errors import RatchetError
 from ratchet.common.settings import Settings
 from ratchet.config.layers import Layer, read_layer, write_yaml
-from ratchet.config.loading import DEFAULT_PROFILE, PARAMS_FILE, POCKET_METHOD, load_config, profile_file
-from ratchet.config.model import POCKET
-from ratchet.config.schema import BASE, Config, envs_of
+from ratchet.config.loading import DEFAULT_PROFILE, PARAMS_FILE, load_config, profile_file
+from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
 from ratchet.envs.loaded_files import loaded_by
 from ratchet.envs.registry import BENCHMARKS, environment_class
 from ratchet.results.own_files import CHANGING, OWN_FILES, is_users_work, own_files_within, portable_name
-from ratchet.tasks.tracking.versioning import slug
+from ratchet.tasks.graph.node import DvcStage, Node
+from ratchet.tasks.graph.wiring import Graph
 
 PIPELINE_FILE = "dvc.yaml"
 OUTPUTS = Path("outputs")
-CHECKS, REPORT = OUTPUTS / "checks", OUTPUTS / "report"
+REPORT = OUTPUTS / "report"
 SCORES, RETENTION, CURVES = "scores.json", "retention.csv", "curves.csv"
 _COMMAND = "ratchet dvc step"
 _HEADER = "`ratchet dvc write` makes this file from params.yaml. It keeps any stages of your own, though not comments."
-_AGENT_KEYS = ("seed", "model", "engines", "prompt", "envs")
 
 
-def demonstrations_output(env: str) -> Path:
-    return OUTPUTS / "demonstrations" / slug(env) / "demonstrations.jsonl"
-
-
-def agent_output(row: str) -> Path:
-    return OUTPUTS / "agents" / slug(row)
+def dvc_stages(config: Config) -> dict[Node, DvcStage]:
+    """Give the nodes that have a stage of their own, each after its inputs."""
+    return {node: stage for node in Graph(config).up_to_training if (stage := node.dvc_stage(config))}
 
 
 def write_pipeline(workspace: Workspace, profile: str) -> list[str]:
-    """Returns the names of Ratchet's stages."""
+    """Write the file, and return the names of Ratchet's stages."""
     file = workspace.root / PIPELINE_FILE
     written = read_layer(file) if file.exists() else {}
     stages = _stages(workspace.root, config := load_config(workspace.root, profile), profile)
@@ -56,7 +52,7 @@ def follow_loaded_files(workspace: Workspace, config: Config, profile: str) -> l
 
 
 def _loaded_files(root: Path, config: Config) -> list[str]:
-    """The modules of the user's environments, and what the outputs so far were made from."""
+    """List the modules of the user's environments, and what the outputs so far were made from."""
     loaded = (path for env in config.used_envs for path in loaded_by(env).inputs)
     listed = (name for name, digests in own_files_within(root / OUTPUTS).items() if CHANGING not in digests)
     names = {*(portable_name(path, root) for path in loaded if path.suffix == ".py"), *listed}
@@ -98,8 +94,9 @@ def _stages(root: Path, config: Config, profile: str) -> dict[str, Layer]:
     stages: dict[str, Layer] = {}
     common = [root / "data" / "raw", (root / profile_file(root, profile)).resolve()]
 
-    def add(name: str, keys: Iterable[str], inputs: Iterable[Path], *outputs: Path) -> None:
-        paths = [root / path for path in (*common, *inputs)]
+    def add(name: str, keys: Iterable[str], envs: Sequence[str], inputs: object, outputs: Iterable[Path]) -> None:
+        code = [Path(inspect.getfile(environment_class(env))) for env in envs if env not in BENCHMARKS]
+        paths = [root / path for path in _paths_in([common, code, [config.envs[env] for env in envs], inputs])]
         stages[name] = {
             "cmd": f"{_COMMAND} {name}{_option(profile)}",
             "deps": list(dict.fromkeys(path.relative_to(root).as_posix() for path in paths if _is_users(path, root))),
@@ -107,35 +104,16 @@ def _stages(root: Path, config: Config, profile: str) -> dict[str, Layer]:
             "outs": [output.as_posix() for output in outputs],
         }
 
-    def env_files(*envs: str) -> list[Path]:
-        classes = [environment_class(env) for env in envs if env not in BENCHMARKS]
-        return [*(Path(inspect.getfile(cls)) for cls in classes), *_paths_in([config.envs[env] for env in envs])]
-
-    for env in config.demonstrated():
-        file = demonstrations_output(env)
-        add(f"demonstrations-{slug(env)}", ["model.name", "envs"], env_files(env), file, file.with_name(OWN_FILES))
-    inputs = [*env_files(*config.used_envs), *map(demonstrations_output, config.demonstrated())]
-    banks = _paths_in([stage.method.skills for stage in config.stages])
-    add(
-        "check", ["model.name", "envs", "checks", "method.skills", f"{POCKET_METHOD}.skills"], [*inputs, *banks], CHECKS
-    )
-
-    agents = [Path(config.model.name)] if Path(config.model.name).is_absolute() else []
-    if config.model.name == POCKET:
-        inputs = [*env_files(*config.base_envs), *map(demonstrations_output, config.base_envs)]
-        add(BASE, _AGENT_KEYS, [CHECKS / "checks.json", *inputs], agent_output(BASE))
-        agents.append(agent_output(BASE))
-    for number, stage in enumerate(config.stages):
-        # A stage may validate on earlier environments too, and their files reach it through no weights.
-        inputs = [*env_files(*envs_of(config.stages[: number + 1])), *_paths_in(stage), *agents[-1:]]
-        inputs += map(demonstrations_output, stage.demonstrated)
-        keys = [*_AGENT_KEYS, "method", POCKET_METHOD, "train", "evaluation", f"stages.{number}"]
-        add(f"train-{slug(stage.name)}", keys, [CHECKS / "checks.json", *inputs], agent_output(stage.name))
-        agents.append(agent_output(stage.name))
-
-    inputs = [Path(PARAMS_FILE), *env_files(*config.columns), *_paths_in(config.probes), *agents]
+    declared = dvc_stages(config)
+    needed = {node: OUTPUTS / stage.output / stage.needed_file for node, stage in declared.items()}
+    for node, stage in declared.items():
+        inputs = [needed[one] for one in node.inputs if one in needed]
+        outputs = [OUTPUTS / stage.output / file for file in stage.files or [""]]
+        add(stage.name, stage.keys, stage.envs, [inputs, stage.settings], outputs)
+    model = [Path(config.model.name)] if Path(config.model.name).is_absolute() else []
+    agents = [path for node, path in needed.items() if node.makes_agent]
     outputs = [REPORT / name for name in ("report.html", "metrics.json", RETENTION, CURVES, OWN_FILES)]
-    add("report", [], inputs, *outputs)
+    add("report", [], config.columns, [Path(PARAMS_FILE), config.probes, model, agents], outputs)
     stages["report"]["metrics"] = [(REPORT / SCORES).as_posix()]
     return stages
 

@@ -1,25 +1,25 @@
-"""The pipeline's steps as Prefect tasks. Prefect's cache key is the store's key, so the two cannot disagree."""
+"""Runs each node as a Prefect task that waits for its inputs. Prefect's cache key is the store's key."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from prefect import Task, get_run_logger
-from prefect.artifacts import create_table_artifact
+from prefect import Flow, Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
 
 from ratchet.common.errors import OutageError, RatchetError
+from ratchet.common.process_setup import protect_privacy
 from ratchet.common.progress import Activity, Progress
-from ratchet.results.summary import Summary
-from ratchet.tasks.graph.runner import Result, Runner, Step
-from ratchet.tasks.graph.steps import Job
+from ratchet.config.workspace import Workspace
+from ratchet.tasks.graph.node import Node
+from ratchet.tasks.graph.runner import Build, Result, Runner
 
 RETRY_DELAYS = [2.0, 20.0]
 shown_progress: ContextVar[Progress | None] = ContextVar("shown_progress", default=None)
-"""Set by a command that has a terminal. A flow's parameters are sent to the server, and this cannot be."""
+"""A command with a terminal sets this. It is no parameter of the flows, since those are sent to the server."""
 
 
 class _LoggedProgress(Progress):
@@ -32,65 +32,70 @@ class _LoggedProgress(Progress):
         get_run_logger().info("%s", message)
 
 
-def flow_progress() -> Progress:
-    return shown_progress.get() or _LoggedProgress()
-
-
 class PrefectRunner(Runner):
-    def do(self, step: Step, action: Callable[[], Result]) -> Result:
-        return self._as_task(step, action, cache_policy=NO_CACHE, persist_result=False)
+    def __init__(self, workspace: str | Path) -> None:
+        """Each flow makes one first of all, since a deployed flow runs in a process that no command has set up."""
+        protect_privacy()
+        super().__init__(Workspace.find(Path(workspace)), shown_progress.get() or _LoggedProgress())
+        self._states: dict[Node, State[Any]] = {}
 
-    def result(self, step: Step, job: Job) -> Path:
-        store, compute = self.workspace.store, super().result
-        self._as_task(
-            step,
-            lambda: compute(step, job).name,
-            cache_key_fn=lambda context, parameters: job.key,
+    def do(self, verb: str, subject: str, action: Callable[[], Result], after: Sequence[Node] = ()) -> Result:
+        result: Result = self._task(verb, subject, action, after, cache_policy=NO_CACHE, persist_result=False).result()
+        return result
+
+    def group(self, flow: str, title: str, action: Callable[[], Result], after: Sequence[Node] = ()) -> Result:
+        """A group is a subflow. Each flow run has a page of its own, on which the subflow stands for its nodes."""
+
+        def grouped() -> Result:
+            return action()
+
+        # Prefect reads a flow run's name as a format string.
+        subflow = Flow(grouped, name=flow, flow_run_name=title.replace("{", "{{").replace("}", "}}"))
+        upstream, outside, self._states = self._states_of(after), self._states, {}
+        state = subflow(return_state=True, wait_for=upstream)
+        self._states = outside | dict.fromkeys(self._states, state)
+        return state.result()
+
+    def result(self, node: Node, key: str, build: Build, checkpoints: Path | None = None) -> Path:
+        compute = super().result
+        state = self._task(
+            node.verb,
+            node.subject,
+            lambda: compute(node, key, build, checkpoints).name,
+            node.inputs,
+            cache_key_fn=lambda context, parameters: key,
             persist_result=True,
             # Prefect may remember a result that has since been deleted, or that another worker cannot get.
-            refresh_cache=not self.has(job),
+            refresh_cache=not self.has(key),
         )
-        return store.path(job.key)
+        state.result()
+        self._states[node] = state
+        return self.workspace.store.path(key)
 
-    def _as_task(self, step: Step, action: Callable[[], Result], **caching: Any) -> Result:
-        def attempt() -> Result:
+    def _states_of(self, nodes: Sequence[Node]) -> list[Any]:
+        return [self._states[node] for node in nodes if node in self._states]
+
+    def _task(
+        self, verb: str, subject: str, action: Callable[[], object], after: Sequence[Node], **caching: Any
+    ) -> State[Any]:
+        title = f"{verb} {subject}".strip()
+
+        def attempt() -> object:
             return action()
 
         def is_worth_retrying(task: object, task_run: object, state: Any) -> bool:
             error = state.result(raise_on_failure=False)
             if worth := isinstance(error, OutageError) or not isinstance(error, RatchetError):
-                self.progress.say(f"Trying again to {step}, after: {error}")
+                self.progress.say(f"Trying again to {title}, after: {error}")
             return worth
 
         task = Task(
             attempt,
-            name=step.kind,
-            task_run_name=lambda: str(step),
+            name=verb,
+            task_run_name=lambda: title,
             retries=len(RETRY_DELAYS),
             retry_delay_seconds=RETRY_DELAYS,
             retry_condition_fn=is_worth_retrying,
             **caching,
         )
-        return task()
-
-
-def show_table(kind: str, name: str, rows: Sequence[Mapping[str, object]], description: str) -> None:
-    """As an artifact of the flow run. Those of the same kind and name are versions of one artifact."""
-    key = re.sub(r"[^a-z0-9]+", "-", f"{kind}-{name}".lower()).strip("-")
-    create_table_artifact([dict(row) for row in rows], key, description)
-
-
-def show_retention(summary: Summary) -> None:
-    rows = [
-        {"agent": summary.row_title(number)}
-        | {f"{env} %": round(100 * value, 1) for env, value in zip(summary.envs, row, strict=True)}
-        | {f"{probe.name} ({probe.unit})": probe.text(number) for probe in summary.probes}
-        for number, row in enumerate(summary.success)
-    ]
-    headline = ", ".join(f"{title} {value}" for title, value in summary.headline().items())
-    show_table("retention", summary.name, rows, f"Success on {summary.split} tasks. {headline}.")
-
-
-def literal(name: str) -> str:
-    """Prefect reads a flow run's name as a format string."""
-    return name.replace("{", "{{").replace("}", "}}")
+        return task(return_state=True, wait_for=self._states_of(after))

@@ -1,45 +1,59 @@
-"""Where one run takes a step's result from: its own folder, or else the runner, if the user's files are unchanged."""
+"""Finds each node's result for one run: in the run's own folder, else among those it was given, else by the runner."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 
 from ratchet.results.own_files import edits_to, read_own_files
 from ratchet.storage.disk import link_folder
-from ratchet.tasks.engines.own_files import key_after
-from ratchet.tasks.graph.runner import Runner, Step
-from ratchet.tasks.graph.steps import Job
-
-_AGENT_STEPS = ("build", "train")
+from ratchet.tasks.agents.snapshot import Snapshot
+from ratchet.tasks.graph.node import Node
+from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.runtime.own_files import key_after
+from ratchet.tasks.runtime.runtime import Runtime
 
 
 class Results:
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self._kept: Path | None = None
-        self._built: set[str] = set()
+    def __init__(self, runtime: Runtime, runner: Runner, given: Mapping[Node, Path] | None = None) -> None:
+        """`given` has results that were made elsewhere, as by the run that this one goes on from."""
+        self.runtime, self.runner, self._given = runtime, runner, {**runner.ready, **(given or {})}
+        self._found: dict[Node, Path] = {}
+        self._kept_agents: Mapping[Node, Path] = {}
+        self._kept_results: Path | None = None
 
-    def keep_in(self, folder: Path) -> None:
-        """From now on, link each result there, so that deleting the store has nothing measured a second time."""
-        self._kept = folder
+    def keep_in(self, folder: Path, agents: Mapping[Node, Path]) -> None:
+        """Take these agents whatever their keys, and link other results into `folder`, so the store may be deleted."""
+        self._kept_results, self._kept_agents = folder, agents
+        self._found.clear()
 
-    def get(self, step: Step, job: Job) -> Path:
-        """A key cannot cover a file that an environment opens during an episode, so that is checked afterwards."""
-        kept = self._kept / job.key if self._kept and step.kind not in _AGENT_STEPS else None
-        folder = kept if kept and kept.is_dir() else self._runner.result(step, self._noting(job))
-        # DVC answers with a folder of its own, and judges for itself whether that is current.
-        if folder.name != job.key:
-            return folder
-        if job.key not in self._built and (edits := edits_to(read_own_files(folder), self._runner.workspace.root)):
-            return self.get(step, replace(job, key=key_after(job.key, edits)))
+    def folder(self, node: Node) -> Path:
+        if node not in self._found:
+            if node in self._kept_agents and node not in self._given:
+                self.runner.share(lambda: node.key(self))
+            self._found[node] = self._kept_agents.get(node) or self._given.get(node) or self._get(node, node.key(self))
+        return self._found[node]
+
+    def snapshot(self, agent: Node | Snapshot) -> Snapshot:
+        return agent if isinstance(agent, Snapshot) else Snapshot.of(self.folder(agent))
+
+    def under(self, runtime: Runtime) -> "Results":
+        """Make the results with which this run's agents are evaluated under other settings."""
+        return Results(runtime, self.runner, {node: at for node, at in self._found.items() if node.makes_agent})
+
+    def _get(self, node: Node, key: str) -> Path:
+        is_fresh = False
+
+        def build(folder: Path) -> None:
+            nonlocal is_fresh
+            node.build(self, folder)
+            is_fresh = True
+
+        kept = self._kept_results / key if self._kept_results and not node.makes_agent else None
+        folder = kept if kept and kept.is_dir() else self.runner.result(node, key, build, node.checkpoints(self))
+        # A key cannot cover a file that an environment opens during an episode, so those are checked afterwards.
+        if not is_fresh and (edits := edits_to(read_own_files(folder), self.runtime.workspace.root)):
+            return self._get(node, key_after(key, edits))
         if folder == kept:
-            self._runner.share(job.key)
+            self.runner.share(lambda: key)
         elif kept:
             link_folder(folder, kept)
         return folder
-
-    def _noting(self, job: Job) -> Job:
-        def build(folder: Path) -> None:
-            job.build(folder)
-            self._built.add(job.key)
-
-        return replace(job, build=build)

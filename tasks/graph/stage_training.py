@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from ratchet.common.errors import OutOfMemoryError, WorkerLostError
 from ratchet.common.seeds import derive_seed
 from ratchet.config.schema import StageSettings
-from ratchet.methods.extending import lasting_steps
 from ratchet.results.history import write_history
 from ratchet.results.recording import TRAINING_EPISODES, Recording
+from ratchet.results.run_folder import LIFECYCLE, MODEL
 from ratchet.skills.bank import BANK_FILE
 from ratchet.storage.files import write_json, write_jsonl, write_text
-from ratchet.tasks.agents.snapshot import LIFECYCLE, MODEL, Snapshot
-from ratchet.tasks.engines.placement import Trainee
-from ratchet.tasks.engines.stage_skills import admit, revisited_envs
+from ratchet.tasks.agents.snapshot import Snapshot
+from ratchet.tasks.runtime.runtime import Runtime
+from ratchet.tasks.runtime.stage_skills import admit, revisited_envs
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.demonstrations import read_demonstrations
 from ratchet.training.drift import Drift
@@ -28,11 +28,11 @@ from ratchet.training.stage import Stage
 from ratchet.training.status import format_warning, step_status
 
 if TYPE_CHECKING:
-    from ratchet.tasks.graph.steps import Pipeline
+    from ratchet.tasks.engines.placement import Trainee
 
 
 def train_stage(
-    pipeline: "Pipeline",
+    runtime: Runtime,
     settings: StageSettings,
     start: Snapshot,
     demonstrations: Mapping[str, Path],
@@ -42,27 +42,27 @@ def train_stage(
     folder: Path,
 ) -> None:
     """On Ray, lost workers are replaced, and the stage goes on from its last checkpoint."""
-    config, losses, shrink = pipeline.config, Counter[int](), 1
-    seed, scratch = derive_seed(config.seed, settings.name), pipeline.workspace.private / "sync" / checkpoint.name
+    config, losses, shrink = runtime.config, Counter[int](), 1
+    seed, scratch = derive_seed(config.seed, settings.name), runtime.workspace.private / "sync" / checkpoint.name
     while True:
         try:
-            with pipeline.engines.trainee(start.model, settings.train, seed, scratch, shrink) as trainee:
+            with runtime.engines.trainee(start.model, settings.train, seed, scratch, shrink) as trainee:
                 return _train(
-                    pipeline, trainee, settings, start, demonstrations, base_samples, checkpoint, on_step, folder
+                    runtime, trainee, settings, start, demonstrations, base_samples, checkpoint, on_step, folder
                 )
         except OutOfMemoryError as error:
             shrink *= 2
-            pipeline.progress.say(f"{error} Going on from the last checkpoint with half as many.")
+            runtime.progress.say(f"{error} Going on from the last checkpoint with half as many.")
         except WorkerLostError as error:
             losses[saved := max(Checkpoints(checkpoint).steps(), default=0)] += 1
             if config.engines.ray is None or losses[saved] > config.engines.ray.restarts:
                 raise
-            pipeline.progress.say(f"{error} Going on from step {saved} with new workers.")
+            runtime.progress.say(f"{error} Going on from step {saved} with new workers.")
 
 
 def _train(
-    pipeline: "Pipeline",
-    trainee: Trainee,
+    runtime: Runtime,
+    trainee: "Trainee",
     settings: StageSettings,
     start: Snapshot,
     demonstrations: Mapping[str, Path],
@@ -71,11 +71,11 @@ def _train(
     on_step: Callable[[Sequence[Metrics]], None],
     folder: Path,
 ) -> None:
-    config, bank, memory, lead = pipeline.config, start.read_bank(), start.read_memory(), settings.envs[0]
-    admit(bank, pipeline.workspace, settings, config.seed)
+    config, bank, memory, lead = runtime.config, start.read_bank(), start.read_memory(), settings.envs[0]
+    admit(bank, runtime.workspace, settings, config.seed)
     # What concerns earlier environments alone is done once, with the first environment of a mixed stage.
     revisited = revisited_envs(settings, bank, config.envs)
-    libraries = {env: pipeline.library(bank, env, revisited if env == lead else ()) for env in settings.envs}
+    libraries = {env: runtime.library(bank, env, revisited if env == lead else ()) for env in settings.envs}
     remembering = {env: Remembering() for env in settings.envs}
     recording = {env: Recording() for env in settings.envs}
     buffers = {env: {one.task: one for one in read_demonstrations(file)} for env, file in demonstrations.items()}
@@ -85,7 +85,7 @@ def _train(
             seed=config.seed,
             settings=settings.train,
             env_name=env,
-            env=pipeline.env(env),
+            env=runtime.env(env),
             agent=trainee.agent,
             learner=trainee.learner,
             demonstrations=buffers.get(env, {}),
@@ -95,25 +95,25 @@ def _train(
                 remembering[env],
                 *([Drift()] if env == lead else []),
             ],
-            cache=pipeline.workspace.private,
+            cache=runtime.workspace.private,
             memory={name: kept for name, kept in memory.envs.items() if name not in settings.envs},
             base_samples=base_samples,
-            say=pipeline.progress.say,
+            say=runtime.progress.say,
             frozen_sampler=trainee.frozen_sampler,
         )
         for env in settings.envs
     ]
-    with pipeline.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
+    with runtime.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
         for part in parts:
             part.note = activity.note
 
         def report(history: Sequence[Metrics]) -> None:
             activity.update(len(history), step_status(history[-1]))
             if warning := format_warning(settings.name, history):
-                pipeline.progress.say(warning)
+                runtime.progress.say(warning)
             on_step(history)
 
-        lasting = lasting_steps(settings.method, settings.train)
+        lasting = settings.method.lasting_steps(settings.train)
         write_history(folder, train(parts, checkpoint, config.evaluation.temperature, report, lasting))
     trainee.learner.save_model(folder / MODEL)
     decisions = (decision for library in libraries.values() for decision in library.decisions)

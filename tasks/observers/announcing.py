@@ -2,13 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from ratchet.config.model import is_pocket
 from ratchet.config.schema import BASE, Config, StageSettings
 from ratchet.probes.readings import ProbeReading
-from ratchet.results.abilities import ProbeColumn
+from ratchet.results.abilities import ProbeColumn, probe_columns
+from ratchet.tasks.graph.observer import Observer
+from ratchet.tasks.graph.run import Run
 from ratchet.training.evaluation import Evaluation
 from ratchet.training.status import MOSTLY
+
+
+class Announcing(Observer):
+    def around_run(self, run: Run) -> AbstractContextManager[object]:
+        origins = ", ".join(f"{env} ({run.runtime.env(env).data.origin} data)" for env in run.config.columns)
+        for line in (f"Run {run.folder.name}: {origins}", *method_lines(run.config, run.plan.inherited)):
+            run.say(line)
+        if stages := [row for row in run.continuation.kept if row != BASE]:
+            run.say(f"This run has finished {', '.join(stages)}, and keeps what it trained. A new --name starts anew.")
+        return nullcontext()
+
+    def row_measured(self, run: Run, row: int) -> None:
+        name, columns = run.graph.rows[row], probe_columns(run.config.ability_probes, run.readings)
+        lost = run.lost_abilities(row) if row else []
+        for note in (*format_notes(name, run.matrix[row]), *probe_notes(name, columns, run.readings[row], lost)):
+            run.say(note)
 
 
 def method_lines(config: Config, inherited: Collection[str] = ()) -> Iterator[str]:
@@ -24,10 +43,10 @@ def method_lines(config: Config, inherited: Collection[str] = ()) -> Iterator[st
 
 
 def _method(config: Config, stage: StageSettings) -> str:
-    kinds = " + ".join(axis.kind for _, axis in stage.method if axis.kind not in ("none", "outcome"))
+    kinds = " + ".join(kind.kind for kind in stage.method.kinds if not kind.is_empty)
     weights = f"LoRA of rank {config.model.lora.rank}" if config.model.lora else "all weights"
     rate = f"{stage.train.learning_rate:g} ({stage.train.optimiser}, {stage.train.schedule})"
-    protection = f" The base is {'protected' if stage.method.anchor else 'not protected'}."
+    protection = f" The base is {'protected' if stage.method.needs.anchor else 'not protected'}."
     return f"{kinds}, training {weights} at a learning rate of {rate}.{protection * (not is_pocket(config.model.name))}"
 
 

@@ -5,23 +5,27 @@ import json
 from mlflow.entities.model_registry import ModelVersion
 
 from ratchet.common.errors import OutageError, RatchetError
-from ratchet.config.schema import BASE, Config, envs_of
+from ratchet.config.schema import Config, envs_of
 from ratchet.results.promotion import Verdict, judge
 from ratchet.storage.store import fingerprint, identity
 from ratchet.tasks.agents.snapshot import Snapshot
-from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.agents.stored_agent import StoredAgent
+from ratchet.tasks.graph.measuring_nodes import Evaluate
+from ratchet.tasks.graph.node import Node
+from ratchet.tasks.graph.run import Run
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.tracking.registry import SUCCESS_TAG, Registry
 
 _JUDGED_TAG = "tolerance"
 
 
-def contest(chain: Chain, registry: Registry, version: ModelVersion, number: int) -> Verdict:
+def decide_promotion(run: Run, registry: Registry, version: ModelVersion, number: int) -> Verdict:
     """`version` is the agent after stage `number`. A verdict stands until a tolerance or a probe is changed."""
-    tolerance = _terms(chain.config)
+    tolerance = _terms(run.config)
     while True:
         champion = registry.champion()
         is_champion = champion is not None and champion.version == version.version
-        if is_champion and (lost := chain.lost_abilities(number + 1)):
+        if is_champion and (lost := run.lost_abilities(number + 1)):
             # The alias stays, since something may be serving it.
             reason = (
                 f"It is still the champion from an earlier run, but it has lost general ability: {'; '.join(lost)}."
@@ -30,8 +34,8 @@ def contest(chain: Chain, registry: Registry, version: ModelVersion, number: int
         if is_champion or version.tags.get(_JUDGED_TAG) == tolerance:
             return Verdict(version.tags.get("promoted") == "true", version.description or "")
         try:
-            verdict, success = _compare(chain, registry, champion, number)
-            verdict = verdict.unless_lost(chain.lost_abilities(number + 1))
+            verdict, success = _compare(run, registry, champion, number)
+            verdict = verdict.unless_lost(run.lost_abilities(number + 1))
             tags = {_JUDGED_TAG: tolerance, SUCCESS_TAG: json.dumps(success)}
         except OutageError:
             raise
@@ -49,32 +53,31 @@ def _terms(config: Config) -> str:
 
 
 def _compare(
-    chain: Chain, registry: Registry, champion: ModelVersion | None, number: int
+    run: Run, registry: Registry, champion: ModelVersion | None, number: int
 ) -> tuple[Verdict, dict[str, float]]:
-    config, stages = chain.config, chain.config.stages[: number + 1]
+    config, stages = run.config, run.config.stages[: number + 1]
+    rival, rival_name = run.graph.agents[number], run.graph.rows[number]
+    theirs, their_stages = config, config.stages[:0]
     if champion:
-        agent = registry.fetch(champion)
+        agent = StoredAgent.of(registry.download(champion))
         rival, rival_name = agent.snapshot, f"version {champion.version}"
-        theirs = agent.config(chain.pipeline.workspace.root)
+        theirs = agent.config(run.runtime.workspace.root)
         their_stages = theirs.stages
-    else:
-        rival, rival_name = chain.snapshot(number), stages[-2].name if number else BASE
-        theirs, their_stages = config, ()
     # The champion's environments count as earlier ones, or a first stage could displace a whole chain.
     envs = envs_of([*their_stages, *stages])
     ours = config.model_copy(update={"envs": theirs.envs | config.envs})
     # The rival keeps its own way of being prompted, and all else is the same for both.
     theirs = ours.model_copy(update={"prompt": theirs.prompt, "stages": theirs.stages})
-    success = _validation_success(chain, ours, chain.snapshot(number + 1), envs, stages[-1].name)
-    to_beat = _validation_success(chain, theirs, rival, envs, rival_name)
+    success = _validation_success(run, ours, run.graph.stages[number], envs, stages[-1].name)
+    to_beat = _validation_success(run, theirs, rival, envs, rival_name)
     return judge(stages[-1].envs, success, to_beat, rival_name, config.registry.tolerance), success
 
 
 def _validation_success(
-    chain: Chain, config: Config, snapshot: Snapshot, envs: list[str], title: str
+    run: Run, config: Config, agent: Node | Snapshot, envs: list[str], title: str
 ) -> dict[str, float]:
-    judging = chain.under(config)
-    with judging.pipeline as pipeline:
-        if lacking := [env for env in envs if not pipeline.env(env).all_tasks("validation")]:
+    with Runtime(run.runtime.workspace, config, run.runtime.progress, lender=run.runtime) as runtime:
+        if lacking := [env for env in envs if not runtime.env(env).all_tasks("validation")]:
             raise RatchetError(f"{lacking[0]} has no validation tasks.")
-        return {env: judging.evaluation(snapshot, env, title, "validation").success for env in envs}
+        results = run.results.under(runtime)
+        return {env: Evaluate.of(agent, title, env, "validation").read(results).success for env in envs}

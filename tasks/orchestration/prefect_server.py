@@ -3,7 +3,6 @@
 Prefect's own temporary server can start only after the command has imported all of the server too.
 """
 
-import gc
 import os
 import shutil
 import socket
@@ -18,6 +17,7 @@ import uvicorn
 from filelock import FileLock
 from pooch import os_cache
 
+from ratchet.common.process_setup import take_over_process
 from ratchet.storage.files import replacing_file
 
 
@@ -59,7 +59,7 @@ def _copy_open_database(source: Path, destination: Path) -> None:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(100_000)
+    take_over_process()
     server = _PrefectServer(Path(sys.argv[1]))
     threading.Thread(target=server.stop_at_end_of_input, daemon=True).start()
     server.run([socket.socket(fileno=int(sys.argv[2]))])

@@ -1,6 +1,5 @@
 """Worker processes for the flows that run several chains at once."""
 
-import gc
 import multiprocessing
 import os
 import threading
@@ -12,7 +11,7 @@ from prefect import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.task_runners import ProcessPoolTaskRunner
 
-from ratchet.common.process_setup import turn_off_chatter
+from ratchet.common.process_setup import take_over_process
 
 
 @contextmanager
@@ -33,9 +32,7 @@ def process_pool(workers: int) -> Iterator[ProcessPoolTaskRunner]:
 
 @cache
 def become_worker() -> None:
-    # The command has done both, but a new process inherits neither.
-    gc.set_threshold(100_000)
-    turn_off_chatter()
+    take_over_process()
     _end_with_parent()
 
 

@@ -9,15 +9,15 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from pydantic import BaseModel
 
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.config.workspace import Workspace
 from ratchet.results.promotion import Verdict
+from ratchet.results.run_folder import AGENT_FILE, MODEL
 from ratchet.skills.bank import BANK_FILE
 from ratchet.storage.files import content_digest, write_json
 from ratchet.storage.store import fingerprint
-from ratchet.tasks.agents.snapshot import MODEL
-from ratchet.tasks.agents.stored_agent import AGENT_FILE, AgentRecord, StoredAgent
 from ratchet.tasks.tracking.tracker import reaching_mlflow
 
 CHAMPION = "champion"
@@ -30,7 +30,7 @@ def _content(folder: Path) -> str:
 
 
 def recorded_success(version: ModelVersion) -> dict[str, float]:
-    """By environment, when the version was set against the champion."""
+    """Give the version's success in each environment, from when it was set against the champion."""
     return dict(json.loads(version.tags.get(SUCCESS_TAG, "{}")))
 
 
@@ -52,7 +52,7 @@ class Registry:
         number = self._client.get_registered_model(self.name).aliases.get(alias)
         return self._client.get_model_version(self.name, number) if number else None
 
-    def register(self, run_id: str, result: Path, record: AgentRecord, tags: dict[str, str]) -> ModelVersion:
+    def register(self, run_id: str, result: Path, record: BaseModel, tags: dict[str, str]) -> ModelVersion:
         """The same weights with the same bank stay one version, however many runs reach them."""
         content = _content(result)
         # A stage that is given more steps keeps its run, and must not write over its earlier version.
@@ -72,7 +72,7 @@ class Registry:
             source = f"{self._client.get_run(run_id).info.artifact_uri}/{place}"
             return self._client.create_model_version(self.name, source, run_id, {**tags, _CONTENT_TAG: content})
 
-    def fetch(self, version: ModelVersion) -> StoredAgent:
+    def download(self, version: ModelVersion) -> Path:
         content, run_id = version.tags.get(_CONTENT_TAG), version.run_id
         title = f"Version {version.version} of {self.name}"
         if not (content and run_id):
@@ -80,7 +80,7 @@ class Registry:
 
         place = str(version.source).rpartition("/")[2]
 
-        def download(folder: Path) -> None:
+        def fill(folder: Path) -> None:
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 try:
                     fetched = Path(self._client.download_artifacts(run_id, place, scratch))
@@ -94,15 +94,14 @@ class Registry:
                 for part in list(fetched.iterdir()):
                     shutil.move(part, folder)
 
-        folder = self._workspace.store.get(f"agent-{fingerprint([run_id, content])[:24]}", download)
-        return StoredAgent.of(folder)
+        return self._workspace.store.get(f"agent-{fingerprint([run_id, content])[:24]}", fill)
 
     def tag(self, version: ModelVersion, tags: dict[str, str]) -> None:
         for key, value in tags.items():
             self._client.set_model_version_tag(self.name, version.version, key, value)
 
     def decide(self, version: ModelVersion, verdict: Verdict, rival: ModelVersion | None) -> bool:
-        """False, and nothing is recorded, if the champion is no longer the one that the verdict is about."""
+        """Record the verdict. Return False and record nothing if the champion is no longer the verdict's rival."""
         with self._lock:
             if getattr(self.champion(), "version", None) != getattr(rival, "version", None):
                 return False

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from ratchet.results.run_folder import LIFECYCLE
 from ratchet.skills.bank import BANK_FILE, Decision
 from ratchet.skills.formats import read_bank
 from ratchet.storage.files import read_records
-from ratchet.tasks.agents.snapshot import LIFECYCLE
 from ratchet.tasks.tracking.tracker import TrackedRun
 from ratchet.training.evaluation import Evaluation
 

@@ -5,11 +5,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ratchet.config.loading import as_layer, env_settings, load_config
+from ratchet.results.branching import Plan
 from ratchet.results.run_folder import open_run
-from ratchet.tasks.graph.chain import Chain
 from ratchet.tasks.graph.continuation import Continuation
+from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.runner import Runner
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.graph.wiring import Graph
+from ratchet.tasks.runtime.identities import run_identity
+from ratchet.tasks.runtime.runtime import Runtime
 from tests.compatibility.bucket import shared_store_in
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -63,10 +66,11 @@ def stopped_run(workspace, *settings, progress=None):
     """What `ratchet run --profile every-axis --name stopped` does up to its training, without MLflow."""
     config = load_config(workspace.root, "every-axis", settings)
     with (
-        Pipeline(workspace, config, progress) as pipeline,
-        open_run(workspace, "stopped", pipeline.identity(), as_layer(config, workspace.root)) as folder,
+        Runtime(workspace, config, progress) as runtime,
+        open_run(workspace, "stopped", run_identity(runtime), as_layer(config, workspace.root)) as folder,
     ):
-        continuation = Continuation(Chain(pipeline, Runner(workspace, progress)), folder, may_grow=False)
+        results = Results(runtime, Runner(workspace, progress))
+        continuation = Continuation(Plan(config, {}, within=folder.path.parent), Graph(config), results, folder)
         continuation.begin(1)
         yield continuation
 

@@ -1,6 +1,7 @@
-"""public.txt lists all that users type or import. No line may leave it, and nothing public may be missing from it."""
+"""public.txt pins what the docs show. A line may leave it only together with an upgrade step in the changelog."""
 
 import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cached_property
@@ -11,14 +12,23 @@ import pytest
 from pydantic import BaseModel
 from typer.main import get_command
 
-from ratchet import agent, envs
+import ratchet
+from ratchet import agent, envs, methods
 from ratchet.cli.main import app
 from ratchet.config import loading
 from ratchet.envs.gym import GymSettings
 from ratchet.envs.registry import BENCHMARKS, ENTRY_POINT_GROUP, environment_class
+from ratchet.flows import champion, continual, sweep
+from ratchet.methods import outside
+from ratchet.methods.axis import declared_type
 from ratchet.results.summary import Summary
+from tests.helpers import REPOSITORY
 
 PINNED = Path(__file__).with_name("public.txt")
+RELEASED = Path(__file__).with_name("released") / "public.txt"
+BY_FIELD = ("Episode", "FinishedRun", "Group", "Needs", "Row", "Stage", "Step", "Turn")
+"""Users only read or name the fields of these classes, so each is pinned by itself, and their order is not."""
+PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")]
 
 
 def commands(command, path="ratchet"):
@@ -41,7 +51,7 @@ def keys(annotation, path):
             yield f"key {path}"
         for name, field in own.items():
             yield f"key {(key := f'{path}.{field.alias or name}'.removeprefix('.'))}"
-            yield from keys(field.annotation, key)
+            yield from keys(declared_type(field), key)
     elif get_origin(annotation) is Literal:
         yield from (f"key {path}={word}" for word in get_args(annotation))
     else:
@@ -68,16 +78,19 @@ def parameters(function):
 
 
 def python_names():
-    for module, name in ((one, name) for one in (envs, agent) for name in one.__all__):
+    for module, name in ((one, name) for one in (ratchet, envs, agent, methods) for name in one.__all__):
         value, title = getattr(module, name), f"python {module.__name__}.{name}"
         if module is agent and issubclass(value, BaseModel):
             yield from (f"{title}.{field}" for field in value.model_fields)
-        if not inspect.isclass(value) or issubclass(value, BaseModel):
-            yield title
+        if not inspect.isclass(value) or (issubclass(value, BaseModel) and module is not methods):
+            yield title + (parameters(value) if inspect.isfunction(value) else "")
             continue
-        yield title + (parameters(value.__init__) if "__init__" in vars(value) else "")
+        is_called = "__init__" in vars(value) and name not in BY_FIELD
+        yield title + (parameters(value.__init__) if is_called else "")
         members = dict.fromkeys(inspect.get_annotations(value)) | vars(value)
-        for part in members.keys() - ({field.name for field in fields(value)} if is_dataclass(value) else set()):
+        for part in members.keys() - (
+            {field.name for field in fields(value)} if is_dataclass(value) and is_called else set()
+        ):
             if not part.startswith("_"):
                 member = getattr(value, part, None)
                 is_method = inspect.isroutine(member) and not isinstance(member, cached_property)
@@ -93,7 +106,11 @@ def public():
         *environment_keys(),
         *(f"profile {path.stem}" for path in profiles),
         *python_names(),
-        f"entry-point {ENTRY_POINT_GROUP}",
+        *(f"entry-point {group}" for group in (ENTRY_POINT_GROUP, outside.ENTRY_POINT_GROUP)),
+        *(
+            f"flow {one.fn.__module__}.{one.fn.__name__}{parameters(one.fn)}"
+            for one in (continual.continual, sweep.sweep, champion.champion)
+        ),
         *(f"metrics.json {name}" for name in Summary.model_fields),
     }
 
@@ -103,11 +120,33 @@ def today():
     return public()
 
 
-def test_nothing_public_is_removed_or_renamed(today):
+def last_name(line):
+    return re.findall(r"[\w-]+", re.sub(r" VALUE|\(.*", "", line))[-1]
+
+
+def words_in_code(*pages):
+    spans = (span for page in pages for span in re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.DOTALL))
+    return {word for span in spans for word in re.findall(r"[\w-]+", span)}
+
+
+def test_nothing_that_is_pinned_is_removed_or_renamed(today):
     if gone := sorted(set(PINNED.read_text().splitlines()) - today):
-        pytest.fail("\n".join(["Users rely on these, and they are gone. Keep them working:", *gone]), pytrace=False)
+        advice = "Keep these working, or take their lines out and give an upgrade step in CHANGELOG.md:"
+        pytest.fail("\n".join([advice, *gone]), pytrace=False)
 
 
-def test_all_that_is_public_is_pinned(today):
-    if new := sorted(today - set(PINNED.read_text().splitlines())):
+def test_all_that_the_docs_show_is_pinned(today):
+    """The reference shows every command and key. A Python name or member that no page shows is internal."""
+    shown = words_in_code(*PAGES)
+    documented = {line for line in today if not line.startswith("python") or last_name(line) in shown}
+    if new := sorted(documented - set(PINNED.read_text().splitlines())):
         pytest.fail("\n".join([f"These are new. Add each line to {PINNED}:", *new]), pytrace=False)
+
+
+def test_a_released_line_that_has_left_has_an_upgrade_step():
+    left = set(RELEASED.read_text().splitlines()) - set(PINNED.read_text().splitlines())
+    assert sorted(line for line in left if last_name(line) not in words_in_code(REPOSITORY / "CHANGELOG.md")) == []
+
+
+def test_the_docs_show_every_name_that_ratchet_and_its_methods_export():
+    assert {*ratchet.__all__, *methods.__all__} - words_in_code(*PAGES) == set()

@@ -87,13 +87,12 @@ def finish_a_run(workspace):
     settings = ("model.lora={rank: 1, targets: [q_proj]}", "probes=[{kind: own_text, samples: 2, tokens: 8}]")
     run = run_plainly(workspace, *settings, name="adapted")
     registry = Registry(Tracker(workspace).client, workspace, run.config.registry.name)
-    shutil.copy(Path(registry.fetch(registry.champion()).snapshot.model).with_name("agent.json"), workspace.root)
+    shutil.copy(registry.download(registry.champion()) / "agent.json", workspace.root)
     export_agent(StoredAgent.of_run(run.folder.path), workspace.root / "exported", workspace.root)
-    evaluation = run.chain.pipeline.evaluation(run.chain.snapshot(1), run.config.columns[0], "first")
     return {
-        "demonstrations": run.chain.demonstrations(run.config.columns[0]),
-        "checks": run.chain.checks(),
-        "evaluation": workspace.store.path(evaluation.key),
+        "demonstrations": run.results.folder(run.graph.checks.demonstrations[0]),
+        "checks": run.results.folder(run.graph.checks),
+        "evaluation": run.results.folder(run.graph.evaluation(1, run.config.columns[0])),
     }
 
 

@@ -37,7 +37,7 @@ def test_commands_that_train_nothing_accept_a_method_with_no_kind(root):
 
 def test_a_stage_can_switch_supervision_on(root):
     changes = ["method.supervision.kind=none", "stages.1.method.supervision={kind: tsrl, delta: 0.25}"]
-    assert [stage.method.uses_demonstrations for stage in load_config(root, "laptop", changes).stages] == [
+    assert [stage.method.needs.demonstrations for stage in load_config(root, "laptop", changes).stages] == [
         False,
         True,
         False,

@@ -23,8 +23,8 @@ def test_each_model_has_its_own_method_and_only_a_pretrained_one_is_anchored_and
     pocket, pretrained = config_of(root), config_of(root, PRETRAINED)
     assert kinds(pocket) == ["dapo", "tsrl", "triage", "none", "guard"]
     assert kinds(pretrained) == ["grpo", "tsrl", "outcome", "none", "guard"]
-    assert (pocket.stages[0].method.anchor, pocket.ability_probes) == (None, [])
-    assert all(stage.method.anchor for stage in pretrained.stages)
+    assert (pocket.stages[0].method.needs.anchor, pocket.ability_probes) == (None, [])
+    assert all(stage.method.needs.anchor for stage in pretrained.stages)
     assert [probe.title for probe in pretrained.ability_probes] == ["own_text"]
     assert pretrained.stages[0].method.supervision.delta == 0
 
@@ -95,7 +95,7 @@ def test_a_run_from_before_the_recap_and_the_anchor_is_neither_changed_nor_begun
     assert name_with("prompt.recap=false", "method.retention.anchor=null") == folder.name
     assert name_with("seed=1") != folder.name
     plan = plan_run(workspace.root, "laptop", [*chosen[1:], "stages=[{env: webshop}]"], folder.name)
-    assert [bool(stage.method.anchor) for stage in plan.config.stages] == [False, True]
+    assert [bool(stage.method.needs.anchor) for stage in plan.config.stages] == [False, True]
 
 
 @pytest.mark.parametrize("profile", ["small", "searchqa", "cluster"])

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ratchet.common.errors import OutageError
-from ratchet.common.process_setup import turn_off_chatter
+from ratchet.common.process_setup import take_over_process
 from tests.helpers import Noted, door_stages, make_workspace, run_plainly
 
 SETTINGS = (door_stages("a"), "train={steps: 6, checkpoint_every: 2}")
@@ -33,7 +33,7 @@ class Filling(Noted):
 
 
 if __name__ == "__main__":
-    turn_off_chatter()
+    take_over_process()
     disk, kept = map(Path, sys.argv[1:])
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "none", disk], check=True)
     workspace, ballast, stops = make_workspace(disk / "workspace"), disk / "ballast", []

@@ -101,7 +101,7 @@ def test_the_environment_gets_the_value_and_no_file_does(workspace, root, monkey
         run_plainly(workspace, *settings)
     monkeypatch.setenv("DESK", SECRET)
     run = run_plainly(workspace, *settings, name="desk")
-    assert run.chain.pipeline.env("desk_service:Env").settings.headers == {"Authorization": f"Bearer {SECRET}"}
+    assert run.runtime.env("desk_service:Env").settings.headers == {"Authorization": f"Bearer {SECRET}"}
     export_agent(StoredAgent.of_run(run.folder.path), root / "agent", root)
     assert holders_of_the_secret(root) == []
     assert str(RatchetError(f"The desk refuses {SECRET}")) == "The desk refuses ***"

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from ratchet.common.errors import RatchetError
-from ratchet.methods.retention.anchor import AnchorSettings
+from ratchet.methods.anchor import AnchorSettings
 from ratchet.training.loop import run_step
 from ratchet.training.samples import TaughtRow
 from tests.helpers import stage_of

@@ -13,7 +13,7 @@ from prefect.client.orchestration import SyncPrefectClient
 
 from ratchet.config.layers import read_layer
 from ratchet.tasks.orchestration.repeated_runs import earlier_twin
-from tests.helpers import DOORS_PARAMS, dvc, ratchet, tracked_runs
+from tests.helpers import DOORS, DOORS_PARAMS, dvc, ratchet, tracked_runs
 
 pytestmark = pytest.mark.slow
 SKILLS = """
@@ -151,7 +151,29 @@ def test_only_changed_inputs_train_again(chain, finished, home, prefect):
 
     assert (training(chain), training(finished("chain"))) == (["Completed"], [])
     (home.root / "bank.json").write_text(BANK.replace("the note", "it"))
-    assert training(finished("chain")) == ["Completed"]
+    changed = finished("chain")
+    assert training(changed) == ["Completed"]
+    wanted = {"flow_run_id": {"any_": [changed["id"]]}, "name": {"like_": "build base"}}
+    assert [task["state_name"] for task in prefect("/task_runs/filter", {"task_runs": wanted})] == ["Cached"]
+
+
+def test_prefects_page_shows_the_edges_of_the_graph(chain, servers, prefect):
+    def edges(run):
+        address = f"{servers['PREFECT_API_URL']}/flow_runs/{run['id']}/graph-v2"
+        nodes = dict(httpx.get(address, trust_env=False).json()["nodes"])
+        return {(nodes[parent["id"]]["label"], node["label"]) for node in nodes.values() for parent in node["parents"]}
+
+    [stage] = prefect("/flow_runs/filter", {"flow_runs": {"parent_flow_run_id": {"any_": [chain["id"]]}}})
+    demonstrate, subflow = f"demonstrate {DOORS}", "ratchet-stage / ColourDoors"
+    assert eventually(lambda: (subflow, "publish") in edges(chain), 60), edges(chain)
+    assert edges(chain) == {
+        *((demonstrate, later) for later in ("check", "build base", subflow)),
+        *(("check", later) for later in ("build base", subflow)),
+        *(("build base", later) for later in (f"evaluate base on {DOORS}", subflow)),
+        (subflow, "publish"),
+    }
+    later = (f"evaluate ColourDoors on {DOORS}", f"validate ColourDoors on {DOORS}", "register ColourDoors")
+    assert edges(stage) == {("train ColourDoors", one) for one in later}
 
 
 def test_the_sweep_and_the_champion_complete_on_a_worker_with_an_empty_store(chain, finished, home, servers):

@@ -96,5 +96,5 @@ def test_training_goes_on_and_the_records_arrive_later(workspace, servers, cut, 
     assert "report.html" in [file.path for file in client.list_artifacts(run.tracked.id)]
     assert len(client.search_model_versions(f"name = '{tmp_path.name}'")) == 2
     store, keys = SharedStore.named(), [result.name for result in workspace.store.root.glob("[!.]*")]
-    assert {run.chain.stage_job(number, run.config.stages[number]).key for number in (0, 1)} < {*keys}
+    assert {stage.key(run.results) for stage in run.graph.stages} < {*keys}
     assert {(store.has(f"results/{key}"), store.has(f"resume/{key}")) for key in keys} == {(True, False)}

@@ -6,13 +6,10 @@ import boto3
 import pytest
 
 from ratchet.common.errors import OutageError
-from ratchet.config.loading import load_config
 from ratchet.storage.files import content_digest
-from ratchet.tasks.graph.chain import Chain
-from ratchet.tasks.graph.runner import Runner, Step
-from ratchet.tasks.graph.steps import Job, Pipeline
+from ratchet.tasks.graph.runner import Runner
 from ratchet.tasks.sharing.shared_store import SharedStore
-from tests.helpers import Noted, make_workspace
+from tests.helpers import Noted, make_workspace, trained_stage
 
 pytestmark = pytest.mark.slow
 
@@ -32,9 +29,10 @@ def keys(s3, request):
 
 
 def trained(workspace, on_step=lambda history: None):
-    config, progress = load_config(workspace.root, assignments=["train={steps: 6, checkpoint_every: 2}"]), Noted()
-    with Pipeline(workspace, config, progress) as pipeline:
-        return Chain(pipeline, Runner(workspace, progress)).stage(0, on_step), progress
+    progress = Noted()
+    return trained_stage(
+        workspace, "train={steps: 6, checkpoint_every: 2}", on_step=on_step, progress=progress
+    ), progress
 
 
 def test_a_worker_on_another_disk_goes_on_from_the_checkpoint_and_a_third_trains_nothing(tmp_path, monkeypatch):
@@ -91,8 +89,8 @@ def test_a_half_finished_upload_is_never_read(s3, tmp_path, monkeypatch, request
 
 @pytest.mark.parametrize("damage", ["changed", "lost", "escaping", "garbled"])
 def test_a_damaged_result_is_computed_again_and_repaired(s3, tmp_path, request, damage):
-    built, job = [], Job(damage, lambda folder: built.append((folder / "weights").write_text("right")))
-    Runner(make_workspace(tmp_path / "first")).result(Step("train"), job)
+    built, job = [], (None, damage, lambda folder: built.append((folder / "weights").write_text("right")))
+    Runner(make_workspace(tmp_path / "first")).result(*job)
     found = [key for key in keys(s3, request) if f"/{damage}/" in key]
     blob, manifest = min(found), max(found)
     if damage == "lost":
@@ -102,7 +100,7 @@ def test_a_damaged_result_is_computed_again_and_repaired(s3, tmp_path, request, 
         key, body = {"changed": (blob, "wrong"), "escaping": (manifest, escaping), "garbled": (manifest, "{")}[damage]
         s3.put_object(Bucket="ratchet", Key=key, Body=body.encode())
     for name in ("second", "third"):
-        result = Runner(make_workspace(tmp_path / name)).result(Step("train"), job)
+        result = Runner(make_workspace(tmp_path / name)).result(*job)
         assert ((result / "weights").read_text(), len(built)) == ("right", 2)
     assert not list(tmp_path.rglob("out"))
 

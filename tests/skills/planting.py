@@ -20,7 +20,7 @@ def attempts(task_type, success, *actions, count=24, skills=()):
 
 
 def kind_over(settings, types, world=None):
-    return settings.build(planted_library(types, world))
+    return settings.build_with(planted_library(types, world))
 
 
 def give_experience(kind, task_type, skills=()):

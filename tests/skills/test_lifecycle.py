@@ -25,7 +25,7 @@ def lived(seed):
         min_exposure=draw.choice([0, 20]),
     )
     for stage in ("first", "second"):
-        kind, worth = settings.build(library), {name: draw.uniform(-0.6, 0.6) for name in types}
+        kind, worth = settings.build_with(library), {name: draw.uniform(-0.6, 0.6) for name in types}
         for name in TYPES:
             give_experience(kind, name, [skill for skill in types if types[skill] == name])
         play = scripted_policy(seed, lambda shown, worth=worth: 0.4 + sum(worth.get(line, 0) for line in shown))

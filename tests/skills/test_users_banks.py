@@ -17,7 +17,7 @@ from ratchet.skills.formats import read_bank
 from ratchet.skills.retrieval import Retriever
 from ratchet.skills.task_types import TaskTypes
 from ratchet.tasks.checks.preflight import preflight
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.runtime.runtime import Runtime
 from tests.helpers import doors
 
 
@@ -96,8 +96,8 @@ def test_skills_that_cannot_fit_are_named_by_a_run_and_by_a_dry_run(workspace, m
     with pytest.raises(RatchetError, match=named):
         run("laptop", None, settings, None, True, None)
     config = load_config(workspace.root, "laptop", settings)
-    with Pipeline(workspace, config) as pipeline, pytest.raises(RatchetError, match=named):
-        preflight(pipeline)
+    with Runtime(workspace, config) as runtime, pytest.raises(RatchetError, match=named):
+        preflight(runtime)
 
 
 def test_skills_that_are_never_shown_together_need_not_fit_together(workspace, monkeypatch, capsys):

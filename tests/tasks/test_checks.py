@@ -6,20 +6,18 @@ import pytest
 from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
 from ratchet.storage.files import write_jsonl
-from ratchet.tasks.checks.data_checks import DATA_DOCS, checks_job, findings, require_passed
-from ratchet.tasks.graph.chain import Chain
-from ratchet.tasks.graph.runner import Runner
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.checks.data_checks import DATA_DOCS, check_data, findings, require_passed
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.tracking.tracker import Tracker
 from ratchet.training.demonstrations import record
-from tests.helpers import DOORS, Noted, doors, ratchet, run_plainly, tracked_runs
+from tests.helpers import DOORS, Noted, doors, opened_graph, ratchet, run_plainly, tracked_runs
 
 OWN = f"envs.{DOORS}.demonstrations=own.jsonl"
 
 
 def checked(workspace, *settings):
-    with Pipeline(workspace, load_config(workspace.root, assignments=settings)) as pipeline:
-        return Chain(pipeline, Runner(workspace)).checks()
+    with opened_graph(workspace, *settings) as (graph, results):
+        return results.folder(graph.checks)
 
 
 def broken(result):
@@ -91,8 +89,8 @@ def test_a_bad_skill_bank(workspace):
     skill = {"skill_id": "a", "title": "Read", "principle": "Read the note first.", "when_to_apply": "Always."}
     bank = workspace.root / "bank.json"
     bank.write_text(json.dumps({"general_skills": [skill, skill, skill | {"skill_id": "<b>", "principle": " "}]}))
-    with Pipeline(workspace, load_config(workspace.root)) as pipeline:
-        result = pipeline.result(checks_job(pipeline, {}, {DOORS: bank}))
+    with Runtime(workspace, load_config(workspace.root)) as runtime:
+        check_data(runtime, {}, {DOORS: bank}, result := workspace.root / "checked")
     with pytest.raises(RatchetError, match=r"(?s)not blank.*row 3: id '<b>', principle ' '.*twice.*row 2: id 'a'"):
         require_passed(result)
 

@@ -4,31 +4,45 @@ import json
 from itertools import combinations, product
 
 import pytest
+from pydantic import ValidationError
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
 from ratchet.config.model import POCKET_MARKER
 from ratchet.judges.labelled import SHIPPED, read_labelled
-from ratchet.methods.combinations import conflict
-from ratchet.methods.settings import MethodAxes
+from ratchet.methods.settings import AXES, MethodSettings
 from ratchet.results.history import read_history
 from ratchet.storage.files import content_digest
 from ratchet.tasks.checks.judging import judge_warnings
-from ratchet.tasks.graph.chain import Chain
-from ratchet.tasks.graph.runner import Runner
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.tracking.tracker import Tracker
-from tests.helpers import DOORS, Noted, completion, make_workspace, ratchet, run_plainly, serving, tracked_runs
+from tests.helpers import (
+    DOORS,
+    Noted,
+    completion,
+    make_workspace,
+    ratchet,
+    run_plainly,
+    serving,
+    tracked_runs,
+    trained_stage,
+)
 
-AXES = tuple(MethodAxes.model_fields)
 EVERYTHING = ("dapo", "tsrl", "triage", "slim", "guard")
 OTHER = "other:Other"
 BANK = {"general_skills": [{"skill_id": "a", "title": "read note", "principle": "Read.", "when_to_apply": "Always."}]}
 
 
+def goes_together(kinds):
+    try:
+        return MethodSettings(**{axis: {"kind": kind} for axis, kind in zip(AXES, kinds, strict=True)})
+    except ValidationError:
+        return None
+
+
 def pairwise_cover():
     """Greedy: each method brings as many pairs of kinds as possible that no earlier one had."""
-    methods = [one for one in product(*map(MethodAxes.kinds, AXES)) if not conflict(*one[:4])]
+    methods = list(filter(goes_together, product(*(axis.kinds for axis in AXES.values()))))
     pairs = {one: set(combinations(enumerate(one), 2)) for one in methods}
     cover, missing = [EVERYTHING], set().union(*pairs.values()) - pairs[EVERYTHING]
     while missing:
@@ -55,11 +69,6 @@ def settings_for(kinds, env=OTHER):
     return f"stages={json.dumps(stages)}", f"envs={json.dumps({OTHER: {'max_turns': 3, 'evaluation_tasks': 8}})}"
 
 
-def last_stage(workspace, *settings, profile="laptop", on_step=lambda history: None):
-    with Pipeline(workspace, config := load_config(workspace.root, profile, settings)) as pipeline:
-        return Chain(pipeline, Runner(workspace)).stage(len(config.stages) - 1, on_step)
-
-
 def interrupt(history):
     if len(history) == 3:
         raise KeyboardInterrupt
@@ -67,14 +76,14 @@ def interrupt(history):
 
 @pytest.mark.parametrize("kinds", pairwise_cover(), ids="+".join)
 def test_every_pair_of_kinds_trains_and_resumes_exactly(home, tmp_path, kinds):
-    unbroken = last_stage(home, *settings_for(kinds))
+    unbroken = trained_stage(home, *settings_for(kinds))
     unbroken = unbroken.rename(tmp_path / "unbroken")
     history = read_history(unbroken)
     assert history[-1][f"drift/{DOORS}"] > 0
     assert (f"retention/fallen/{DOORS}" in history[-1]) == (kinds[4] != "none")
     with pytest.raises(KeyboardInterrupt):
-        last_stage(home, *settings_for(kinds), on_step=interrupt)
-    resumed = last_stage(home, *settings_for(kinds))
+        trained_stage(home, *settings_for(kinds), on_step=interrupt)
+    resumed = trained_stage(home, *settings_for(kinds))
     for part in ("model", "skills.json", "memory.json"):
         assert content_digest(resumed / part) == content_digest(unbroken / part)
     assert read_history(resumed)[-1][f"energy/{DOORS}"] == history[-1][f"energy/{DOORS}"]
@@ -147,14 +156,14 @@ def test_a_mixed_stage_trains_on_each_environment_in_every_update(home):
     metrics = json.loads(run.folder.metrics.read_text())
     assert (metrics["trained"], metrics["forgetting"]) == ([[0], [0, 1]], None)
     assert metrics["acc"] == pytest.approx(sum(metrics["success"][-1]) / 2)
-    snapshot = run.chain.snapshot(2)
+    snapshot = run.snapshot(2)
     assert [*snapshot.read_memory().envs] == [skill.env for skill in snapshot.read_bank().skills][:2] == [DOORS, OTHER]
 
 
 def test_a_mixed_stages_loss_is_the_mean_of_its_environments(home):
     sft = "method={backbone: {kind: none}, supervision: {kind: sft}}"
     alone, mixed = (
-        read_history(last_stage(home, sft, f"stages={json.dumps([{'env': env, 'name': 's'}])}"))[0]["loss/total"]
+        read_history(trained_stage(home, sft, f"stages={json.dumps([{'env': env, 'name': 's'}])}"))[0]["loss/total"]
         for env in (DOORS, [DOORS, OTHER])
     )
     assert mixed == pytest.approx(alone, rel=1e-5)
@@ -190,7 +199,7 @@ def test_a_papers_profile_trains_with_a_toy_model(shop, policy, tmp_path, profil
             "slim-4b": "method.skills.retrieval.embedder=sentence-transformers/all-MiniLM-L6-v2",
             "triage-7b": f"method.credit.judge.url={url}",
         }
-        result = last_stage(
+        result = trained_stage(
             shop, f"model.name={tmp_path / 'toy'}", *small, swaps.get(profile, "seed=0"), profile=profile
         )
     [step] = read_history(result)
@@ -210,8 +219,8 @@ def test_a_judge_that_misses_regressions_is_named_before_training(shop, role, is
     (shop.root / "params.yaml").write_text("stages: [{env: alfworld}]")
     with serving(respond) as (url, _):
         credit = f"method.credit={{kind: triage, judge: {{kind: llm, url: '{url}', model: judge}}}}"
-        with Pipeline(shop, load_config(shop.root, "laptop", [credit])) as pipeline:
-            assert any("misses regressions" in line for line in judge_warnings(pipeline)) == is_warned_of
+        with Runtime(shop, load_config(shop.root, "laptop", [credit])) as runtime:
+            assert any("misses regressions" in line for line in judge_warnings(runtime)) == is_warned_of
 
 
 def test_the_judge_command_scores_a_users_own_labels(home):

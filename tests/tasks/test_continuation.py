@@ -7,19 +7,18 @@ from pathlib import Path
 import pytest
 
 from ratchet.common.errors import RatchetError
-from ratchet.methods.extending import lasting_steps
 from ratchet.methods.settings import MethodSettings
 from ratchet.results.history import read_history
 from ratchet.results.measured import MeasuredRun
 from ratchet.results.outcomes import read_outcomes
 from ratchet.results.run_folder import open_run
-from ratchet.storage import store
 from ratchet.storage.files import content_digest
+from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.graph import run as running
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.tracking.registry import Registry
 from ratchet.training.settings import TrainSettings
-from tests.helpers import DOORS, Noted, Stopping, door_stages, make_workspace, run_plainly
+from tests.helpers import DOORS, Noted, Stopping, door_stages, make_workspace, run_plainly, upgrade
 
 QUICK = (
     door_stages("a", "b"),
@@ -56,11 +55,6 @@ def outcome(folder):
     return history, [content_digest(folder / part) for part in ("model", "skills.json", "memory.json")]
 
 
-def upgrade(monkeypatch):
-    digest = store._code_digest
-    monkeypatch.setattr(store, "_code_digest", lambda part: digest(part) + "new")
-
-
 def test_more_steps_go_on_from_the_end_to_the_result_of_a_fresh_longer_run(home):
     first, _ = run(home, "longer")
     longer, progress = run(home, "longer", "stages.1.train.steps=6")
@@ -72,7 +66,7 @@ def test_more_steps_go_on_from_the_end_to_the_result_of_a_fresh_longer_run(home)
     assert stage.data.tags["now.train.steps"] == "6"
     assert len(list(home.private.glob("resume/**/step-*"))) == 1
 
-    shutil.rmtree(longer.chain.stage(1))
+    shutil.rmtree(longer.stage_result(1))
     fresh, progress = run(home, "fresh", "stages.1.train.steps=6")
     assert progress.steps == [*range(1, 7)]
     assert outcome(fresh.folder.path / "b") == outcome(longer.folder.path / "b")
@@ -101,7 +95,10 @@ def test_a_stage_with_more_steps_leaves_its_earlier_version_whole(home):
     for steps in (2, 3):
         grown, _ = run(home, "registered", f"stages.1.train.steps={steps}", "registry.enabled=true")
     registry = Registry(grown.tracked.client, home, "ratchet")
-    assert [len(read_history(Path(registry.fetch(one).snapshot.model).parent)) for one in registry.versions()] == [
+    assert [
+        len(read_history(Path(StoredAgent.of(registry.download(one)).snapshot.model).parent))
+        for one in registry.versions()
+    ] == [
         4,
         2,
         3,
@@ -131,7 +128,7 @@ def test_a_run_without_a_name_is_found_again_after_a_release_adds_a_setting(home
     ],
 )
 def test_only_steps_that_know_nothing_of_the_end_last(method, lasting):
-    assert lasting_steps(MethodSettings(**method), TrainSettings(steps=25)) == lasting
+    assert MethodSettings(**method).lasting_steps(TrainSettings(steps=25)) == lasting
 
 
 @pytest.mark.slow
@@ -176,16 +173,16 @@ def test_a_finished_stage_outlives_the_store_and_an_upgrade(tmp_path, monkeypatc
 
 def test_a_run_that_is_measured_again_is_never_half_old_and_half_new(home, monkeypatch):
     folder = run(home, "whole")[0].folder.path
-    before, measure = stored_files(folder), Pipeline.measure
+    before, measure = stored_files(folder), Runtime.measure
 
-    def scoring_otherwise(pipeline, agent, bank, name, title, split):
+    def scoring_otherwise(runtime, agent, bank, name, title, split):
         if title == stop_at:
             raise KeyboardInterrupt
-        found = measure(pipeline, agent, bank, name, title, split)
+        found = measure(runtime, agent, bank, name, title, split)
         return found.model_copy(update={"outcomes": [one.model_copy(update={"score": 0.5}) for one in found.outcomes]})
 
     upgrade(monkeypatch)
-    monkeypatch.setattr(Pipeline, "measure", scoring_otherwise)
+    monkeypatch.setattr(Runtime, "measure", scoring_otherwise)
     stop_at = "b"
     with pytest.raises(KeyboardInterrupt):
         run(home, "whole")

@@ -66,16 +66,17 @@ ASK = """
 import json, sys
 from pathlib import Path
 from ratchet.config.loading import load_config
-from ratchet.tasks.graph.chain import Chain
+from ratchet.tasks.graph.data_nodes import Demonstrate
+from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.runner import Runner
-from ratchet.tasks.graph.steps import Pipeline
+from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.config.workspace import Workspace
 
 workspace, names = Workspace(Path.cwd()), [f"{name}:Env" for name in sys.argv[1:]]
 changes = [f"probes={json.dumps(names)}", "envs.working:Env.workers=1"]
-with Pipeline(workspace, load_config(workspace.root, "laptop", changes)) as pipeline:
-    chain = Chain(pipeline, Runner(workspace))
-    print(json.dumps({name: chain.demonstrations(f"{name}:Env").name for name in sys.argv[1:]}))
+with Runtime(workspace, load_config(workspace.root, "laptop", changes)) as pipeline:
+    results = Results(pipeline, Runner(workspace))
+    print(json.dumps({name: results.folder(Demonstrate(f"{name}:Env")).name for name in sys.argv[1:]}))
 """
 
 

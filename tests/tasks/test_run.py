@@ -14,6 +14,7 @@ from ratchet.config.operations import RegistrySettings
 from ratchet.config.workspace import Workspace
 from ratchet.storage.files import content_digest
 from ratchet.tasks.agents.lookup import require_agent
+from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.experiments.reevaluation import reevaluate
 from ratchet.tasks.graph.runner import Runner
 from ratchet.tasks.tracking.registry import SUCCESS_TAG, Registry, recorded_success
@@ -47,7 +48,7 @@ def test_each_stage_is_a_version_and_only_an_improvement_is_promoted(home, regis
     assert (first.tags["promoted"], second.tags["promoted"]) == ("true", "false")
     assert first.description.startswith(f"On validation, against base: {DOORS} improved")
     assert second.description.startswith(f"On validation, against version 1: {DOORS} did not improve")
-    fetched, kept = registry.fetch(first).snapshot, home.root / "runs" / "main" / "first"
+    fetched, kept = StoredAgent.of(registry.download(first)).snapshot, home.root / "runs" / "main" / "first"
     assert content_digest(fetched.bank.parent / "model") == content_digest(kept / "model")
     assert fetched.bank.read_bytes() == (kept / "skills.json").read_bytes()
 

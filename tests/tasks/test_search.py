@@ -11,8 +11,9 @@ from optuna.trial import TrialState
 from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_layer
 from ratchet.config.operations import Range, SweepSettings
-from ratchet.config.space import ANNEAL, DELTA, Space
+from ratchet.config.space import Space
 from ratchet.tasks.experiments.search import JOURNAL, Search, scores
+from study.plan import ANNEAL, DELTA
 from tests.helpers import door_stages
 
 TWO_STAGES = [[0], [1]]
@@ -63,7 +64,7 @@ def test_any_key_is_searched_in_its_own_type(workspace, tmp_path):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        (f"sweep.space={{{DELTA}: [0, 0.1]}}", "steps of 1/group_size"),
+        (f"sweep.space={{{DELTA}: [0, 0.1]}}", "changes only at 0, 0.25, 0.5, 0.75, 1"),
         ("sweep.space={evaluation.temperature: [0, 1]}", "cannot search"),
         ("sweep.space={train.steps: {low: 0, high: 5}}", "In sweep.space"),
         ("sweep.space={train.steps: {low: 5, high: 5}}", "low must be below high"),

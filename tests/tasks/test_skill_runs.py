@@ -64,10 +64,10 @@ def test_an_earlier_environment_is_evaluated_with_its_own_skills_and_without(cha
 
 
 def test_evaluation_leaves_the_bank_as_training_left_it(chain):
-    evaluated = chain.chain.snapshot(2)
+    evaluated = chain.snapshot(2)
     assert evaluated.bank.read_bytes() == (chain.folder.path / "second" / "skills.json").read_bytes()
     before = content_digest(evaluated.bank)
-    assert chain.chain.evaluation(evaluated, DOORS, "again", "validation").without_skills
+    assert chain.graph.evaluation(2, DOORS, "validation").read(chain.results).without_skills
     assert content_digest(evaluated.bank) == before
 
 
@@ -94,7 +94,7 @@ def test_the_commands_list_explain_compare_and_export(home, chain, tmp_path):
     assert "first, step 6: retire. Contribution" in skills("explain", "chain", "read")
     assert f"revived   read: {HOSTILE}\nadded     read-2" in skills("diff", "chain/first", "chain")
     skills("export", "chain", tmp_path / "out.json")
-    assert read_bank(tmp_path / "out.json") == chain.chain.snapshot(2).read_bank()
+    assert read_bank(tmp_path / "out.json") == chain.snapshot(2).read_bank()
     skills("export", "chain", tmp_path / "folders", "--env", OTHER)
     assert (tmp_path / "folders" / "read-2" / "SKILL.md").is_file()
     assert "exists already" in skills("export", "chain", tmp_path / "folders", expect=2)
@@ -104,7 +104,7 @@ def test_the_commands_list_explain_compare_and_export(home, chain, tmp_path):
 def test_a_registered_agent_can_be_evaluated_after_its_seed_bank_is_gone(home, chain):
     settings = as_layer(chain.config, home.root)
     settings["stages"][0]["method"]["skills"]["bank"] = "gone.json"
-    assert StoredAgent(chain.chain.snapshot(2), AgentRecord(settings=settings)).config(home.root).columns == [
+    assert StoredAgent(chain.snapshot(2), AgentRecord(settings=settings)).config(home.root).columns == [
         DOORS,
         OTHER,
     ]
@@ -139,8 +139,8 @@ def test_two_expansions_with_a_resume_between_them_keep_both_skills(home):
         run = run_plainly(home, *settings, name="resumed")
     written = [line for line in lifecycle(run.folder.path / "ColourDoors") if line["op"] == "expand"]
     assert [(line["step"], line["skill"]) for line in written] == [(2, "colourdoors-doors"), (4, "colourdoors-doors-2")]
-    training = {task.id for task in run.chain.pipeline.env(DOORS).tasks("train")}
-    assert all(set(skill.provenance.tasks) <= training for skill in run.chain.snapshot(1).read_bank().skills)
+    training = {task.id for task in run.runtime.env(DOORS).tasks("train")}
+    assert all(set(skill.provenance.tasks) <= training for skill in run.snapshot(1).read_bank().skills)
 
 
 def test_a_stage_does_not_end_with_a_writer_that_never_answered_and_goes_on_once_it_does(home):
@@ -154,7 +154,7 @@ def test_a_stage_does_not_end_with_a_writer_that_never_answered_and_goes_on_once
             run_plainly(home, *STILL, skills, name="mute")
         replies.append(completion({"title": "Note", "principle": "Read the note.", "when_to_apply": "Leaving."}))
         run = run_plainly(home, *STILL, skills, name="mute")
-    assert [skill.title for skill in run.chain.snapshot(1).read_bank().skills] == ["Note"]
+    assert [skill.title for skill in run.snapshot(1).read_bank().skills] == ["Note"]
 
 
 @pytest.mark.parametrize(
@@ -162,5 +162,5 @@ def test_a_stage_does_not_end_with_a_writer_that_never_answered_and_goes_on_once
 )
 def test_the_other_kinds_train(home, skills, left):
     run = run_plainly(home, *STILL, f"method.skills={{bank: bank.json, {skills}}}")
-    assert run.chain.snapshot(1).read_bank().skills[0].active == left
+    assert run.snapshot(1).read_bank().skills[0].active == left
     assert (run.matrix[1][DOORS].without_skills is not None) == left

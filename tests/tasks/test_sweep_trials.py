@@ -4,7 +4,6 @@ import json
 
 from ratchet.tasks.experiments.search import JOURNAL, OUTDATED_STUDY, STUDY, Search
 from ratchet.tasks.experiments.sweep import conclude_sweep, run_trial, started_sweep, trial_outcome
-from ratchet.tasks.graph.chain import Chain
 from ratchet.tasks.graph.run import Run
 from ratchet.tasks.graph.runner import Runner
 from tests.helpers import DOORS, Noted, tracked_runs
@@ -25,9 +24,9 @@ def test_trials_are_scored_again_without_training_and_one_that_lost_abilities_co
             search = Search(started.folder, started.space())
             for lost in falls:
                 # The pocket model has no general ability to lose.
-                monkeypatch.setattr(Chain, "lost_abilities", lambda chain, row, lost=lost: lost)
+                monkeypatch.setattr(Run, "lost_abilities", lambda run, row, lost=lost: lost)
                 with search.claimed() as trial:
-                    run_trial(started, search, trial, runner, Run.train)
+                    run_trial(started, search, trial, runner)
             conclude_sweep(started, search, tracked)
         return search, tracked, progress
 

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveInt
 
 from ratchet.episodes import Group
 from ratchet.methods.backbone.grpo import ClippedSettings, Grpo
+from ratchet.methods.kind_settings import Needs
 from ratchet.training.stage import Kind, Stage, Step
 
 
@@ -19,6 +20,9 @@ class DapoSettings(ClippedSettings):
 
     def build(self) -> Kind:
         return Dapo(self)
+
+    def needs(self) -> Needs:
+        return Needs(rival_episodes=True)
 
 
 def has_contrast(group: Group) -> bool:

@@ -6,14 +6,16 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat
 
-from ratchet.common.settings import Settings
+from ratchet.methods.kind_settings import KindSettings
 from ratchet.training.imitation import target_count
 from ratchet.training.samples import ClippedRatio, Entropy, ReferenceKL, Row, Sample, Term, rows_of
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class ClippedSettings(Settings):
-    """What every backbone takes."""
+class ClippedSettings(KindSettings):
+    """The settings that every backbone takes."""
+
+    axis = "backbone"
 
     normalise: Literal["episode", "row"] = "episode"
     """Take a group's mean and deviation over episodes, as the papers do, or over turns, as their code does."""

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ratchet.episodes import Episode
-from ratchet.methods.credit.triage import JudgedSettings
-from ratchet.methods.credit.turn_credit import TurnCredit
+from ratchet.methods.credit.turn_credit import JudgedSettings, TurnCredit
 from ratchet.training.stage import Kind, Stage, Step
 
 
 class ScalarSettings(JudgedSettings):
+    asks_for_numbers = True
+
     kind: Literal["scalar"] = "scalar"
 
     def build(self) -> Kind:

@@ -5,15 +5,8 @@ from typing import Literal
 
 from ratchet.episodes import Episode
 from ratchet.judges.roles import ROLES
-from ratchet.judges.settings import EmbeddedJudgeSettings, JudgeSettings
-from ratchet.methods.credit.turn_credit import CreditSettings, TurnCredit
+from ratchet.methods.credit.turn_credit import JudgedSettings, TurnCredit
 from ratchet.training.stage import Kind, Stage, Step
-
-
-class JudgedSettings(CreditSettings):
-    kind: str
-    judge: JudgeSettings = EmbeddedJudgeSettings()
-    """Ratchet's own, which reads the environment's progress, or an LLM."""
 
 
 class TriageSettings(JudgedSettings):

@@ -4,22 +4,34 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import islice
 from statistics import fmean, stdev
+from typing import ClassVar
 
 from pydantic import NonNegativeFloat
 
 from ratchet.common.seeds import shuffled
-from ratchet.common.settings import Settings
 from ratchet.episodes import Episode
+from ratchet.judges.settings import EmbeddedJudgeSettings, JudgeSettings
+from ratchet.methods.kind_settings import KindSettings
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class CreditSettings(Settings):
+class CreditSettings(KindSettings):
+    axis = "credit"
+
     weight: NonNegativeFloat = 0.2
     """λ, the weight of a turn's credit beside its advantage."""
     whiten: bool = True
     """Give the batch's corrected advantages mean 0 and deviation 1."""
     shuffle: bool = False
     """A control: deal the batch's credits out to its turns at random."""
+
+
+class JudgedSettings(CreditSettings):
+    asks_for_numbers: ClassVar[bool] = False
+    """Whether the judge gives each action a number in place of a role."""
+
+    judge: JudgeSettings = EmbeddedJudgeSettings()
+    """What judges the actions: Ratchet's own judge, which reads the environment's progress, or an LLM."""
 
 
 def corrected(advantages: Sequence[float], credits: Sequence[float], weight: float, whiten: bool) -> list[float]:

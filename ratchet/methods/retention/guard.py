@@ -9,21 +9,32 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from ratchet.common.seeds import shuffled
-from ratchet.common.settings import Settings
-from ratchet.methods.retention.anchor import AnchorSettings, anchor_samples, steer
+from ratchet.methods.anchor import AnchorSettings, anchor_samples, steer
+from ratchet.methods.kind_settings import KindSettings, Needs
 from ratchet.training.samples import CrossEntropy, Row, Sample, Term
+from ratchet.training.settings import TrainSettings
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class RehearsalSettings(Settings):
+class RehearsalSettings(KindSettings):
+    only_protects = True
+
     checked: PositiveInt = 16
-    """Rows of each earlier environment that are scored at a step."""
+    """Number of remembered rows of each earlier environment that are scored at each step."""
     threshold: float = Field(default=0.02, ge=0, lt=1)
     """A row has fallen when its tokens have lost more than this share of their probability, on average."""
     weight: NonNegativeFloat = 0.5
-    """Of the rehearsal loss."""
+    """The weight of the rehearsal loss."""
     anchor: AnchorSettings | None = None
     """Keeps the policy near the base model, on text that the base wrote. With null, only earlier stages are guarded."""
+
+    def needs(self) -> Needs:
+        return Needs(anchor=self.anchor)
+
+    def training_conflict(self, train: TrainSettings) -> str | None:
+        if self.anchor and self.anchor.steering_rows and train.optimiser != "muon":
+            return "the anchor's steering_rows shape Muon's updates, so train.optimiser must be muon"
+        return None
 
 
 class GuardSettings(RehearsalSettings):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from ratchet.methods.kind_settings import Needs
 from ratchet.methods.skills.growing import GrowingSettings, GrowingSkills
 from ratchet.skills.audit import Audit, PlayEpisodes
 from ratchet.skills.bank import RetrievalSettings
@@ -27,8 +28,11 @@ class AccumulateSettings(GrowingSettings):
     retrieval: WideRetrieval = WideRetrieval()
     expansion: EagerExpansion = EagerExpansion()
 
-    def build(self, library: Library) -> Kind:
+    def build_with(self, library: Library) -> Kind:
         return Accumulate(self, library)
+
+    def needs(self) -> Needs:
+        return Needs(validation_tasks=True, episodes=True)
 
 
 class Accumulate(GrowingSkills):

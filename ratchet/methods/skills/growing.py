@@ -6,6 +6,7 @@ from typing import Any
 
 from ratchet.envs.base import Environment
 from ratchet.episodes import Episode
+from ratchet.methods.kind_settings import Needs
 from ratchet.methods.skills.static import BankSettings, StaticSkills
 from ratchet.skills.audit import AuditSettings, PlayEpisodes
 from ratchet.skills.contrast_writer import ContrastWriterSettings
@@ -19,11 +20,18 @@ from ratchet.training.stage import Stage, Step
 class AuditedSettings(BankSettings):
     audit: AuditSettings = AuditSettings()
 
+    def needs(self) -> Needs:
+        return Needs(validation_tasks=True)
+
 
 class GrowingSettings(AuditedSettings):
     expansion: ExpansionSettings = ExpansionSettings()
     writer: WriterSettings = ContrastWriterSettings()
     """What writes a new skill: a contrast of won and lost episodes, or an LLM."""
+
+    def lasting_steps(self, steps: int) -> int:
+        # The last step has a closing audit.
+        return steps - 1
 
 
 def player(stage: Stage, step: Step, settings: AuditSettings) -> PlayEpisodes:

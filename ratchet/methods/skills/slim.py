@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import NonNegativeInt
 
 from ratchet.common.seeds import generator
+from ratchet.methods.kind_settings import Needs
 from ratchet.methods.skills.growing import GrowingSettings, GrowingSkills
 from ratchet.skills.audit import Audit, Finding, PlayEpisodes, longest_unaudited, units
 from ratchet.skills.bank import ANY, GENERAL, Operation
@@ -24,16 +25,19 @@ MASKING_OVERLAP = 0.5
 class SlimSettings(GrowingSettings, RuleSettings):
     kind: Literal["slim"] = "slim"
     busiest: NonNegativeInt = 4
-    """Each audit takes the general skills, and this many of the most retrieved."""
+    """Each audit measures the general skills, and this many of the skills that are retrieved most."""
     overdue: NonNegativeInt = 1
-    """And this many of those that have waited longest."""
+    """Each audit also measures this many of the skills that have waited longest for one."""
     revival: NonNegativeInt = 2
-    """For each environment, this many of the skills that earlier stages retired."""
+    """In each environment, an audit also measures this many of the skills that earlier stages retired."""
     ablation: Literal["none", "no_retire", "no_expand", "random_audit", "fixed_size"] = "none"
     """Leaves out or replaces one part of the method."""
 
-    def build(self, library: Library) -> Kind:
+    def build_with(self, library: Library) -> Kind:
         return Slim(self, library)
+
+    def needs(self) -> Needs:
+        return Needs(validation_tasks=True, earlier_envs=bool(self.revival))
 
 
 @dataclass

@@ -1,33 +1,43 @@
 """Skills that are retrieved and never change. The other kinds on this axis build on it."""
 
+from abc import abstractmethod
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from ratchet.common.settings import Settings
 from ratchet.envs.base import Task
+from ratchet.methods.kind_settings import KindSettings
 from ratchet.skills.bank import Bank, Decision, RetrievalSettings
 from ratchet.skills.library import Library
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class BankSettings(Settings):
-    """What every kind with a bank takes."""
+class BankSettings(KindSettings):
+    """The base of the kinds that need a bank of skills. They define `build_with` in place of `build`."""
+
+    axis = "skills"
 
     bank: Path | None = None
-    """A bank in any supported format, in place of the workspace's for the environment."""
+    """A file of seed skills in any supported format. By default, the workspace's bank for the environment."""
     start: Literal["seed", "empty", "corrupted"] = "seed"
     """What an environment's bank begins with."""
     corrupted_share: float = Field(default=0.6, ge=0, le=1)
-    """Of the seed skills, with `start: corrupted`."""
+    """The share of the seed skills that `start: corrupted` spoils."""
     retrieval: RetrievalSettings = RetrievalSettings()
+
+    def build(self) -> Kind:
+        raise TypeError(f"{self.kind} needs a bank of skills.")
+
+    @abstractmethod
+    def build_with(self, library: Library) -> Kind:
+        """Make the kind, which keeps its changes to the bank in `library`."""
 
 
 class StaticSettings(BankSettings):
     kind: Literal["static"] = "static"
 
-    def build(self, library: Library) -> Kind:
+    def build_with(self, library: Library) -> Kind:
         return StaticSkills(library)
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
+from ratchet.methods.kind_settings import Needs
 from ratchet.methods.skills.growing import AuditedSettings, player
 from ratchet.methods.skills.static import StaticSkills
 from ratchet.skills.audit import Audit, PlayEpisodes
@@ -18,8 +19,11 @@ class WithdrawSettings(AuditedSettings):
     budgets: tuple[NonNegativeInt, ...] = Field(default=(6, 3, 0), min_length=1)
     """How many groups stay, in equal parts of the stage. A group is all the skills of one type."""
 
-    def build(self, library: Library) -> Kind:
+    def build_with(self, library: Library) -> Kind:
         return Withdraw(self, library)
+
+    def needs(self) -> Needs:
+        return Needs(validation_tasks=True, fixed_length="the schedule on which its skills are withdrawn")
 
     def budget(self, step: int, steps: int) -> int:
         """The last step has the last budget, however short the stage."""

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt, TypeAdapter
 
-from ratchet.common.settings import Settings
+from ratchet.methods.supervision.sft import ImitationOnlySettings
 from ratchet.training.imitation import imitation_samples, win_rows
 from ratchet.training.samples import Row
 from ratchet.training.stage import Kind, Stage, Step
@@ -12,13 +12,17 @@ from ratchet.training.stage import Kind, Stage, Step
 _WAITING = TypeAdapter(list[list[list[Row]]])
 
 
-class IterativeSftSettings(Settings):
+class IterativeSftSettings(ImitationOnlySettings):
     kind: Literal["iterative_sft"] = "iterative_sft"
     round_steps: PositiveInt = 10
-    """Steps whose episodes are all played by the same weights."""
+    """Number of steps in a round. All episodes of a round are played by the same weights."""
 
     def build(self) -> Kind:
         return IterativeSft(self)
+
+    def lasting_steps(self, steps: int) -> int:
+        # A last round that was cut short played fewer tasks.
+        return steps - steps % self.round_steps
 
 
 class IterativeSft(Kind):

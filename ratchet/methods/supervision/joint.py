@@ -4,18 +4,21 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat
 
-from ratchet.common.settings import Settings
+from ratchet.methods.kind_settings import KindSettings, Needs
 from ratchet.methods.supervision.sft import imitate_all
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class JointSettings(Settings):
+class JointSettings(KindSettings):
     kind: Literal["joint"] = "joint"
     weight: NonNegativeFloat = 0.1
-    """α, the weight of imitation."""
+    """α, the weight of the imitation loss beside the backbone's."""
 
     def build(self) -> Kind:
         return Joint(self)
+
+    def needs(self) -> Needs:
+        return Needs(demonstrations=True)
 
 
 class Joint(Kind):

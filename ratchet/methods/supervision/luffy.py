@@ -1,6 +1,6 @@
 """LUFFY: the expert's episode is one member of each group, and its tokens take a shaped off-policy loss."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import fmean
@@ -9,8 +9,9 @@ from typing import Literal
 from pydantic import PositiveFloat
 
 from ratchet.common.errors import EnvironmentFaultError, as_fault
-from ratchet.common.settings import Settings
 from ratchet.envs.base import Task
+from ratchet.methods.backbone.grpo import GrpoSettings
+from ratchet.methods.kind_settings import KindSettings, Needs
 from ratchet.training.imitation import target_count
 from ratchet.training.samples import ClippedRatio, ReferenceKL, Row, Sample, ShapedProbability, Term, rows_of
 from ratchet.training.stage import Kind, Stage, Step
@@ -19,13 +20,24 @@ from ratchet.training.stage import Kind, Stage, Step
 UNCLIPPED = ClippedRatio(0, 1e9, 1e9)
 
 
-class LuffySettings(Settings):
+class LuffySettings(KindSettings):
     kind: Literal["luffy"] = "luffy"
     gamma: PositiveFloat = 0.1
     """γ in p / (p + γ), which shapes an expert token's probability."""
 
     def build(self) -> Kind:
         return Luffy(self)
+
+    def needs(self) -> Needs:
+        return Needs(demonstrations=True, rival_episodes=True)
+
+    def method_conflict(self, method: Mapping[str, KindSettings]) -> str | None:
+        backbone, credit = method["backbone"], method["credit"]
+        if not isinstance(backbone, GrpoSettings):
+            return f"luffy has its own advantages and needs the all-fail groups, so it takes grpo, not {backbone.kind}"
+        if not credit.is_empty:
+            return f"luffy sets rollouts against the expert's episode, which {credit.kind} does not judge. Use outcome"
+        return None
 
 
 def centred(values: Sequence[Sequence[float]]) -> list[list[float]]:

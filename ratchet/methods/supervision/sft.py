@@ -1,20 +1,40 @@
 """SFT: imitate the demonstrations of each step's tasks, and play nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-from ratchet.common.settings import Settings
 from ratchet.envs.base import Task
+from ratchet.methods.kind_settings import KindSettings, Needs
 from ratchet.training.imitation import imitation_samples, target_count
 from ratchet.training.samples import Row
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class SftSettings(Settings):
+class ImitationOnlySettings(KindSettings):
+    trains_alone = True
+
+    def method_conflict(self, method: Mapping[str, KindSettings]) -> str | None:
+        if method["backbone"].is_empty:
+            return None
+        return (
+            f"{self.kind} trains on no reward, so it needs backbone.kind=none. "
+            "For imitation beside a backbone, use joint or sft_then_rl"
+        )
+
+
+class SftSettings(ImitationOnlySettings):
     kind: Literal["sft"] = "sft"
 
     def build(self) -> Kind:
         return Sft()
+
+    def needs(self) -> Needs:
+        return Needs(demonstrations=True)
+
+    def method_conflict(self, method: Mapping[str, KindSettings]) -> str | None:
+        watching = (one.kind for one in method.values() if one.needs().episodes)
+        problems = (f"{kind} learns from the policy's episodes, and {self.kind} plays no episodes" for kind in watching)
+        return super().method_conflict(method) or next(problems, None)
 
 
 def imitate(step: Step, lessons: Iterable[Sequence[Row]], normaliser: int, weight: float = 1.0) -> None:

@@ -1,34 +1,38 @@
 """TSRL: where a task's rollouts fail, imitate an expert on it too, with a weight that falls to zero."""
 
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from ratchet.common.settings import Settings
+from ratchet.common.errors import RatchetError
+from ratchet.envs.base import Environment
 from ratchet.episodes import Group
 from ratchet.llm.client import LlmClient
 from ratchet.llm.settings import LlmSettings
+from ratchet.methods.kind_settings import KindSettings, Needs
 from ratchet.methods.supervision.expert_sources import Buffer, OnlineExpert, OwnSuccesses, Source, counts_as_success
 from ratchet.methods.supervision.sft import imitate
 from ratchet.training.demonstrations import Demonstration
+from ratchet.training.settings import TrainSettings
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class TsrlSettings(Settings):
+class TsrlSettings(KindSettings):
     kind: Literal["tsrl"] = "tsrl"
     delta: float = Field(default=0.0, ge=0, le=1)
     """A group triggers supervision when its success rate is at most this."""
     anneal_steps: PositiveInt | None = 100
-    """With none, the weight stays fixed."""
+    """Number of steps over which the weight falls to zero. With null, the weight stays fixed."""
     weight: NonNegativeFloat = 1.0
-    """λ at the first step."""
+    """λ, the weight of the imitation loss at the first step."""
     success_score: float | None = Field(default=None, gt=0, le=1)
     """Where rewards are graded, an episode with at least this score counts as a success."""
     source: Literal["buffer", "cached", "solver", "teacher"] = "buffer"
-    """Demonstrations, the policy's own wins, the environment's expert when asked, or an LLM."""
+    """What is imitated: demonstrations, the policy's own wins, the environment's expert when asked, or an LLM."""
     teacher: LlmSettings | None = None
-    """The endpoint, for `source: teacher`."""
+    """The endpoint of the LLM that `source: teacher` asks."""
     label_visited: bool | Literal["only"] = False
     """Imitate an online expert's action in each state of one failed rollout, beside its own episode or `only` so."""
 
@@ -42,6 +46,28 @@ class TsrlSettings(Settings):
 
     def build(self) -> Kind:
         return Tsrl(self)
+
+    def needs(self) -> Needs:
+        return Needs(demonstrations=self.source == "buffer")
+
+    def check_environment(self, name: str, env: Environment) -> None:
+        if self.source == "solver" and env.expert(env.tasks("train")[0]) is None:
+            raise RatchetError(f"{name} has no expert, so TSRL's source cannot be solver. Use cached or teacher.")
+
+    def without_demonstrations(self, name: str, task_count: int, train: TrainSettings) -> Iterable[str]:
+        yield f"{name} has no demonstrations, so TSRL will use the policy's own cached successes."
+        if (draws := min(train.steps, self.anneal_steps or train.steps) * train.tasks) <= task_count:
+            yield (
+                f"Those help only when a task comes round again, and {draws:,} draws from {task_count:,} tasks "
+                f"bring none back. Lower envs.{name}.train_tasks, or the stage has no supervision."
+            )
+
+    def default_search(self, train: TrainSettings) -> dict[str, dict[str, Any]]:
+        anneal_steps = {"low": max(train.steps // 5, 1), "high": 4 * train.steps, "log": True}
+        return {"delta": {"low": 0, "high": 0.999}, "anneal_steps": anneal_steps}
+
+    def levels(self, train: TrainSettings) -> dict[str, Sequence[float]]:
+        return {"delta": [wins / train.group_size for wins in range(train.group_size + 1)]}
 
 
 def is_triggered(success_rate: float, delta: float) -> bool:

@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from ratchet.common.errors import RatchetError, WorkerLostError
-from ratchet.common.process_setup import turn_off_chatter
+from ratchet.common.process_setup import take_over_process
 from ratchet.models.slow_paths import announce, announcing_to
 
 # How long the others' answers are awaited after one has failed: a rank's error may only be the echo of another's.
@@ -20,7 +20,7 @@ _ECHO_SECONDS = 10
 class Holder:
     def open(self, make: Callable[[], object]) -> list[str]:
         """Return the slow paths that the object has taken, since an actor's own log never reaches the user."""
-        turn_off_chatter()
+        take_over_process()
         slow_paths: list[str] = []
         with announcing_to(slow_paths.append):
             self._held = make()

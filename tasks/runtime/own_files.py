@@ -35,7 +35,7 @@ class OwnFiles:
         self._opening_digests: dict[str, list[str]] = {}
 
     def on_opening(self, name: str) -> list[str]:
-        """The digests of what an environment loads before its first episode, which can be part of a key."""
+        """Hash what an environment loads before its first episode. Only that can be part of a key."""
         if name not in self._opening_digests:
             self._opening_digests[name] = sorted(map(self._digest, filter(self._counts, _first_loaded(name))))
         return self._opening_digests[name]
@@ -91,7 +91,7 @@ class OwnFiles:
 
 @cache
 def _first_loaded(name: str) -> frozenset[Path]:
-    """Of the first opening in this process, so that a sweep's later trials arrive at the same keys."""
+    """Only the first opening in this process counts, so that a sweep's later trials arrive at the same keys."""
     return frozenset(loaded_by(name).inputs)
 
 
@@ -100,7 +100,7 @@ def key_after(key: str, edits: dict[str, str]) -> str:
 
 
 def following_edits(key: str, within: Path, root: Path) -> str:
-    """The key itself, unless the folder of that name was made from files that have changed since."""
+    """Return the key itself, unless the folder of that name was made from files that have changed since."""
     while edits := edits_within(within / key, root):
         key = key_after(key, edits)
     return key

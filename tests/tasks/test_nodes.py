@@ -13,26 +13,20 @@ from ratchet.envs.own_code import source_digest
 from ratchet.storage import store
 from ratchet.storage.files import content_digest
 from ratchet.storage.store import Store, result_key
-from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.checks.coverage import coverage_notes
 from ratchet.tasks.checks.preflight import preflight
-from ratchet.tasks.graph import steps
-from ratchet.tasks.graph.steps import DEMONSTRATIONS, Pipeline
-from tests.helpers import DOORS
+from ratchet.tasks.graph.data_nodes import DEMONSTRATIONS
+from ratchet.tasks.runtime import identities
+from ratchet.tasks.runtime.identities import run_identity
+from ratchet.tasks.runtime.runtime import Runtime
+from tests.helpers import DOORS, opened_graph
 
 
 def keys(workspace, *changes):
     """Builds a base, and returns the keys of the steps around it."""
-    config = load_config(workspace.root, "laptop", changes)
-    with Pipeline(workspace, config) as pipeline:
-        demonstrations = pipeline.result(pipeline.demonstrations(DOORS))
-        base = pipeline.result(pipeline.base({DOORS: demonstrations}))
-        return {
-            "demonstrations": demonstrations.name,
-            "base": base.name,
-            "stage": pipeline.stage(config.stages[0], Snapshot.of(base), {DOORS: demonstrations}).key,
-            "evaluation": pipeline.evaluation(Snapshot.of(base), DOORS, "").key,
-        }
+    with opened_graph(workspace, *changes) as (graph, results):
+        nodes = {"demonstrations": graph.checks.demonstrations[0], "base": graph.agents[0], "stage": graph.stages[0]}
+        return {name: node.key(results) for name, node in (nodes | {"evaluation": graph.evaluation(0, DOORS)}).items()}
 
 
 @pytest.mark.parametrize(
@@ -58,7 +52,7 @@ def test_a_change_outdates_only_what_depends_on_it(workspace, change, outdated):
 @pytest.mark.parametrize("library", ["torch", "transformers"])
 def test_another_version_of_a_library_outdates_what_a_model_computed(workspace, monkeypatch, library):
     before = keys(workspace)
-    monkeypatch.setattr(steps, "library_versions", lambda names: store.library_versions(names) | {library: "0"})
+    monkeypatch.setattr(identities, "library_versions", lambda names: store.library_versions(names) | {library: "0"})
     after = keys(workspace)
     assert {step for step in before if before[step] != after[step]} == {"base", "stage", "evaluation"}
 
@@ -102,10 +96,10 @@ def test_a_file_that_changes_at_the_same_path_is_read_again(workspace):
 )
 def test_what_would_stop_a_run_is_found_first(workspace, changes, message):
     with (
-        Pipeline(workspace, load_config(workspace.root, "laptop", changes)) as pipeline,
+        Runtime(workspace, load_config(workspace.root, "laptop", changes)) as runtime,
         pytest.raises(RatchetError, match=message),
     ):
-        preflight(pipeline)
+        preflight(runtime)
 
 
 GYM_MODULE = """
@@ -127,8 +121,8 @@ def test_editing_what_an_environment_imports_makes_another_run(workspace, module
     def identity(helper_text, *changes):
         (workspace.root / f"{module}_helper.py").write_text(helper_text)
         source_digest.cache_clear()
-        with Pipeline(workspace, load_config(workspace.root, "laptop", [f"probes=['{name}']", *changes])) as pipeline:
-            return pipeline.identity()
+        with Runtime(workspace, load_config(workspace.root, "laptop", [f"probes=['{name}']", *changes])) as runtime:
+            return run_identity(runtime)
 
     (workspace.root / f"{module}.py").write_text(GYM_MODULE.format(helper=f"{module}_helper"))
     before = identity("x = 1")
@@ -139,8 +133,8 @@ def test_editing_what_an_environment_imports_makes_another_run(workspace, module
 def notes(workspace, lines, *changes):
     (workspace.root / "own.jsonl").write_text("\n".join(map(json.dumps, lines)))
     own = [f"envs.{DOORS}.demonstrations=own.jsonl"] * bool(lines)
-    with Pipeline(workspace, load_config(workspace.root, "laptop", [*own, *changes])) as pipeline:
-        return "\n".join(coverage_notes(pipeline, DOORS, workspace.root / "own.jsonl"))
+    with Runtime(workspace, load_config(workspace.root, "laptop", [*own, *changes])) as runtime:
+        return "\n".join(coverage_notes(runtime, DOORS, workspace.root / "own.jsonl"))
 
 
 def test_demonstrations_that_would_go_unused_are_reported(workspace):

@@ -3,27 +3,29 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from ratchet.config.schema import StageSettings
+from ratchet.config.schema import Config, StageSettings
 from ratchet.config.workspace import Workspace
-from ratchet.methods.skills.growing import AuditedSettings
-from ratchet.methods.skills.slim import SlimSettings
-from ratchet.methods.skills.static import BankSettings
 from ratchet.skills.bank import Bank
 from ratchet.skills.seeding import corrupted, starting_skills
 
 
 def seed_bank(workspace: Workspace, stage: StageSettings, env: str) -> Path | None:
-    skills = stage.method.skills
-    if not isinstance(skills, BankSettings) or skills.start == "empty":
+    if not (skills := stage.method.bank) or skills.start == "empty":
         return None
     return skills.bank or workspace.seed_bank(env)
 
 
+def seed_banks(workspace: Workspace, config: Config) -> dict[str, Path]:
+    """For each environment, find the bank that its first stage with skills starts from."""
+    with_skills = [stage for stage in config.stages if stage.method.bank]
+    paths = {env: seed_bank(workspace, stage, env) for stage in reversed(with_skills) for env in stage.envs}
+    return {env: path for env in config.columns if (path := paths.get(env))}
+
+
 def admit(bank: Bank, workspace: Workspace, stage: StageSettings, seed: int) -> None:
     """Adds an environment's seed skills, if this is its first stage with skills."""
-    skills = stage.method.skills
     for env in stage.envs:
-        if not isinstance(skills, BankSettings):
+        if not (skills := stage.method.bank):
             # An environment is evaluated as it was last trained. Its skills stay in the bank.
             bank.retrieval.pop(env, None)
             continue
@@ -34,13 +36,11 @@ def admit(bank: Bank, workspace: Workspace, stage: StageSettings, seed: int) -> 
 
 
 def revisited_envs(stage: StageSettings, bank: Bank, known: Collection[str]) -> list[str]:
-    """The earlier environments whose retired skills the stage audits again."""
-    skills = stage.method.skills
-    earlier = bank.retrieval if isinstance(skills, SlimSettings) and skills.revival else {}
+    """Name the earlier environments whose retired skills the stage audits again."""
+    earlier = bank.retrieval if stage.method.needs.earlier_envs else {}
     return [env for env in earlier if env not in stage.envs and env in known]
 
 
 def audited_envs(stage: StageSettings, bank: Bank, known: Collection[str]) -> list[str]:
-    """Those whose validation tasks the stage may play."""
-    is_audited = isinstance(stage.method.skills, AuditedSettings)
-    return [*stage.envs, *revisited_envs(stage, bank, known)] if is_audited else []
+    """Name the environments whose validation tasks the stage's kinds may play."""
+    return [*(stage.envs if stage.method.needs.validation_tasks else ()), *revisited_envs(stage, bank, known)]

@@ -1,0 +1,53 @@
+"""Registers each stage's agent, and has it compete for the alias `champion`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ratchet.common.errors import OutageError
+from ratchet.tasks.agents.stored_agent import StoredAgent
+from ratchet.tasks.graph.observer import Observer
+from ratchet.tasks.graph.run import Run
+from ratchet.tasks.observers.promotion import decide_promotion
+from ratchet.tasks.observers.tracking import Tracking
+from ratchet.tasks.tracking.registry import Registry
+from ratchet.tasks.tracking.tracker import TrackedRun, reaching_mlflow
+
+
+class Registration(Observer):
+    """The registry must be asked and must answer, so through an outage of MLflow the stages wait their turn."""
+
+    def __init__(self, tracking: Tracking) -> None:
+        self._tracking = tracking
+        self._waiting: list[tuple[int, TrackedRun]] = []
+
+    @contextmanager
+    def around_run(self, run: Run) -> Iterator[None]:
+        yield
+        if self._waiting:
+            self._tracking.tracked.deliver()
+            self._register_waiting(run)
+
+    def row_measured(self, run: Run, row: int) -> None:
+        if row and run.config.registry.enabled:
+            self._waiting.append((row - 1, self._tracking.stage))
+            with suppress(OutageError):
+                if self._tracking.stage.catch_up():
+                    self._register_waiting(run)
+
+    def _register_waiting(self, run: Run) -> None:
+        while self._waiting:
+            _register(run, *self._waiting[0])
+            self._waiting.pop(0)
+
+
+def _register(run: Run, number: int, tracked: TrackedRun) -> None:
+    node, stage, result = run.graph.stages[number], run.config.stages[number].name, run.stage_result(number)
+    registry = Registry(tracked.client, run.runtime.workspace, run.config.registry.name)
+    record, tags = StoredAgent.of_run(run.folder.path, stage).record, {"run": run.folder.name, "stage": stage}
+    register = reaching_mlflow()(lambda: registry.register(tracked.id, result, record, tags))
+    version = run.results.runner.do("register", stage, register, [node])
+    with reaching_mlflow():
+        verdict = decide_promotion(run, registry, version, number)
+    name = f"{registry.name}/{version.version}"
+    tracked.tag({"registered_as": name, "promoted": str(verdict.promoted).lower(), "reason": verdict.reason})
+    run.say(f"{stage} is model {name}, {'promoted' if verdict.promoted else 'not promoted'}. {verdict.reason}")
