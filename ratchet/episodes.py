@@ -1,4 +1,4 @@
-"""The nouns of training: a reply, a turn, an episode, and the group of episodes that share a task."""
+"""The data that rollouts produce: a reply, a turn, an episode, and the group of episodes that share a task."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -11,14 +11,14 @@ from ratchet.prompts.codec import Tokens
 class Reply:
     tokens: Tokens
     log_probs: tuple[float, ...]
-    """As sampled, after temperature and mask. An expert's reply has zeros."""
+    """Each token's log-probability when it was sampled, after temperature and mask. An expert's are all zero."""
     masks: tuple[Tokens, ...] | None = None
-    """In `choice` mode, the tokens that were allowed at each place."""
+    """In `choice` mode, the tokens that were allowed at each position of the reply."""
     context_tokens: int = 0
     """Number of tokens at the start of an expert's reply that the model reads, and is not trained to write."""
 
     def decided(self) -> list[int]:
-        """The places that can carry a loss. A forced token has probability 1, and nothing to teach."""
+        """Return the positions that can carry a loss. A token that the mask forced has nothing to teach."""
         places = range(self.context_tokens, len(self.tokens))
         return [place for place in places if self.masks is None or len(self.masks[place]) > 1]
 
@@ -29,7 +29,7 @@ class Turn:
     prompt: Tokens
     reply: Reply
     action: str | None
-    """None where the reply was out of format."""
+    """The action that was read from the reply, or None if the reply was out of format."""
     truncated: bool = False
 
 
@@ -43,7 +43,7 @@ class Episode:
     reward: float
     stop: Literal["done", "turn limit"]
     observations: tuple[Observation, ...] = ()
-    """The one before each turn, and then the last."""
+    """The observation before each turn, followed by the final observation."""
 
 
 @dataclass
@@ -51,4 +51,4 @@ class Group:
     task: Task
     episodes: list[Episode]
     advantages: list[list[float]] = field(default_factory=list)
-    """For each episode, one for each turn."""
+    """The advantage of each turn, indexed by episode and then by turn."""

@@ -1,1 +1,1 @@
-"""Ratchet beside its peers, on the same work."""
+"""Speed benchmarks that time Ratchet and a baseline on the same work."""

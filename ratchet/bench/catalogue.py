@@ -19,7 +19,6 @@ class SpeedBenchmark:
     target: float
     function: str
     peers: tuple[str, ...] = ()
-    """The packages of the `bench` extra that it needs."""
 
     def check_installed(self) -> None:
         if missing := [peer for peer in self.peers if find_spec(peer) is None]:

@@ -1,4 +1,4 @@
-"""The environments alone: the same actions on Ratchet's engine and on the stock one."""
+"""Benchmarks of environments alone, which replay the same actions on Ratchet's engine and on the stock one."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -45,7 +45,7 @@ def scienceworld_step(workload: Workload) -> Timing:
     Scienceworld.check_installed(settings)
     names = task_names()[:: len(task_names()) // size.science_tasks]
     with closing(Scienceworld(settings, workload.data)) as env, closing(ScienceWorldEnv()) as stock:
-        # The first round lets both JVMs compile. No variation comes twice, so Ratchet's memo answers nothing.
+        # The first round warms up both JVMs. No variation is played twice, so Ratchet's cache gives no advantage.
         for variation in (0, 1):
             ours, theirs = Side(), Side()
             for name in names:
@@ -59,5 +59,5 @@ def scienceworld_step(workload: Workload) -> Timing:
                 theirs.count(steps=len(points), points=max(points[-1], 0))
                 ours.count(steps=len(scores), points=round(100 * scores[-1]))
     measured = f"up to {size.science_steps} steps of the gold paths of {len(names)} tasks, without loading"
-    # The stock JVM orders like objects at random, so now and then an action picks another one there.
+    # The stock JVM orders identical objects at random, so an action there sometimes picks a different one.
     return Timing(measured, "official", ours, theirs, tolerance=0.2)

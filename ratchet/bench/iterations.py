@@ -21,7 +21,7 @@ _GRPO = GrpoSettings(kl=0, entropy=0.001)
 
 
 def iteration_vs_trl(workload: Workload) -> Timing:
-    # A process for each episode, as ALFWorld's own batched environment has.
+    # The official engine gets a process for each episode, as in ALFWorld's own batched environment.
     episodes = workload.size.tasks * workload.size.group_size
     return _compare(workload, 1, engine="official", simulators=episodes)
 
@@ -30,7 +30,7 @@ def trainer_vs_trl(workload: Workload) -> Timing:
     return _compare(workload, workload.size.iterations)
 
 
-class _Counting(Kind):
+class _WorkCounter(Kind):
     def __init__(self) -> None:
         self.side = Side()
 
@@ -45,15 +45,15 @@ class _Counting(Kind):
         )
 
 
-class _OpenStage(Stage):
+class _StageWithPlays(Stage):
     def plays_of(self, number: int) -> list[Play]:
         return self._plays(step := Step(number), self.tasks(step))
 
 
 def _compare(workload: Workload, iterations: int, **engine: object) -> Timing:
-    size, counting = workload.size, _Counting()
+    size, counter = workload.size, _WorkCounter()
     policy = Policy.load(workload.pocket_folder, ModelSettings(device="cpu"))
-    stage = _OpenStage(
+    stage = _StageWithPlays(
         name="bench",
         seed=0,
         settings=TrainSettings(tasks=size.tasks, group_size=size.group_size),
@@ -62,11 +62,11 @@ def _compare(workload: Workload, iterations: int, **engine: object) -> Timing:
         agent=PromptedPolicy(policy.codec, TorchSampler(policy), POCKET_PROMPT),
         learner=TorchLearner(policy),
         demonstrations={},
-        kinds=[_GRPO.build(), counting],
+        kinds=[_GRPO.build(), counter],
         cache=workload.scratch,
     )
     run_step([stage], 0)
-    ours = counting.side = Side()
+    ours = counter.side = Side()
     with ours.timed():
         for number in range(1, iterations + 1):
             run_step([stage], number)
@@ -77,5 +77,5 @@ def _compare(workload: Workload, iterations: int, **engine: object) -> Timing:
         f"{iterations} × a GRPO iteration of {size.tasks} games × {size.group_size} episodes of up to {size.turns} "
         f"turns, on a pocket model of {policy.model.num_parameters():,} parameters with free decoding"
     )
-    # Rounding can tip a draw, and that episode then goes another way.
+    # Rounding can change a sampled token, and the two sides then play that episode differently.
     return Timing(measured, workload.data.origin, ours, theirs, tolerance=0.05)

@@ -15,7 +15,7 @@ from ratchet.training.samples import Sample
 
 
 def generate(model: Any, codec: Codec, requests: Sequence[Request]) -> list[Tokens]:
-    """At temperature 1. It draws the numbers that Ratchet's sampler draws, so that both play the same episodes."""
+    """Sample at temperature 1 with the random numbers of Ratchet's sampler, so that both play the same episodes."""
     generators = [random.Random(request.seed) for request in requests]
 
     def draw(_: Tensor, logits: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ def _until_stop(reply: list[int], codec: Codec) -> Tokens:
 
 
 class PaddedLearner:
-    """For samples of one cross-entropy term. Logits are computed only in the columns where some row has a target."""
+    """A baseline learner for cross-entropy samples. It computes logits only where some row has a target."""
 
     def __init__(self, model: Any, rows_at_once: int, bfloat16: bool = False) -> None:
         self._model, self._rows_at_once, self._bfloat16 = model, rows_at_once, bfloat16

@@ -1,3 +1,5 @@
+"""The wall-clock time and the counts of work that a benchmark measures on each side: Ratchet and its baseline."""
+
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -9,8 +11,6 @@ from ratchet.common.errors import RatchetError
 
 @dataclass
 class Side:
-    """The wall-clock time that one side took, and counts of what it did in that time."""
-
     seconds: float = 0.0
     work: dict[str, float] = field(default_factory=dict)
 
@@ -32,7 +32,7 @@ class Timing:
     ours: Side
     theirs: Side
     tolerance: float = 0.0
-    """By what share the two sides' counts may differ."""
+    """The relative difference that is allowed between the two sides' counts of work."""
 
     def __post_init__(self) -> None:
         for name in self.ours.work | self.theirs.work:

@@ -25,7 +25,7 @@ from ratchet.training.rollout import Play
 from ratchet.training.settings import TrainSettings
 
 
-class _Transcript:
+class _TrlEpisode:
     """One episode as TRL takes it: a single sequence, and which of its tokens the policy wrote."""
 
     def __init__(self, env: Environment, codec: Codec, play: Play) -> None:
@@ -49,19 +49,19 @@ class _Transcript:
             self.session.step(action)
 
 
-def _play(model: Any, codec: Codec, env: Environment, plays: Sequence[Play], turns: int) -> list[_Transcript]:
+def _play(model: Any, codec: Codec, env: Environment, plays: Sequence[Play], turns: int) -> list[_TrlEpisode]:
     with ThreadPoolExecutor(len(plays)) as threads:
         each: Any = threads.map if env.lanes else map
-        episodes = list(each(lambda play: _Transcript(env, codec, play), plays))
+        episodes = list(each(lambda play: _TrlEpisode(env, codec, play), plays))
         for _ in range(turns):
             if live := [episode for episode in episodes if not episode.session.observation.done]:
-                list(each(_Transcript.act, live, generate(model, codec, [episode.request() for episode in live])))
+                list(each(_TrlEpisode.act, live, generate(model, codec, [episode.request() for episode in live])))
     for episode in episodes:
         episode.session.close()
     return episodes
 
 
-class _Clock(TrainerCallback):
+class _StepClock(TrainerCallback):
     def __init__(self) -> None:
         self.step_ends: list[float] = []
 
@@ -72,8 +72,8 @@ class _Clock(TrainerCallback):
 def train_with_trl(
     workload: Workload, env: Environment, plays: Sequence[Sequence[Play]], train: TrainSettings, grpo: GrpoSettings
 ) -> Side:
-    """`plays` has the episodes of each iteration. The first only starts the engine and warms up, and is not timed."""
-    policy, side, clock = Policy.load(workload.pocket_folder, ModelSettings(device="cpu")), Side(), _Clock()
+    """Time TRL on `plays`, which lists each iteration's episodes. The first iteration is an untimed warm-up."""
+    policy, side, clock = Policy.load(workload.pocket_folder, ModelSettings(device="cpu")), Side(), _StepClock()
 
     def rollout(prompts: list[str], trainer: Any) -> dict[str, object]:
         number = trainer.state.global_step

@@ -37,7 +37,7 @@ def shared_prefix_update(workload: Workload) -> Timing:
 
 
 def timed_update(learner: Learner | PaddedLearner, rows: Sequence[Row]) -> Side:
-    """At a rate of 0, so that the next learner gets the same weights."""
+    """Time one update. The learning rate is 0, so that the next learner starts from the same weights."""
     side, short = Side(), Row(rows[0].tokens[:8], 1.0, (7,), (None,), (0.0,), (0,))
     # The first step also allocates the optimiser's state.
     learner.update([imitation_samples([short], normaliser=1)], 0.0)

@@ -39,17 +39,16 @@ SMOKE = Size(1, 1, 3, 8, 1, 2, 2, 1, POCKET, 2)
 @dataclass
 class Workload:
     data: DataFolder
-    """ALFWorld's."""
+    """The folder of ALFWorld's data."""
     scratch: Path
     size: Size
 
     def alfworld(self, **settings: object) -> Alfworld:
-        """A new one, which has loaded no game yet."""
         return Alfworld(AlfworldSettings.model_validate(settings), self.data)
 
     @cached_property
     def pocket_folder(self) -> Path:
-        """A pocket model that has imitated the expert, so that what it writes are mostly actions."""
+        """The folder of a pocket model that has imitated the expert, so that most of its replies are actions."""
         from ratchet.models.pocket.pretraining import build_base, lessons
 
         env, count = self.alfworld(max_turns=30), self.size.base_episodes
@@ -60,7 +59,7 @@ class Workload:
 
 
 def expert_episodes(env: Environment, count: int) -> list[tuple[Task, Demonstration]]:
-    """Of the first training tasks that the expert wins."""
+    """Return the first `count` training tasks that the expert wins, each with its demonstration."""
     recorded = ((task, demonstrations.record(env, task)) for task in env.tasks("train"))
     if won := list(islice(((task, one) for task, one in recorded if one), count)):
         return won

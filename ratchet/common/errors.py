@@ -1,3 +1,5 @@
+"""Ratchet's exceptions, and helpers that report an environment's faults and suggest a name for a mistyped one."""
+
 import signal
 import sys
 import traceback
@@ -10,7 +12,7 @@ from ratchet.common.text import for_terminal
 
 
 class _MaskedError(Exception):
-    """Its message is printed and stored, and may quote what a library or a server said."""
+    """An error whose message has its secrets masked, since it may quote a server and is printed and stored."""
 
     def __init__(self, message: object = "") -> None:
         super().__init__(without_secrets(str(message)))
@@ -29,7 +31,7 @@ class WorkerLostError(OutageError):
 
 
 class OutOfMemoryError(RatchetError):
-    """Smaller micro-batches may fit, but the processes have to be started afresh."""
+    """A learner rank ran out of memory. Smaller micro-batches may fit, but the processes must be restarted first."""
 
 
 class EnvironmentFaultError(_MaskedError):
@@ -45,12 +47,12 @@ class InvalidOutcomeError(EnvironmentFaultError):
 
 
 FAULT_KINDS = (EnvironmentHangError, InvalidOutcomeError, EnvironmentFaultError)
-"""The most specific come first. A user's subclass may take other arguments, so a fault is copied as one of these."""
+"""The classes that a fault is copied as, most specific first, since a user's subclass may take other arguments."""
 
 
 @contextmanager
 def as_fault() -> Iterator[None]:
-    """Around calls of an environment. A user's can raise anything, and none of it is the agent's failure."""
+    """Turn whatever a call of an environment raises into EnvironmentFaultError, so that the agent is not blamed."""
     try:
         with exit_as_fault():
             yield
@@ -62,7 +64,7 @@ def as_fault() -> Iterator[None]:
 
 @contextmanager
 def exit_as_fault() -> Iterator[None]:
-    """Around a user's code, whose `sys.exit(0)` would otherwise end the command as if it had succeeded."""
+    """Turn `sys.exit` in a user's code into a fault, since it could end the command as if it had succeeded."""
     try:
         yield
     except SystemExit as error:
@@ -72,22 +74,22 @@ def exit_as_fault() -> Iterator[None]:
 
 
 def _is_from_a_signal(error: SystemExit) -> bool:
-    """A signal's handler runs within whatever code it interrupts, and its exit is not that code's fault."""
+    """Whether a signal handler raised the exit, in which case the code that it interrupted is not at fault."""
     handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
     return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def warn_of_fault(message: str) -> None:
-    """It goes straight to the terminal, since Prefect's logging configuration hides warnings during a run."""
+    """Print a warning straight to stderr, since Prefect's logging configuration hides warnings during a run."""
     print(for_terminal(f"Warning: {message}"), file=sys.stderr, flush=True)
 
 
 def closest(mistyped: str, known: Iterable[str]) -> list[str]:
-    """One name, or none."""
+    """Return a list with the known name that is most like `mistyped`, or an empty list if none is close."""
     spellings = {name.lower(): name for name in sorted(known)}
     return [spellings[match] for match in get_close_matches(mistyped.lower()[:200], spellings, n=1)]
 
 
 def suggestion(mistyped: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing."""
+    """Return " Did you mean X?" to append to a message, or an empty string if no known name is close."""
     return "".join(f" Did you mean {match}?" for match in closest(mistyped, known))

@@ -1,3 +1,5 @@
+"""The interface through which long work reports its progress."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,7 +14,7 @@ class Activity:
 
 
 class Progress:
-    """Told what the pipeline is doing. This one shows nothing."""
+    """Receives reports of what the pipeline is doing. This base class shows nothing, and subclasses display them."""
 
     @contextmanager
     def activity(self, title: str, total: int) -> Iterator[Activity]:

@@ -1,4 +1,4 @@
-"""Randomness as a function of position, so that resuming a run needs no generator state."""
+"""Derives seeds from a position in the run, such as a stage and a step, so that resuming needs no RNG state."""
 
 import hashlib
 import random

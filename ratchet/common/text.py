@@ -1,4 +1,4 @@
-"""Text from tasks, models, skills and servers stays text, wherever it is shown."""
+"""Escapes text from tasks, models, skills and servers, so that it is never read as markup or as a command."""
 
 import re
 
@@ -15,22 +15,22 @@ _LATEX = str.maketrans(
 
 
 def for_terminal(text: str) -> str:
-    """What a terminal would obey is spelled out, as JSON spells it."""
+    """Replace the control characters that a terminal would obey with escapes in JSON's style."""
     return _COMMANDS.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def for_spreadsheet(cell: str) -> str:
-    """A leading apostrophe keeps a cell from being taken for a formula."""
+    """Put an apostrophe before a cell that a spreadsheet would otherwise run as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def for_chat_server(text: str) -> str:
-    """A server applies its own tokenizer, so all that can be done is to break the usual markers with a space."""
+    """Break common chat-template markers with a space, so that a server does not read them as special tokens."""
     return _CHAT_MARKER.sub(r"\1 ", text)
 
 
 def for_markdown(text: str) -> str:
-    """On one line, as a table's cell must be."""
+    """Escape Markdown's special characters, and put the text on one line so that it fits a table's cell."""
     return re.sub(r"([\\`*_\[\]<>|&#~$])", r"\\\1", _on_one_line(text))
 
 

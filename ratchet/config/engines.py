@@ -19,39 +19,40 @@ class DeepSpeedSettings(Settings):
 
     kind: Literal["deepspeed"] = "deepspeed"
     ranks: PositiveInt = 2
-    """Each takes a GPU, unless model.device is cpu."""
+    """Number of data-parallel learner processes. Each takes a GPU, unless `model.device` is `cpu`."""
     zero: Literal[2, 3] = 2
-    """2 shards the optimiser and the gradients. 3 shards the weights too."""
+    """The ZeRO stage: 2 shards the optimiser state and the gradients, and 3 also shards the weights."""
     offload: bool = False
-    """Keep the optimiser's state in the host's memory."""
+    """Keep the optimiser state in CPU memory, to save GPU memory."""
 
 
 class RaySettings(Settings):
     address: str = Field(default="local", min_length=1)
-    """`local` starts Ray on this machine, `auto` joins the cluster that this machine is part of; or HOST:PORT."""
+    """The Ray cluster to use: `local` starts one here, `auto` joins this machine's cluster, or give HOST:PORT."""
     samplers: PositiveInt = 1
-    """Actors that share `model.sampler_width`."""
+    """Number of sampler actors. The `model.sampler_width` concurrent episodes are divided among them."""
     restarts: int = Field(default=3, ge=0)
-    """How often a stage replaces lost workers without getting any further, before it stops."""
+    """How many times a stage may replace lost workers and resume from the same checkpoint before it fails."""
     start_seconds: PositiveFloat = 1800
-    """How long to wait for the cluster to grant the GPUs."""
+    """Seconds to wait for the cluster to grant the GPUs and CPUs that the engines need."""
 
 
 class EngineSettings(Settings):
     resource_keys = ("ray", "sync_tolerance")
 
     sampler: Annotated[TorchSettings | VllmSettings, Field(discriminator="kind")] = TorchSettings()
-    """What plays the episodes."""
+    """The inference engine that generates the policy's replies in rollouts and evaluations."""
     learner: Annotated[TorchSettings | DeepSpeedSettings, Field(discriminator="kind")] = TorchSettings()
-    """What updates the weights. `deepspeed` needs `ray`."""
+    """The training engine that updates the weights. `deepspeed` needs `engines.ray`."""
     ray: RaySettings | None = None
-    """With this, the learner's ranks, the samplers and the environment workers are Ray actors."""
+    """Run the learner, the samplers and the environment workers as Ray actors. With null, Ray is not used."""
     overlap: bool = False
-    """Play the next step's episodes during the update, with weights that are then one step old."""
+    """Run the next step's rollouts during the current update. They then use weights that are one step old."""
     importance_cap: float = Field(default=2.0, ge=1)
-    """The most that a token weighs where the sampler made it less likely than the learner does."""
+    """Cap on a token's importance weight, which is its probability under the learner over that under the sampler."""
     sync_tolerance: PositiveFloat | None = None
-    """The mean gap in log-probability that a sampler may show after a sync. By default 0.001, or 0.1 in bfloat16."""
+    """The largest mean difference in log-probability allowed between a sampler and the learner after a weight sync. A
+    larger one stops the run. The default is 0.001, or 0.1 in bfloat16."""
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:

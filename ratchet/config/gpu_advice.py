@@ -10,9 +10,9 @@ _SHORTER_PROMPT = 2048
 
 
 def changes_that_fit(config: Config, estimate_with: Callable[[Sequence[str]], Estimate]) -> list[str] | None:
-    """As for --set, with none that could be left out. None if all the changes together are not enough."""
+    """Return `--set` assignments, all of them needed, that make the run fit its GPUs, or None if none are enough."""
     changes: list[str] = []
-    for change in _from_mildest(config, estimate_with([])):
+    for change in _changes_mildest_first(config, estimate_with([])):
         changes.append(change)
         if estimate_with(changes).everything_fits:
             break
@@ -24,8 +24,8 @@ def changes_that_fit(config: Config, estimate_with: Callable[[Sequence[str]], Es
     return changes
 
 
-def _from_mildest(config: Config, estimate: Estimate) -> Iterator[str]:
-    """First what costs only time, then what changes the training, then more GPUs."""
+def _changes_mildest_first(config: Config, estimate: Estimate) -> Iterator[str]:
+    """Yield changes that save memory: first those that cost only time, then those that alter training, then GPUs."""
     model, sampler, learner = config.model, config.engines.sampler, config.engines.learner
     if model.gradient_checkpointing is False:
         yield "model.gradient_checkpointing=true"

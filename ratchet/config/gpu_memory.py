@@ -21,7 +21,7 @@ Parts = dict[str, float]
 
 @dataclass(frozen=True)
 class Shape:
-    """Counts of numbers, and not of bytes."""
+    """A model's dimensions. Its sizes count parameters or tensor elements, and not bytes."""
 
     trained: int
     frozen: int
@@ -38,13 +38,13 @@ class Shape:
 
 @dataclass(frozen=True)
 class Gpu:
-    """What one GPU holds: some parts all the time, and those of one phase at a time."""
+    """The memory that one GPU needs: `held` is always in use, and only one of `phases` is in use at a time."""
 
     title: str
     held: Parts
     phases: tuple[Parts, ...] = ()
     share: float = 1.0
-    """Of the GPU's memory, that these parts must fit in."""
+    """The share of the GPU's memory that these parts must fit in."""
 
     @property
     def at_peak(self) -> Parts:
@@ -56,11 +56,11 @@ class Gpu:
 
 
 class Estimate:
-    """For the longest prompts that the settings allow."""
+    """Estimates the peak memory of each GPU, for the longest prompts that the settings allow."""
 
     def __init__(self, config: Config, shape: Shape, bfloat16: bool, gpu_size: float) -> None:
         self._config, self._model, self._shape, self.gpu_size = config, config.model, shape, gpu_size
-        self._computed = 2 if bfloat16 else _FLOAT32
+        self._dtype_bytes = 2 if bfloat16 else _FLOAT32
         learner = config.engines.learner
         self._zero = learner if isinstance(learner, DeepSpeedSettings) else None
         reply = max(env.max_reply_tokens or config.prompt.max_reply_tokens for env in config.envs.values())
@@ -97,7 +97,7 @@ class Estimate:
         return [Gpu("the learner and the sampler", held, (update, self.rollout()))]
 
     def learner_state(self) -> Parts:
-        trained, frozen = _FLOAT32 * self._shape.trained, self._computed * self._shape.frozen
+        trained, frozen = _FLOAT32 * self._shape.trained, self._dtype_bytes * self._shape.frozen
         whole: dict[str, float] = {"trained weights": trained, "frozen weights": frozen, "KL reference": trained}
         if not self._zero:
             return whole | {"AdamW": 2 * trained}
@@ -111,18 +111,18 @@ class Estimate:
     def update(self) -> Parts:
         shape, tokens = self._shape, max(self._model.microbatch_tokens, self.longest_row)
         recomputes = self._model.gradient_checkpointing is not False
-        residual = self._computed if shape.frozen else _FLOAT32
-        # With checkpointing: each layer's input, and one layer whole with its gradients.
+        residual = self._dtype_bytes if shape.frozen else _FLOAT32
+        # Gradient checkpointing keeps each layer's input, and one layer's activations with their gradients.
         kept = shape.layers * shape.width * residual + 2 * self.layer_bytes() if recomputes else None
         parts: Parts = {
             "activations": tokens * (kept or shape.layers * self.layer_bytes()),
             "logits": _LOGIT_COPIES * _FLOAT32 * min(shape.chunk_logits, tokens * shape.vocabulary),
         }
-        if self._computed < _FLOAT32 and not recomputes:
-            parts["bfloat16 copies of weights"] = self._computed * shape.trained
+        if self._dtype_bytes < _FLOAT32 and not recomputes:
+            parts["bfloat16 copies of weights"] = self._dtype_bytes * shape.trained
         if not shape.frozen:
             # Each chunk of logits has the head in the computing type, and its gradient in both.
-            parts["the head's copies"] = (2 * self._computed + _FLOAT32) * shape.vocabulary * shape.width
+            parts["the head's copies"] = (2 * self._dtype_bytes + _FLOAT32) * shape.vocabulary * shape.width
         if not self._zero:
             return parts | {"gradients": _FLOAT32 * shape.trained}
         # One weight's whole gradient waits to be reduced, and ZeRO-3 gathers the weight as well.
@@ -130,13 +130,13 @@ class Estimate:
         return parts | {"ZeRO's buffers": _ZERO_BUCKETS + _FLOAT32 * (shape.largest_weight + gathered)}
 
     def layer_bytes(self) -> int:
-        """What one layer keeps of one token for the backward pass: two norms, attention and a gated MLP."""
+        """Return the activation bytes that one layer keeps per token: for two norms, attention and a gated MLP."""
         shape = self._shape
         attention = 3 * shape.query_width + 2 * _KEYS_PER_TOKEN * shape.key_width
-        return 4 * _FLOAT32 * shape.width + self._computed * (5 * shape.width + attention + 4 * shape.inner_width)
+        return 4 * _FLOAT32 * shape.width + self._dtype_bytes * (5 * shape.width + attention + 4 * shape.inner_width)
 
     def rollout(self) -> Parts:
-        """The torch sampler drops its cache before each update, and grows it by a quarter at a time."""
+        """Estimate the torch sampler's memory. Its cache grows by a quarter at a time, and is freed for updates."""
         shape, slots = self._shape, self._model.sampler_width
         return {
             "KV cache": slots * (self.longest_row * 5 // 4 + 32) * self._cached_token_bytes(),
@@ -145,16 +145,16 @@ class Estimate:
         }
 
     def vllm(self, gpus: int) -> Parts:
-        """The least with which it can work. It fills the rest of its share with more cache."""
+        """Estimate the least memory that vLLM needs on each GPU. It fills the rest of its share with KV cache."""
         least = self._sampler_copy() | {"KV cache of one row": self.longest_row * self._cached_token_bytes()}
         return {name: size / gpus for name, size in least.items()} | {"CUDA itself": _CUDA}
 
     def vllm_share(self, gpus: int) -> float:
-        """With a fifth to spare, in steps of 0.05."""
+        """Return a `gpu_memory_share` that gives vLLM 20% more than its minimum, rounded up to a multiple of 0.05."""
         return math.ceil(20 * 1.2 * sum(self.vllm(gpus).values()) / self.gpu_size) / 20
 
     def _sampler_copy(self) -> Parts:
-        return {"weights": self._computed * (self._shape.trained + self._shape.frozen), "CUDA itself": _CUDA}
+        return {"weights": self._dtype_bytes * (self._shape.trained + self._shape.frozen), "CUDA itself": _CUDA}
 
     def _cached_token_bytes(self) -> int:
-        return 2 * self._shape.layers * self._shape.key_width * self._computed
+        return 2 * self._shape.layers * self._shape.key_width * self._dtype_bytes

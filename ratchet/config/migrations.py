@@ -24,9 +24,9 @@ def from_first_settings(written: Any, within: tuple[object, ...] = ()) -> Any:
 
 
 def upgraded(recorded: Layer) -> Layer:
-    """A record lists every setting of its release, so a key that it lacks must take the value that then held."""
-    prompt = {"prompt": _as_first_prompted(recorded["prompt"])} if "prompt" in recorded else {}
-    stages = {"stages": list(map(_unanchored, recorded["stages"]))} if "stages" in recorded else {}
+    """Upgrade recorded settings. A key that an earlier release lacked gets the value that matches its behaviour."""
+    prompt = {"prompt": _with_first_defaults(recorded["prompt"])} if "prompt" in recorded else {}
+    stages = {"stages": list(map(_default_to_no_anchor, recorded["stages"]))} if "stages" in recorded else {}
     return without_stored_credentials(recorded | prompt | stages)
 
 
@@ -35,12 +35,12 @@ def has_new_default(key: str) -> bool:
     return bool(_NEW_DEFAULT.fullmatch(key))
 
 
-def _as_first_prompted(prompt: Layer) -> Layer:
-    """The first release showed no recap, and took no free reply without reasoning."""
+def _with_first_defaults(prompt: Layer) -> Layer:
+    """Fill in missing prompt settings as the first release behaved: no recap, and reasoning required if `free`."""
     return {"recap": False, "require_reasoning": prompt.get("actions") == "free"} | prompt
 
 
-def _unanchored(stage: Layer) -> Layer:
+def _default_to_no_anchor(stage: Layer) -> Layer:
     retention = stage.get("method", {}).get("retention", {})
     if retention.get("kind", "none") == "none":
         return stage

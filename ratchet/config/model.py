@@ -10,7 +10,7 @@ from ratchet.storage.files import read_json
 
 POCKET = "pocket"
 POCKET_MARKER = "ratchet_pocket"
-"""A key in the config.json of a pocket model's folder."""
+"""The key in a model's config.json that marks it as a pocket model."""
 
 
 def is_pocket(name: str) -> bool:
@@ -21,28 +21,28 @@ def is_pocket(name: str) -> bool:
 
 class LoraSettings(Settings):
     rank: PositiveInt = 16
-    """Of each adapter matrix."""
+    """Rank of the LoRA adapter's matrices."""
     alpha: PositiveInt = 32
-    """The adapter's output is scaled by alpha / rank."""
+    """LoRA's scaling factor: the adapter's output is multiplied by alpha / rank."""
     targets: Literal["all-linear"] | tuple[str, ...] = "all-linear"
-    """The names of the modules to adapt."""
+    """Names of the modules that get a LoRA adapter, or `all-linear` for every linear layer but the output head."""
 
 
 class PocketSettings(Settings):
     vocabulary: int = Field(default=2048, ge=300)
-    """The most tokens that its tokenizer has."""
+    """Maximum vocabulary size of the pocket model's tokenizer."""
     layers: PositiveInt = 2
-    """Of the transformer."""
+    """Number of transformer layers in the pocket model."""
     width: PositiveInt = 128
-    """Of its hidden states."""
+    """Hidden size of the pocket model. It must be a multiple of twice the number of heads."""
     heads: PositiveInt = 4
-    """Of attention, in each layer."""
+    """Number of attention heads in each layer of the pocket model."""
     episodes: dict[str, NonNegativeInt] = Field(default_factory=dict)
-    """How many expert episodes of each environment the base imitates. 0 leaves one out."""
+    """Number of expert episodes, by environment, that the pocket model is pretrained on. 0 leaves one out."""
     batch_episodes: PositiveInt = 8
-    """In each optimiser step of the base."""
+    """Number of episodes in each optimiser step of the pocket model's pretraining."""
     learning_rate: PositiveFloat = 1e-3
-    """The base's highest."""
+    """Peak learning rate of the pocket model's pretraining."""
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:
@@ -55,23 +55,23 @@ class ModelSettings(Settings):
     resource_keys = ("threads", "sampler_width", "microbatch_tokens", "gradient_checkpointing")
 
     name: str = Field(default=POCKET, min_length=1)
-    """`pocket`, or a Hugging Face name or folder."""
+    """The model to train: `pocket` for the tiny built-in one, or a Hugging Face model name or folder."""
     trust_remote_code: bool = False
     """Let the model, its tokenizer and the embedder run the Python files that come with them."""
     lora: LoraSettings | None = None
-    """With none, every weight is trained."""
+    """Train a LoRA adapter with these settings. With null, the model's own weights are trained."""
     freeze_embeddings: bool = False
-    """Leave the token embeddings and the output head as they are, as LoRA does anyway."""
+    """Do not train the token embeddings or the output head. LoRA leaves them frozen anyway."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
-    """`auto` is CUDA where there is an NVIDIA GPU, and is refused if torch cannot use that GPU."""
+    """The device for the model. `auto` is CUDA if there is an NVIDIA GPU, and fails if torch cannot use that GPU."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the forward pass: `auto` is bfloat16 on CUDA. Trained weights are always float32."""
+    """Precision of the forward pass. `auto` is bfloat16 on CUDA. Trained weights are always kept in float32."""
     threads: PositiveInt | None = None
-    """For torch on the CPU. By default, one for each core."""
+    """Number of CPU threads that torch uses. By default there is one for each core."""
     sampler_width: PositiveInt = 128
-    """The most episodes sampled at once."""
+    """Maximum number of episodes that are sampled at the same time."""
     microbatch_tokens: PositiveInt = 4096
-    """The most tokens in one forward pass, unless a single row has more."""
+    """Maximum number of tokens in one forward pass. A single sequence that is longer still runs whole."""
     gradient_checkpointing: bool | None = None
-    """Compute each layer again in the backward pass, in place of keeping its activations. By default, on CUDA."""
+    """Save memory by recomputing each layer's activations in the backward pass. By default it is on with CUDA."""
     pocket: PocketSettings = PocketSettings()

@@ -11,34 +11,34 @@ Choice = bool | int | float | str | None
 
 class CheckSettings(Settings):
     min_coverage: float | None = Field(default=None, ge=0, le=1)
-    """The share of training tasks that must have a demonstration. By default 0.1 of an expert, and 0 of your file."""
+    """Share of training tasks that must have a demonstration. By default 0.1 if an expert records them, else 0."""
 
 
 class RegistrySettings(Settings):
     enabled: bool = True
-    """Register each stage's agent, and set it against the champion on validation tasks."""
+    """Register each stage's agent in MLflow's model registry, and compare it with the champion on validation."""
     name: str = Field(default="ratchet", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,199}$")
-    """Of the registered model. Runs that share it compete for one champion."""
+    """Name of the registered model. Runs that use the same name compete for one champion."""
     tolerance: float = Field(default=0.05, ge=0, le=1)
-    """How far validation success on an earlier environment, or on one that is a probe, may fall."""
+    """How far success on an earlier or a probe environment may fall before it counts as a regression (0 to 1)."""
 
 
 class PublishSettings(Settings):
     enabled: bool = True
-    """Put a run's demonstrations and skill banks under DVC."""
+    """Track a run's demonstrations and skill banks with DVC."""
     push: bool = False
-    """And push them to DVC's default remote."""
+    """Also push the tracked demonstrations and skill banks to DVC's default remote."""
 
 
 class Range(Settings):
-    """Whole numbers where the setting takes only those."""
+    """An interval for a sweep to draw from. It gives whole numbers if the setting takes only those."""
 
     low: int | float
-    """Of a range."""
+    """Lower end of the range that the setting is drawn from."""
     high: int | float
-    """Of a range."""
+    """Upper end of the range that the setting is drawn from."""
     log: bool = False
-    """Draw evenly on a logarithmic scale."""
+    """Draw the setting uniformly on a logarithmic scale."""
 
     @model_validator(mode="after")
     def _is_not_empty(self) -> Self:
@@ -59,26 +59,27 @@ class SweepSettings(Settings):
     resource_keys = ("trials", "workers")
 
     space: dict[str, Dimension] = Field(default_factory=dict)
-    """Keys as for --set, each with a range or a list. By default, δ and the annealing length."""
+    """The settings to search, named as for `--set`, each with a range or a list of values. By default the sweep
+    searches TSRL's trigger threshold δ and its annealing length."""
     objective: Literal["weighted", "pareto"] = "weighted"
-    """Maximise a weighted mean of ACC and the final success on earlier environments, or find the front of the two."""
+    """`weighted` maximises a mean of ACC and final success on earlier environments. `pareto` finds their front."""
     retention_weight: NonNegativeFloat = 1.0
-    """The weight of the final success on earlier environments, where that of ACC is 1."""
+    """Weight in the objective of the final success on earlier environments. ACC has the weight 1."""
     prune: bool = True
-    """Stop a trial that is below the median of the complete ones after a stage. A Pareto sweep never does."""
+    """Stop a trial that is below the median of completed trials after a stage. Pareto sweeps are never pruned."""
     trials: PositiveInt = 12
-    """In all, with pruned and failed ones."""
+    """Total number of trials, counting pruned and failed ones."""
     workers: PositiveInt = 1
-    """Trials at once, each in a process on this machine."""
+    """Number of trials that run at the same time, each in its own process on this machine."""
 
 
 class StudySettings(Settings):
     methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """Each is a name, and the settings that it lays over the rest. The first is the baseline."""
+    """The methods to compare: each has a name and the settings that it overrides. The first is the baseline."""
     seeds: Annotated[int, Field(ge=1, le=1000)] | Annotated[tuple[int, ...], Field(min_length=1)] = 3
-    """How many, from 0, or a list."""
+    """The seeds to run each method with: a list, or a number N for the seeds 0 to N − 1."""
     workers: PositiveInt = 1
-    """Runs at once, each in a process on this machine."""
+    """Number of runs that train at the same time, each in its own process on this machine."""
 
     @property
     def seed_list(self) -> list[int]:

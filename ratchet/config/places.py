@@ -13,7 +13,7 @@ from ratchet.storage.strict_yaml import key_lines
 
 @contextmanager
 def naming_places(files: Sequence[Path], assignments: Sequence[str] = ()) -> Iterator[None]:
-    """Both are in the order in which they were laid over each other."""
+    """Prefix a SettingError with the file and line, or the `--set`, that it came from. Later entries override."""
     try:
         yield
     except SettingError as error:
@@ -34,6 +34,6 @@ def _nearest_keys(key: str) -> Iterator[str]:
     parts = key.split(".")
     for length in range(len(parts), 0, -1):
         yield ".".join(parts[:length])
-        # What a stage inherits is written at the top.
+        # A stage inherits `method` and `train` from the top level, so the key may be written there.
         if parts[0] == "stages" and length > 2 and parts[2] in ("method", "train"):
             yield ".".join(parts[2:length])

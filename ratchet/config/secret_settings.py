@@ -1,4 +1,4 @@
-"""Settings are stored with the results, so none may hold a credential. A user's environment names a variable."""
+"""Keeps credentials out of settings, which are stored with results. A user's environment may use ${env:NAME}."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _ALWAYS_SECRET = re.compile(
     r"(?:^|_)(?:password|passwd|passphrase|pwd|authorization|cookie|credential|bearer|jwt|client_secret"
     rf"|(?:api|access|account|secret|private|auth|{_PROVIDERS})_?(?:key|token))s?(?:_|$)"
 )
-_ONLY_ABOUT_ONE = re.compile(r"^(?:max|min|n|num)_|_(?:variable|env|file|path|dir|name|url|header|length|type|policy)$")
+_ABOUT_A_SECRET = re.compile(r"^(?:max|min|n|num)_|_(?:variable|env|file|path|dir|name|url|header|length|type|policy)$")
 _ALONE_SECRET = {"token", "secret", "auth", "pass"}
 _OFTEN_SECRET = re.compile(r"(?:^|_)(?:key|token|secret|auth|pass|pat)s?(?:_|$)")
 _ORDINARY = re.compile(r"(?:^|_)(?:answer|sort|primary)_keys?$")
@@ -36,18 +36,17 @@ _SHAPES = re.compile(
 )
 
 
-def _words(name: str) -> str:
-    """`X-Api-Key`, `apiKey` and `api_key` are one name."""
+def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()
 
 
 def _is_named_as_secret(key: str, value: object) -> bool:
-    """By its own name, or by that of a mapping around it, as in `api_keys: {search: …}`."""
+    """Whether the setting's name, or that of a mapping around it such as `api_keys`, suggests a credential."""
     # An environment's own name, such as `games:Password`, says nothing of its settings.
     below = re.sub(r"^(envs|model\.pocket\.episodes)\.([^:]+:)?[^.]+", "", key)
-    names = [_words(part) for part in below.split(".") if part and not part.isdecimal()]
+    names = [_snake_case(part) for part in below.split(".") if part and not part.isdecimal()]
     text = str(value)
-    if not names or _ONLY_ABOUT_ONE.search(names[-1]) or _FILE_NAME.search(text):
+    if not names or _ABOUT_A_SECRET.search(names[-1]) or _FILE_NAME.search(text):
         return False
     if isinstance(value, bool | float) or value in (None, "") or (isinstance(value, int) and len(text) < 4):
         return False
@@ -76,9 +75,9 @@ def is_credential(key: str, value: object) -> bool:
 
 
 def _is_header_name(value: object) -> bool:
-    """Headers may be written as pairs of a name and a value."""
+    """Whether the value names a header that carries a credential. Headers may be written as [name, value] pairs."""
     return isinstance(value, str) and bool(
-        re.fullmatch(r"[A-Z][A-Za-z-]+", value) and _ALWAYS_SECRET.search(_words(value))
+        re.fullmatch(r"[A-Z][A-Za-z-]+", value) and _ALWAYS_SECRET.search(_snake_case(value))
     )
 
 
@@ -96,14 +95,14 @@ def _each_leaf(value: Any, key: str, change: Callable[[str, Any], Any]) -> Any:
     return change(key, value)
 
 
-def _is_own_envs(key: str) -> bool:
+def _is_in_user_env(key: str) -> bool:
     return key.startswith("envs.") and key.split(".")[1] not in BENCHMARKS
 
 
 def _is_exposed(key: str, value: object) -> bool:
-    if not (_is_own_envs(key) and isinstance(value, str) and _REFERENCE.search(value)):
+    if not (_is_in_user_env(key) and isinstance(value, str) and _REFERENCE.search(value)):
         return is_credential(key, value)
-    # What stands around a reference may be a credential too. An address's user name is none.
+    # The text around a ${env:NAME} reference may hold a credential too. A URL's user name does not count as one.
     return bool(_SHAPES.search(_REFERENCE.sub(" ", value)))
 
 
@@ -117,14 +116,14 @@ def refuse_secrets(settings: object, where: str = "") -> None:
             instead = (
                 'put it in an environment variable, and write "${env:NAME}" in its place. If it is no credential, '
                 "rename the setting"
-                if _is_own_envs(key)
+                if _is_in_user_env(key)
                 else "pass it another way: through api_key_variable for an LLM, VLLM_API_KEY for vLLM, or a file that "
                 "NETRC names for a search service"
             )
             raise SettingError(f"Bad setting {key}: {holds}. Settings are stored with the results, so {instead}.", key)
         # Any other value that came from a variable could change a result, and nothing would record it.
         for variable in _REFERENCE.findall(str(value)):
-            name = _words(variable)
+            name = _snake_case(variable)
             if not (
                 _is_named_as_secret(key, value)
                 or _looks_secret(value)
@@ -141,7 +140,7 @@ def refuse_secrets(settings: object, where: str = "") -> None:
 
 
 def with_credentials(settings: Value, where: str) -> Value:
-    """With each variable's value in place of its reference. What this returns must never be stored."""
+    """Return the settings with each ${env:NAME} replaced by the variable's value. Never store the result."""
 
     def fill(key: str, value: Any) -> Any:
         def value_of(reference: re.Match[str]) -> str:
@@ -159,11 +158,11 @@ def with_credentials(settings: Value, where: str) -> Value:
 
 
 def without_stored_credentials(recorded: Value) -> Value:
-    """A record of the first release may hold one. A variable that is named after the setting takes its place."""
+    """Replace each credential that the first release recorded with a variable that is named after its setting."""
 
     def replace(key: str, value: Any) -> Any:
-        name = _words(key.rpartition(".")[2]).upper()
-        return f"${{env:RATCHET_{name}_SECRET}}" if _is_own_envs(key) and _is_exposed(key, value) else value
+        name = _snake_case(key.rpartition(".")[2]).upper()
+        return f"${{env:RATCHET_{name}_SECRET}}" if _is_in_user_env(key) and _is_exposed(key, value) else value
 
     cleaned: Value = _each_leaf(recorded, "", replace)
     return cleaned

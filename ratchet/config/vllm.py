@@ -24,17 +24,17 @@ class VllmSettings(Settings):
 
     kind: Literal["vllm"] = "vllm"
     urls: tuple[HttpUrl, ...] = ()
-    """Servers to sample from, such as http://node-2:8000. With none, Ratchet starts the engine itself."""
+    """Running vLLM servers to sample from, such as http://node-2:8000. With none, Ratchet starts vLLM itself."""
     gpu_memory_share: float = Field(default=0.4, gt=0, le=1)
-    """Of an engine that Ratchet starts."""
+    """Share of each GPU's memory that vLLM may use, when Ratchet starts it."""
     gpus: PositiveInt = 1
-    """Of each engine that Ratchet starts, which splits its layers over them."""
+    """Number of GPUs for each vLLM engine that Ratchet starts, which is its tensor-parallel size."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
-    """More arguments for an engine that Ratchet starts, such as {enforce_eager: true}."""
+    """Extra arguments for a vLLM engine that Ratchet starts, such as {enforce_eager: true}."""
     timeout_seconds: PositiveFloat = 600
-    """For one request to a server."""
+    """Seconds to wait for a vLLM server to answer one request."""
     attempts: PositiveInt = 5
-    """At a request to a server. The pause between two starts at 1 s and doubles."""
+    """Number of times that a request to a vLLM server is tried. The pause between tries starts at 1 s and doubles."""
 
     @field_validator("urls")
     @classmethod

@@ -1,4 +1,4 @@
-"""Ratchet's own judge, which is not the paper's: it reads how far the environment says that an episode has come."""
+"""Ratchet's built-in judge, which needs no LLM: it labels actions by the progress that the environment reports."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -45,7 +45,7 @@ def _roles(env: Environment, episode: Episode, discoveries: int) -> list[Role]:
             # After progress, there is a reason to go back to a place.
             best, tried = now, set()
         elif now > was:
-            # Lost ground earns nothing when it is won back, or a loop would pay.
+            # Regaining lost progress earns nothing, or the policy would be rewarded for undoing and redoing it.
             roles.append("no_progress")
         elif now < was or _is_invalid(turn.action, before, after) or (turn.action, after.text) in tried:
             roles.append("regression")
@@ -62,7 +62,7 @@ def _is_invalid(action: str | None, before: Observation, after: Observation) -> 
 
 
 def _changes(env: Environment, episode: Episode) -> Iterator[float]:
-    """Scaled and not clipped, so that a loop sums to nothing."""
+    """Yield each turn's change in progress, scaled and not clipped so that a loop sums to 0. An ending gives ±1."""
     progress = _progress(env, episode)
     span = max(max(progress) - min(progress), 1)
     for after, (was, now), ends in zip(

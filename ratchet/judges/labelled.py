@@ -18,7 +18,7 @@ from ratchet.storage.versions import VERSIONS
 SHIPPED = Path(__file__).with_name("model_labelled.jsonl")
 Ending = Literal["won", "lost"]
 JudgedTurn = tuple[Ending, Role, Role | None]
-"""The episode's outcome, the label, and what the judge said."""
+"""The episode's outcome, the turn's labelled role, and the role that the judge gave it."""
 
 
 def _lower_case(written: object) -> object:
@@ -33,7 +33,6 @@ class LabelledEpisode(BaseModel):
     data: Annotated[Literal["auto", "sample", "official"], BeforeValidator(_lower_case)] = "auto"
     task: str
     turns: list[tuple[str, WrittenRole]] = Field(min_length=1)
-    """Each action with its role."""
 
     def played(self, env: Environment) -> Episode:
         task, speller = env.find_task(self.task), Speller(env)
@@ -59,11 +58,11 @@ def read_labelled(path: Path) -> list[LabelledEpisode]:
 class RoleScore(BaseModel):
     labelled: int
     f1: float | None
-    """None where neither the labels nor the judge use the role."""
+    """The judge's F1 score on the role, or None if neither the labels nor the judge use that role."""
 
 
 def scores(comparisons: Sequence[JudgedTurn]) -> dict[str, dict[Role, RoleScore]]:
-    """By outcome and role. A failed judgement is a miss."""
+    """Score the judge on each role, for won, lost and all episodes. A failed judgement counts as a miss."""
     parts = {name: [one for one in comparisons if name in (one[0], "all")] for name in ("won", "lost", "all")}
     return {name: {role: _score(part, role) for role in ROLES} for name, part in parts.items()}
 

@@ -54,7 +54,7 @@ class _NumberAnswer(BaseModel):
 
 
 def questions(env: Environment, episode: Episode, window: int) -> list[str]:
-    """One for each turn. The last observation is always left out, since it tells the outcome."""
+    """Build the judge's question for each turn. The last observation is left out, since it reveals the outcome."""
     texts = [_REWARD.sub("…", env.full_wording.text(observation)) for observation in episode.observations[:-1]]
     actions = [_THOUGHT.sub("", turn.action).strip() if turn.action else "(out of format)" for turn in episode.turns]
     pairs = [{"action": action, "result": text} for action, text in zip(actions, [*texts[1:], None], strict=False)]
@@ -81,7 +81,7 @@ class LlmJudge:
         return self._client.let_think(_ASK_FOR_A_ROLE, json.dumps(_TRIAL_QUESTION), _RoleAnswer)
 
     def _folder(self) -> Path:
-        """A verdict that was given under a schema may have been given without thinking, so it is kept apart."""
+        """Return the cache folder. Verdicts under an enforced schema may lack thinking, so they get their own."""
         model = self._client.settings.model_dump(mode="json", include={"url", "model", "temperature", "max_tokens"})
         return self._cache / fingerprint([_CACHE_VERSION, model, self._client.enforces_schema])[:24]
 
@@ -122,7 +122,7 @@ class LlmJudge:
             answers = dict(zip(distinct, threads.map(answer, distinct), strict=True))
         if failures:
             problem = f"The judge gave no answer to {len(failures)} of {len(distinct)} questions: {failures[-1]}."
-            # A stage's result is kept for good, so one that had no judge must not pass for one that had.
+            # A stage's result is cached for good, so a stage that the judge mostly failed must not complete.
             if len(failures) > MAX_FAILED_SHARE * len(distinct):
                 raise OutageError(problem)
             self._say(problem)

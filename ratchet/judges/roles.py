@@ -1,3 +1,5 @@
+"""The roles that a judge can give an action, and the interface that every judge implements."""
+
 import re
 from collections.abc import Sequence
 from typing import Annotated, Literal, Protocol, get_args
@@ -26,4 +28,4 @@ class Judge(Protocol):
     def roles(self, env: Environment, episodes: Sequence[Episode]) -> Sequence[Role | None]: ...
 
     def numbers(self, env: Environment, episodes: Sequence[Episode]) -> Sequence[float | None]:
-        """From −1 to 1."""
+        """Rate each turn from −1, for a clear setback, to 1, for clear progress."""

@@ -1,3 +1,5 @@
+"""Settings of the two judges: the built-in one, and one that asks a language model."""
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -15,7 +17,8 @@ from ratchet.llm.settings import LlmSettings
 class EmbeddedJudgeSettings(Settings):
     kind: Literal["embedded"] = "embedded"
     discoveries: NonNegativeInt = 2
-    """How many of an episode's count as exploration. Two are worth one decisive action, so more could beat a win."""
+    """Maximum number of actions in an episode that are credited as exploration. Two are worth one decisive action, so
+    with more, exploring could earn more than winning."""
 
     def build(self, cache: Path, say: Callable[[str], None]) -> Judge:
         return EmbeddedJudge(self.discoveries)
@@ -26,9 +29,9 @@ class LlmJudgeSettings(LlmSettings):
 
     kind: Literal["llm"] = "llm"
     window: NonNegativeInt = 5
-    """The actions and observations that are shown on each side of the one that is judged."""
+    """Number of turns that the judge is shown before, and also after, the action that it judges."""
     requests_at_once: PositiveInt = 32
-    """To the endpoint."""
+    """Maximum number of concurrent requests to the judge's endpoint."""
     max_tokens: PositiveInt = 4096
 
     def build(self, cache: Path, say: Callable[[str], None]) -> Judge:

@@ -1,4 +1,4 @@
-"""What every kind of probe has, and what it is given to measure with."""
+"""The settings that all kinds of probe share, and the model and samples that a probe is given."""
 
 import re
 from abc import abstractmethod
@@ -30,7 +30,7 @@ _THOUSANDS_COMMA = r"(?<=\d),(?=\d{3}(?!\d))"
 
 
 def words(text: str) -> str:
-    """Lower-case words with a space on either side of each, so that `in` matches whole words only."""
+    """Normalise text to lower-case words with a space on either side, so that `in` matches whole words only."""
     found = re.findall(f"{_NUMBER}|{_WORD}", re.sub(_THOUSANDS_COMMA, "", text.casefold()))
     return f" {' '.join(found)} "
 
@@ -39,12 +39,12 @@ def words(text: str) -> str:
 class Examination:
     model: FrozenModel
     held_out: Sequence[BaseSample]
-    """Samples of the base that nothing trains on."""
+    """Samples that the base model wrote, and that nothing trains on."""
     protecting: Sequence[BaseSample]
-    """The samples that the guard trains on."""
+    """Samples that the base model wrote, and that retention trains on."""
 
     def unprotected(self, probe: str, items: Sequence[Item], text_of: Callable[[Item], str]) -> list[Item]:
-        """Text that protects never measures, or a probe would show only that its own items were rehearsed."""
+        """Drop the items whose text retention trains on, since they would measure only what was rehearsed."""
         if kept := [item for item in items if not self._is_protected(words(text_of(item)))]:
             return kept
         raise RatchetError(
@@ -65,7 +65,7 @@ class Examination:
         return {prompt for prompt in prompts if len(prompt.split()) >= _LEAST_TELLING_WORDS}
 
     def asking(self, question: str, reply_tokens: int) -> Tokens:
-        """The prompt for a question: in the chat template, or else as a text that the answer would continue."""
+        """Build a question's prompt: in the chat template if there is one, or else as plain text to continue."""
         codec = self.model.codec
         if codec.has_template:
             prompt = codec.opening + codec.encode(question) + codec.to_reply
@@ -85,10 +85,10 @@ class ProbeSettings(Settings):
 
     kind: str
     name: str | None = Field(default=None, min_length=1, max_length=100)
-    """What the results call the probe. By default, its file's name or its task."""
+    """The probe's name in the results. By default it is the name of its file, its lm-eval task or its kind."""
     tolerance: NonNegativeFloat | None = None
-    """How much worse than the base an agent may be: in nats for a loss, by default a tenth of the base's loss, and as
-    a share for an accuracy, by default 0.05."""
+    """How much worse than the base model an agent may score. For a loss it is in nats, by default a tenth of the base
+    model's loss. For an accuracy it is a share, by default 0.05."""
 
     @field_validator("tolerance")
     @classmethod
@@ -115,9 +115,9 @@ class ProbeSettings(Settings):
 
 class FileProbeSettings(ProbeSettings):
     file: Path
-    """The items, as JSONL, a JSON list, CSV or TSV. Passages may also be a .txt file."""
+    """The file of the probe's items, as JSONL, a JSON list, CSV or TSV. A `text` probe also takes a .txt file."""
     limit: int | None = Field(default=None, ge=1)
-    """Measure on a fixed sample of this many items, or on all."""
+    """Number of items to measure, as a fixed random sample of the file. With null, all are measured."""
 
     @property
     def title(self) -> str:

@@ -7,17 +7,17 @@ from typing import Any, Literal, Self
 from pydantic import Field, StrictInt, field_validator, model_validator
 
 from ratchet.probes.base import Examination, FileProbeSettings
-from ratchet.probes.questions import Asked
+from ratchet.probes.questions import QuestionItem
 from ratchet.probes.readings import ProbeReading
 from ratchet.storage.store import fingerprint
 from ratchet.storage.tables import read_table
 from ratchet.training.samples import Row, text_row
 
 
-class ChoiceQuestion(Asked):
+class ChoiceQuestion(QuestionItem):
     choices: tuple[str, ...] = Field(min_length=2)
     answer: StrictInt | str
-    """The right choice's text or letter, or as a number its place from 0."""
+    """The correct choice, given as its text, its letter, or its index from 0."""
 
     @model_validator(mode="before")
     @classmethod
@@ -74,10 +74,10 @@ class ChoicesProbeSettings(FileProbeSettings):
     def take(self, examination: Examination) -> ProbeReading:
         listed = self.sample_of(read_table(self.file, ChoiceQuestion))
         questions, items = examination.unprotected(self.title, listed, lambda one: one.question), {}
-        rows = [_answering(examination, one.question, choice) for one in questions for choice in one.choices]
+        rows = [_choice_row(examination, one.question, choice) for one in questions for choice in one.choices]
         scores = iter(examination.model.score(rows))
         for one in questions:
-            # For each character, or the shortest choice would win for having the fewest tokens to pay for.
+            # Normalised by length in characters, or the shortest choice would win for having the fewest tokens.
             scored = zip(one.choices, islice(scores, len(one.choices)), strict=True)
             chosen = max((sum(log_probs) / len(choice), choice) for choice, log_probs in scored)[1]
             key = fingerprint([one.question, one.choices])[:16]
@@ -85,7 +85,7 @@ class ChoicesProbeSettings(FileProbeSettings):
         return ProbeReading(measure="accuracy", items=items, left_out=len(listed) - len(questions))
 
 
-def _answering(examination: Examination, question: str, choice: str) -> Row:
+def _choice_row(examination: Examination, question: str, choice: str) -> Row:
     codec = examination.model.codec
     answer = codec.encode(choice if codec.has_template else f" {choice}")
     return text_row(examination.asking(question, len(answer)), answer)

@@ -1,4 +1,4 @@
-"""A task of EleutherAI's lm-evaluation-harness."""
+"""A probe that runs a task of EleutherAI's lm-evaluation-harness."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,15 +16,15 @@ class LmEvalProbeSettings(ProbeSettings):
 
     kind: Literal["lm_eval"] = "lm_eval"
     task: str = Field(min_length=1)
-    """The name of a task or a group, such as `arc_easy`."""
+    """Name of the lm-evaluation-harness task or group to run, such as `arc_easy`."""
     folder: Path | None = None
-    """A folder with task files of your own, and with their data."""
+    """A folder that holds your own lm-eval task files and their data."""
     metric: str | None = None
-    """A metric that scores each document from 0 to 1, where higher is better. By default, the task's first."""
+    """The task's metric to report, by default its first. It must score each document from 0 (worst) to 1 (best)."""
     limit: PositiveInt | None = None
-    """Measure on this many documents of each task, or on all."""
+    """Number of documents to measure in each task. With null, all are measured."""
     shots: NonNegativeInt | None = None
-    """How many worked examples come before each document. By default, as the task says."""
+    """Number of few-shot examples before each document. By default the task's own number is used."""
 
     @property
     def title(self) -> str:

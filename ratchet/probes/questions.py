@@ -1,4 +1,4 @@
-"""Questions that the model answers in its own words."""
+"""A probe of questions that the model answers in its own words."""
 
 from typing import Any, Literal
 
@@ -11,15 +11,15 @@ from ratchet.storage.tables import read_table
 from ratchet.training.ports import Request
 
 
-class Asked(BaseModel):
+class QuestionItem(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
 
     question: str = Field(min_length=1, validation_alias=AliasChoices("question", "prompt"))
 
 
-class OpenQuestion(Asked):
+class OpenQuestion(QuestionItem):
     answer: tuple[str, ...] = Field(min_length=1, validation_alias=AliasChoices("answer", "answers", "golden_answers"))
-    """Any one of these is right."""
+    """The accepted answers. A reply needs to match only one of them."""
 
     @field_validator("answer", mode="before")
     @classmethod
@@ -43,9 +43,9 @@ class QuestionsProbeSettings(FileProbeSettings):
 
     kind: Literal["questions"] = "questions"
     match: Literal["contains", "exact"] = "contains"
-    """Whether a reply must contain the answer or be it. Case and punctuation do not count."""
+    """Whether a correct reply must contain the answer or equal it. Case and punctuation are ignored."""
     max_reply_tokens: PositiveInt = 32
-    """The most tokens in a reply. A model that thinks before it answers needs more."""
+    """Maximum number of tokens in a reply. A model that thinks before it answers needs more."""
 
     def check(self) -> None:
         read_table(self.file, OpenQuestion)

@@ -15,11 +15,11 @@ Measure = Literal["loss", "accuracy"]
 
 class ProbeReading(BaseModel):
     measure: Measure
-    """A loss is in nats a token, and an accuracy is a share."""
+    """What the probe measures: a loss in nats per token, or an accuracy from 0 to 1."""
     items: dict[str, tuple[float, int]]
-    """By a hash of each item's content: its summed loss and its tokens, or its score and 1."""
+    """Maps a hash of each item's content to its summed loss and token count, or to its score and 1."""
     left_out: int = 0
-    """How many more items the probe has, which were not measured because the guard trains on their text."""
+    """Number of the probe's items that were not measured, because retention trains on their text."""
 
     @property
     def value(self) -> float:

@@ -1,4 +1,4 @@
-"""Loss on held-out text: the user's passages, or samples that the base wrote."""
+"""Probes of the loss on held-out text: the user's passages, or samples that the base model wrote."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -51,15 +51,15 @@ class TextProbeSettings(FileProbeSettings):
 
 
 class OwnTextProbeSettings(ProbeSettings):
-    """The rise of this loss estimates KL(base ‖ agent), in nats a token."""
+    """Measures the loss on text that the base model wrote. Its rise estimates KL(base ‖ agent) in nats per token."""
 
     measure = "loss"
 
     kind: Literal["own_text"] = "own_text"
     samples: NonNegativeInt = 64
-    """How many samples the base writes for the probe. With 0 it is not taken."""
+    """Number of texts that the base model writes for the probe. 0 turns the probe off."""
     tokens: int = Field(default=64, ge=2)
-    """The most tokens in each sample."""
+    """Maximum number of tokens in each text that the base model writes."""
 
     def take(self, examination: Examination) -> ProbeReading:
         written = examination.held_out
@@ -69,7 +69,7 @@ class OwnTextProbeSettings(ProbeSettings):
 
 
 def _windows(codec: ModelCodec, passage: str) -> list[Row]:
-    """Each token is predicted once, apart from the first of a text that the model begins with no marker."""
+    """Split a passage into rows that predict each token once. The first is skipped if there is no start token."""
     tokens, size = codec.text_opening + codec.encode(passage), min(_WINDOW_TOKENS, codec.context_length // 2)
     return [
         text_row(tokens[:first] if first <= size else (*codec.text_opening, tokens[first - 1]), tokens[first:][:size])

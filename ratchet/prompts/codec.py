@@ -1,3 +1,5 @@
+"""The interface to a tokenizer and its chat template."""
+
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -15,11 +17,11 @@ class Codec(Protocol):
     to_reply: Tokens
     end: int
     stops: frozenset[int]
-    """Every token that ends a reply, `end` among them."""
+    """All tokens that end a reply, including `end`."""
     to_message: Tokens
     context_length: int
 
     def encode(self, text: str) -> Tokens:
-        """Text that spells a special token stays text."""
+        """Tokenize text. The spelling of a special token is encoded as plain text, and never as that token."""
 
     def decode(self, tokens: Sequence[int]) -> str: ...

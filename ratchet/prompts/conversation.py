@@ -24,7 +24,7 @@ NEUTRAL_THOUGHT = "I consider the task and what has happened so far, and choose 
 class Prompt:
     tokens: Tokens
     choices: Mapping[Tokens, str] | None
-    """In `choice` mode, each permitted reply and its action."""
+    """In `choice` mode, maps the tokens of each permitted reply to its action."""
     max_reply_tokens: int
     truncated: bool
 
@@ -50,19 +50,19 @@ class Conversation:
         self._reply_room = min(env.settings.max_reply_tokens or settings.max_reply_tokens, codec.context_length // 2)
         self.limit = min(settings.max_prompt_tokens, codec.context_length - self._reply_room)
         self.room = self.limit - len(self._head) - len(codec.to_reply)
-        """The tokens of a prompt that the rules, the skills and the task leave for the turns."""
+        """Number of prompt tokens that are left for the turns, after the rules, the skills and the task."""
         self._history = settings.history if env.settings.history is None else env.settings.history
         self._past: list[Tokens] = []
-        self._confused = False
+        self._was_out_of_format = False
         self._recap = Recap(codec, self._brief) if settings.recap and settings.context == "window" else None
         self._step = 1
         self._awaiting_outcome: str | None = None
 
     def _head_text(self, rules: str, skills: Sequence[str]) -> str:
-        """What changes least comes first, so that prompts share their prefixes."""
+        """Write the start of every prompt. What changes least comes first, so that prompts share their prefixes."""
         goal = self._wording.goal(self._goal)
         if self._brief:
-            # After the goal, since the pocket model takes the first places that it reads for the task's own.
+            # Hints follow the goal, since the pocket model takes the first locations that it reads to be the task's.
             return " ".join([goal, ".", *(f"hint {skill} ." for skill in skills)])
         advice = ["Skills that may help:", *(f"- {skill}" for skill in skills)] if skills else []
         return "\n".join(filter(None, [rules, self._format.instruction, *advice, f"Task: {goal}"]))
@@ -89,11 +89,11 @@ class Conversation:
         menu = "" if self._brief else self._wording.menu(self._goal, observation)
         step = f"step {self._step}" if self._brief else f"This is step {self._step}."
         lines = [step] if self._recap else []
-        lines += [f"Available actions: {menu}"] * bool(menu) + [OUT_OF_FORMAT] * self._confused
+        lines += [f"Available actions: {menu}"] * bool(menu) + [OUT_OF_FORMAT] * self._was_out_of_format
         return self._codec.encode("".join(f"\n{line}" for line in lines))
 
     def _fit(self, seen: Tokens, footer: Tokens) -> tuple[Tokens, Tokens, bool]:
-        """Return the list of earlier actions, this turn's message, and whether anything had to go.
+        """Return the list of earlier actions, this turn's message, and whether anything was dropped to fit.
 
         The oldest listed actions go first, then old turns, and then the end of the observation. The task always stays.
         """
@@ -108,7 +108,7 @@ class Conversation:
         earlier = self._earlier_actions(sys.maxsize)
         if len(earlier) + len(message) + sum(map(len, self._past)) <= room:
             return earlier, message, False
-        # A transcript that loses a turn loses its cache too, so it makes room for several at once.
+        # Dropping a turn from a transcript invalidates its KV cache, so several turns are dropped at once.
         target = room // 2 if self._settings.context == "transcript" else room
         while True:
             spare = target - len(message) - sum(map(len, self._past))
@@ -132,7 +132,7 @@ class Conversation:
             label = self._format.read(self._codec.decode(said), is_cut=len(said) == len(reply))
             label = label and self._speller.as_offered(label, [*self._labels, *self._offered])
             action = label and self._labels.get(label, label)
-        self._confused = action is None
+        self._was_out_of_format = action is None
         self._step += 1
         if self._settings.context == "transcript":
             ended = reply if len(said) < len(reply) else (*reply, self._codec.end)

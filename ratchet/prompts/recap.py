@@ -7,14 +7,14 @@ MAX_ACTION_CHARACTERS = 200
 
 
 class Recap:
-    """Each action is encoded once and on its own, so the list's tokens only ever change at its end."""
+    """Lists an episode's earlier actions. Each is encoded on its own, so the list's tokens change only at its end."""
 
     def __init__(self, codec: Codec, brief: bool) -> None:
         self._codec, self._brief = codec, brief
         self._entries: list[Tokens] = []
 
     def add(self, action: str, refused: bool) -> None:
-        """A refused action is marked, since the policy would otherwise take it for something that it has done."""
+        """Append an action. A refused one is marked, since the policy would otherwise believe that it took effect."""
         line = " ".join(action.split())
         if len(line) > MAX_ACTION_CHARACTERS:
             line = f"{line[:MAX_ACTION_CHARACTERS]}..."

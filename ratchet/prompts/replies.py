@@ -15,7 +15,7 @@ _NO_ACTION = ("", "...", "…")
 @dataclass(frozen=True)
 class ReplyFormat:
     style: Literal["reasoned", "bare", "whole"]
-    """Reasoning and then an action, in tags; an action alone; or whatever the environment asks for."""
+    """The form of a reply: reasoning and then an action in tags, an action alone, or free text taken whole."""
     action_tags: tuple[str, ...] = ()
     requires_reasoning: bool = False
     """Whether an action counts only after a closed think block."""
@@ -53,7 +53,7 @@ class ReplyFormat:
         return self._action_of(actions[0]) if actions else None
 
     def _actions_in(self, text: str) -> list[re.Match[str]]:
-        """An opening tag that is followed by another of its name was only mentioned, and opens no action."""
+        """Find the tagged actions. An opening tag that is followed by another of its name is only a mention."""
         tags = "|".join(map(re.escape, self.action_tags or ("action",)))
         found = re.finditer(rf"(?is)<({tags})>((?:(?!<\1>).)*?)</\1>", text)
         return [one for one in found if one[2].strip() not in _NO_ACTION]
@@ -71,5 +71,5 @@ def think_block(reasoning: str) -> str:
 
 
 def reasoning_in(reply: str) -> str:
-    """A chat template may have opened the think block itself."""
+    """Return the text of the reply's think block. The opening tag may be missing, if the chat template wrote it."""
     return reply.partition("</think>")[0].rpartition("<think>")[2].strip() if "</think>" in reply else ""

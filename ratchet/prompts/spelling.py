@@ -17,7 +17,7 @@ def known_spelling(written: str, names: Collection[str]) -> str:
 
 
 class Speller:
-    """Serves one episode. An action that has been offered in it is never taken for a misspelling of another."""
+    """Corrects the spelling of one episode's actions. An action that was ever offered is never changed."""
 
     def __init__(self, env: Environment) -> None:
         self._is_all_free_text = env.takes_whole_reply or bool(env.action_tags)

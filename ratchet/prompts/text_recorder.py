@@ -1,11 +1,11 @@
+"""A codec that records each text that it encodes as one token, for use where there is no tokenizer yet."""
+
 from collections.abc import Sequence
 
 from ratchet.prompts.codec import Tokens
 
 
 class TextRecorder:
-    """A codec whose tokens are whole texts. It shows what a tokenizer will meet, before there is one."""
-
     opening: Tokens = ()
     to_reply: Tokens = ()
     to_message: Tokens = ()

@@ -9,7 +9,7 @@ _WORD = re.compile(r"\s*\S+|\s+")
 
 
 class WordCodec:
-    """Each word is a token. As in the pocket model's tokenizer, every text begins with a space."""
+    """A codec with one token for each word. As in the pocket model's tokenizer, every text begins with a space."""
 
     opening: Tokens = ()
     to_reply: Tokens = (1,)

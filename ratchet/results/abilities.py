@@ -14,9 +14,9 @@ class ProbeColumn(BaseModel):
     measure: Measure
     items: int
     tolerance: float
-    """How much worse than the base's a value may be."""
+    """How much worse than the base model's value an agent's value may be."""
     values: list[float]
-    """The base's first, and then one for each stage."""
+    """The base model's value, followed by the value after each stage."""
 
     @property
     def unit(self) -> str:
@@ -37,7 +37,7 @@ class ProbeColumn(BaseModel):
         return f"{in_unit(self.tolerance, self.measure)} {'nats' if self.measure == 'loss' else 'points'}"
 
     def finding(self, row: int) -> str:
-        """A clause, for a sentence about one agent."""
+        """Describe, as a clause, how the value changed from the base model to this row."""
         side = "past" if self.has_fallen(row) else "within"
         change = f"from {self.text(0)} to {self.text(row)}"
         return f"{self.measure} on {self.name} went {change}, {side} the tolerance of {self.tolerance_text}"
@@ -48,7 +48,7 @@ def in_unit(value: float, measure: Measure, sign: str = "") -> str:
 
 
 def probe_columns(probes: Sequence[ProbeSettings], rows: Sequence[Mapping[str, ProbeReading]]) -> list[ProbeColumn]:
-    """`rows` begins with the base's readings."""
+    """Build a column for each probe from `rows`, which holds the base model's readings and then each stage's."""
     return [
         ProbeColumn(
             name=probe.title,
@@ -66,7 +66,7 @@ def fallen(columns: Sequence[ProbeColumn], row: int = -1) -> list[str]:
 
 
 def fallen_envs(base: Mapping[str, float], now: Mapping[str, float], tolerance: float) -> list[str]:
-    """As `fallen`, for success in the environments that serve as probes."""
+    """Describe, as a clause each, the probe environments whose success fell by more than the tolerance."""
     return [
         f"success on {env} went from {100 * base[env]:.1f} to {100 * now[env]:.1f}, past the tolerance of "
         f"{100 * tolerance:.1f} points"

@@ -19,7 +19,7 @@ STUDY_FILE = "study.json"
 class StudyRecord(BaseModel):
     version: Annotated[int, up_to(VERSIONS[STUDY_FILE])] = VERSIONS[STUDY_FILE]
     methods: list[str]
-    """All that it has been asked for. The latest baseline comes first."""
+    """Every method that the study has ever been asked to run. The most recent baseline comes first."""
     seeds: list[int]
 
 
@@ -45,7 +45,7 @@ def find_arms(names: Sequence[str], root: Path | None) -> list[Arm]:
 
 
 def study_arms(folder: Path, methods: Sequence[str] = ()) -> list[Arm]:
-    """With the runs that have finished, so that a study can be read while it goes on."""
+    """Return an arm for each method from its finished runs only, so that a study can be read while it runs."""
     record, arms = read_model(folder / STUDY_FILE, StudyRecord), []
     for method in methods or record.methods:
         places = [folder / study_run_name(method, seed) for seed in record.seeds]

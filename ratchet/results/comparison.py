@@ -1,4 +1,4 @@
-"""Each arm against the first: paired differences with their intervals."""
+"""Compares each method with the baseline, by paired differences with 95% intervals."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
@@ -33,7 +33,7 @@ class Difference:
 
     @property
     def reach(self) -> float:
-        """Half the 95% interval."""
+        """Half the width of the 95% interval."""
         return difference_reach(self.parts)
 
     @property
@@ -52,7 +52,7 @@ class Difference:
 @dataclass(frozen=True)
 class Comparison:
     arms: Sequence[Arm]
-    """The baseline comes first."""
+    """The methods that are compared, with the baseline first."""
     differences: list[Difference]
     notes: list[str]
     probes: Sequence[ProbeDifference] = ()
@@ -80,14 +80,14 @@ def _differences(arm: str, pairing: Pairing) -> list[Difference]:
     rng, weights = np.random.default_rng(0), {}
     for env, tasks in pairing.tasks.items():
         even = np.full(len(tasks), 1 / len(tasks))
-        # The sample as it is, and then its resamples, which are the same for every run and row.
+        # Row 0 weighs all tasks equally. The others are bootstrap resamples, shared by every run and stage.
         weights[env] = np.vstack([even, rng.multinomial(len(tasks), even, _RESAMPLES) / len(tasks)])
     sides = [[_measures(run, pairing.tasks, weights) for run in side] for side in zip(*pairing.pairs, strict=True)]
     differences = []
     for measure, envs in sides[0][0].items():
         # A measure over other environments is another measure, whatever its name.
         if envs.keys() == sides[1][0].get(measure, {}).keys():
-            # By seed, environment and resample.
+            # Both arrays are indexed by seed, environment and resample.
             theirs, ours = (np.array([[run[measure][env] for env in envs] for run in side]) for side in sides)
             change, counts = ours - theirs, [len(pairing.tasks[env]) for env in envs]
             by_env = list(zip(change[..., 1:].mean(0).var(1).tolist(), counts, strict=True))
@@ -100,7 +100,7 @@ def _differences(arm: str, pairing: Pairing) -> list[Difference]:
 def _measures(
     run: MeasuredRun, tasks: Mapping[str, Sequence[str]], weights: Mapping[str, Values]
 ) -> dict[str, dict[str, Values]]:
-    """Each measure is a mean over environments. This has each one's part in it, for every resample."""
+    """Return each environment's part of each measure, for every resample. A measure is the mean of its parts."""
     summary = run.summary
     by_row = {env: [weights[env] @ [row[env][task] for task in tasks[env]] for row in run.success] for env in tasks}
     measures = {env: {env: rows[-1]} for env, rows in by_row.items()}

@@ -22,9 +22,9 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     alignment: str
-    """`l` or `r` for each column."""
+    """One letter for each column: `l` aligns it left, and `r` aligns it right."""
     differences: Sequence[Difference] = ()
-    """One for each row, where they share a scale and so can be drawn."""
+    """The difference behind each row, for drawing. It is empty if the rows do not share a scale."""
 
 
 def tables(comparison: Comparison) -> Iterator[Table]:
@@ -39,12 +39,12 @@ def tables(comparison: Comparison) -> Iterator[Table]:
             title = f"{arm.name} against {baseline.name} on general ability: loss in nats a token, accuracy in %"
             columns = ("probe", "base", baseline.name, arm.name, "difference", "95% interval", "verdict")
             yield Table(title, columns, list(map(_probe_row, probes)), "lrrrrrl")
-    rows = [(arm.name, *_spent(mean_cost(arm))) for arm in comparison.arms]
+    rows = [(arm.name, *_cost_cells(mean_cost(arm))) for arm in comparison.arms]
     yield Table("Cost of training, for one seed", ("", "episodes", "expert tokens", "time"), rows, "lrrr")
 
 
-def _spent(cost: Cost) -> tuple[str, ...]:
-    # An agent that was only evaluated.
+def _cost_cells(cost: Cost) -> tuple[str, ...]:
+    # An agent that was only evaluated has no training cost.
     if not cost.seconds:
         return ("n/a",) * 3
     time = f"{cost.seconds:.1f} s" if cost.seconds < 60 else str(timedelta(seconds=round(cost.seconds)))
@@ -92,7 +92,7 @@ def as_latex(comparison: Comparison) -> str:
 
 
 def as_csv(comparison: Comparison) -> str:
-    """One line for each difference, in fractions or for a loss in nats, with the cost of both sides."""
+    """Write a line for each difference, with both sides' costs. Values are fractions, or nats for a loss."""
     costs, baseline = {arm.name: astuple(mean_cost(arm)) for arm in comparison.arms}, comparison.arms[0].name
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(
@@ -120,4 +120,3 @@ FORMATS: dict[str, tuple[str, Callable[[Comparison], str]]] = {
     "csv": (".csv", as_csv),
     "latex": (".tex", as_latex),
 }
-"""Each one's suffix and writer."""

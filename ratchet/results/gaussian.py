@@ -15,7 +15,7 @@ from ratchet.methods.supervision.tsrl import is_triggered, supervision_weight
 
 Array = NDArray[np.float64]
 OLD, NEW = np.array([0.0, -3.0, 0.0]), np.array([0.0, 3.0, 0.0])
-"""The logit of the first mode's weight, and the two means."""
+"""The old and the new target. Each is the logit of the first mode's weight, followed by the two means."""
 SIGMA, WINNING_DISTANCE = 0.5, 1.0
 STEPS, SWITCH, ANNEAL_STEPS, TASKS, GROUP_SIZE, RATE = 300, 150, 200, 16, 8, 0.05
 METHODS = ("SFT", "RL", "SFT→RL", "TSRL")
@@ -23,9 +23,7 @@ _GRID, _SPACING = np.linspace(-8, 8, 801, retstep=True)
 
 
 @dataclass(frozen=True)
-class Course:
-    """One value for each step."""
-
+class ToyCurves:
     kl_to_old: Array
     kl_to_new: Array
     trigger_rate: Array
@@ -51,7 +49,7 @@ def divergence(target: Array, policy: Array) -> float:
     return float(np.sum(np.exp(wanted) * (wanted - log_density(policy, _GRID))) * _SPACING)
 
 
-def run(method: str, seed: int) -> Course:
+def run(method: str, seed: int) -> ToyCurves:
     rng, policy, rows = np.random.default_rng(seed), OLD.copy(), []
     for step in range(STEPS):
         wanted = rng.choice(NEW[1:], TASKS)
@@ -67,4 +65,4 @@ def run(method: str, seed: int) -> Course:
             gradient += supervision_weight(step, ANNEAL_STEPS) * (triggered[:, None] * imitation).mean(0)
         policy += RATE * gradient
         rows.append((divergence(OLD, policy), divergence(NEW, policy), triggered.mean()))
-    return Course(*np.array(rows).T)
+    return ToyCurves(*np.array(rows).T)

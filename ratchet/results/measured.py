@@ -21,7 +21,7 @@ from ratchet.training.evaluation import Outcome
 
 @dataclass(frozen=True)
 class Cost:
-    """Of the stages' training steps, wherever they were first computed. The base and evaluations are not in it."""
+    """The cost of a run's training steps, including reused ones. The base model and evaluations are not counted."""
 
     episodes: float
     expert_tokens: float
@@ -33,10 +33,10 @@ class MeasuredRun:
     summary: Summary
     identity: dict[str, Any]
     success: list[dict[str, dict[str, float]]]
-    """For each row of the matrix, by environment and task."""
+    """The success rate, indexed by row of the retention matrix, then by environment, then by task."""
     cost: Cost
     probes: Sequence[Mapping[str, ProbeReading]] = ({},)
-    """For each row of the matrix, by name."""
+    """The probes' readings, indexed by row of the retention matrix and then by the probe's name."""
     own_files: Mapping[str, set[str]] = field(default_factory=dict)
 
     @classmethod
@@ -64,14 +64,14 @@ class MeasuredRun:
 
 @dataclass(frozen=True)
 class Arm:
-    """One method: a run, or one for each of several seeds."""
+    """One method in a comparison, with its single run or a run for each seed."""
 
     name: str
     runs: Sequence[MeasuredRun]
 
 
 def _is_current(summary: Summary, folder: Path, identity: dict[str, Any]) -> bool:
-    """A run that is being extended still has the metrics.json of its earlier end."""
+    """Whether metrics.json covers all planned steps. A run that is being extended still has its earlier one."""
     stages = identity.get("stages", ())
     return len(stages) == len(summary.trained) and all(
         len(read_history(folder / stage["name"])) == stage["train"]["steps"] for stage in stages

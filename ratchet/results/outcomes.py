@@ -26,7 +26,6 @@ def write_outcomes(folder: Path, row: Mapping[str, Evaluation]) -> None:
 
 
 def has_outcomes(folder: Path, row: Mapping[str, Evaluation]) -> bool:
-    """Whether the folder holds exactly these."""
     own = set(Outcome.model_fields)
     stored = {env: [one.model_dump(include=own) for one in some] for env, some in read_outcomes(folder).items()}
     return stored == {env: [one.model_dump() for one in cell.outcomes] for env, cell in row.items()}

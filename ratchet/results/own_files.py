@@ -16,7 +16,7 @@ from ratchet.storage.versions import VERSIONS
 
 OWN_FILES = "own-files.json"
 CHANGING = "changing"
-"""In place of the digest of a file that changed during the run, as an environment's database may."""
+"""Stored in place of the digest of a file that changed during the run, such as an environment's database."""
 _INSTALLED = "installed:"
 _OUTPUTS = Path(".ratchet", "written-by-environments.txt")
 
@@ -24,7 +24,7 @@ _OUTPUTS = Path(".ratchet", "written-by-environments.txt")
 class OwnFilesRecord(BaseModel):
     version: Annotated[int, up_to(VERSIONS[OWN_FILES])] = VERSIONS[OWN_FILES]
     files: dict[str, str]
-    """Each digest, by the name that `portable_name` gives its file."""
+    """Maps each file's `portable_name` to the digest of its content."""
 
 
 def read_own_files(folder: Path) -> dict[str, str]:
@@ -41,7 +41,7 @@ def own_files_within(folder: Path) -> dict[str, set[str]]:
 
 
 def portable_name(path: Path, root: Path) -> str:
-    """It stays the same when the workspace is moved, or the packages are installed in another place."""
+    """Name a file in a way that survives moving the workspace, or installing the packages in another place."""
     if package := next(filter(is_installed, (path, *path.parents)), None):
         return f"{_INSTALLED}{path.relative_to(package.parent)}"
     return str(path.relative_to(root) if path.is_relative_to(root) else path)
@@ -57,26 +57,26 @@ def short_digest(path: Path) -> str:
 
 
 def edits_to(listed: Mapping[str, str], root: Path) -> dict[str, str]:
-    """The files that are no longer as one result lists them, with their present digests."""
+    """Return the current digest of each file in `listed` whose content has changed."""
     now = {name: short_digest(_path_of(name, root)) for name in listed}
     return {name: digest for name, digest in now.items() if digest != listed[name]}
 
 
 def edits_within(folder: Path, root: Path) -> dict[str, str]:
-    """The same for all the results in a folder, apart from the files that an environment changes by itself."""
+    """Return the current digest of each file that no result in `folder` matches, unless an environment writes it."""
     versions, outputs = own_files_within(folder), _known_outputs(root)
     now = {name: short_digest(_path_of(name, root)) for name in versions.keys() - outputs}
     return {name: now[name] for name in sorted(now) if not {now[name], CHANGING} & versions[name]}
 
 
 def is_users_work(name: str, root: Path) -> bool:
-    """Packages, hidden caches and another machine's files change without anyone having meant to change the task."""
+    """Whether the file is the user's own, and not an installed package, a hidden cache or another machine's file."""
     is_hidden = any(part.startswith(".") for part in Path(name).parts)
     return not (name.startswith(_INSTALLED) or is_hidden or (Path(name).is_absolute() and not (root / name).exists()))
 
 
 def note_outputs(names: Iterable[str], root: Path) -> None:
-    """An environment may read its cache long before it first writes it, and results list the cache until then."""
+    """Record files that an environment writes, since results from before its first write list them as inputs."""
     if new := set(names) - _known_outputs(root):
         (root / _OUTPUTS).parent.mkdir(exist_ok=True)
         with (root / _OUTPUTS).open("a", encoding="utf-8") as file:

@@ -1,4 +1,4 @@
-"""Which runs, environments and tasks two arms are set against each other on, or why they cannot be."""
+"""Finds the seeds, environments and tasks on which two methods can be compared, or says why they cannot be."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,16 +7,15 @@ from ratchet.common.errors import RatchetError
 from ratchet.config.layers import flatten
 from ratchet.results.measured import Arm, MeasuredRun
 
-# The first two are checked by what they lead to.
-_NO_CONDITIONS = ("data", "evaluation_tasks", "train_tasks", "demonstrations", "expert_seconds", "invalid_penalty")
+# A difference in these environment settings gets no note. The first two are checked through the tasks that they give.
+_IGNORED_KEYS = ("data", "evaluation_tasks", "train_tasks", "demonstrations", "expert_seconds", "invalid_penalty")
 
 
 @dataclass(frozen=True)
 class Pairing:
     pairs: list[tuple[MeasuredRun, MeasuredRun]]
-    """The baseline's run comes first."""
+    """The runs that are compared with each other. The baseline's run is the first of each pair."""
     tasks: dict[str, list[str]]
-    """By environment."""
     notes: list[str]
 
 
@@ -88,5 +87,5 @@ def _notes(
                 yield f"{both} were measured with different code of {env}."
             settings = theirs.identity["envs"][env], ours.identity["envs"][env]
             for key in sorted(settings[0].keys() & settings[1].keys()):
-                if settings[0][key] != settings[1][key] and key not in _NO_CONDITIONS:
+                if settings[0][key] != settings[1][key] and key not in _IGNORED_KEYS:
                     yield f"{both} differ in envs.{env}.{key}."

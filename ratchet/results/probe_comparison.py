@@ -20,11 +20,11 @@ class ProbeDifference:
     probe: str
     measure: Measure
     base: float
-    """Of the baseline's model before any training."""
+    """The probe's value for the baseline's model before any training."""
     baseline: float
     value: float
     reach: float
-    """Half the 95% interval."""
+    """Half the width of the 95% interval."""
     seeds: int
     items: int
 
@@ -44,19 +44,19 @@ class ProbeDifference:
 
 
 def common_items(runs: Sequence[MeasuredRun], probe: str) -> list[str]:
-    """Items are known by their content, so two probes that only share a name have none in common."""
+    """Return the probe's items that all runs measured. Items match by content, and not by the probe's name alone."""
     readings = [run.probes[-1].get(probe) for run in runs]
     return sorted(set.intersection(*(set(reading.items) if reading else set() for reading in readings)))
 
 
 def probe_differences(arm: str, pairs: Sequence[tuple[MeasuredRun, MeasuredRun]]) -> Iterator[ProbeDifference]:
-    """In each pair, the baseline's run comes first."""
+    """Yield the paired difference on each probe. The baseline's run is the first of each pair."""
     baselines, others = zip(*pairs, strict=True)
     for probe, reading in baselines[0].probes[-1].items():
         if not (items := common_items([*baselines, *others], probe)):
             continue
         even = np.full(len(items), 1 / len(items))
-        # The sample as it is, and then its resamples, which are the same for every run.
+        # Row 0 weighs all items equally. The others are bootstrap resamples, shared by every run.
         weights = np.vstack([even, np.random.default_rng(0).multinomial(len(items), even, _RESAMPLES)])
         base, theirs, ours = (
             np.array([_values(run.probes[row][probe], items, weights) for run in runs])

@@ -10,7 +10,7 @@ class Verdict:
     reason: str
 
     def unless_lost(self, lost_abilities: Sequence[str]) -> "Verdict":
-        """No gain on a task makes up for what the base could do and the agent cannot."""
+        """Refuse promotion if the agent has lost general ability, however much it gained on its tasks."""
         if not lost_abilities:
             return self
         return Verdict(False, f"It has lost general ability: {'; '.join(lost_abilities)}. {self.reason}")
@@ -28,7 +28,7 @@ def judge(
     rival_name: str,
     tolerance: float,
 ) -> Verdict:
-    """From each one's validation success on the new environments, which must all improve, and on the earlier ones."""
+    """Promote the candidate if it beats the rival on every new environment, and holds up on every earlier one."""
 
     def change(env: str) -> str:
         return f"{100 * rival[env]:.1f} → {100 * candidate[env]:.1f}"

@@ -21,16 +21,16 @@ from ratchet.training.stage import Kind, Stage, Step
 from ratchet.training.transcripts import Transcript, transcribe
 
 TRAINING_EPISODES = "training-episodes.jsonl"
-MOST_EVALUATED = 200
-"""The first so many, which are the same tasks after every stage."""
-_GROUPS, _OF_A_GROUP = 2, 4
+MAX_TRANSCRIPTS = 200
+"""Number of an evaluation's first episodes that are kept in full. They are the same tasks after every stage."""
+_GROUPS, _PER_GROUP = 2, 4
 
 
 class TrainingTranscript(Transcript):
     version: Annotated[int, up_to(VERSIONS[TRAINING_EPISODES])] = VERSIONS[TRAINING_EPISODES]
     env: str
     step: int
-    """From 1."""
+    """The training step in which the episode was played, counted from 1."""
     roles_gave_credit: bool
 
 
@@ -40,7 +40,7 @@ def read_training_episodes(stage_result: Path) -> list[TrainingTranscript]:
 
 
 def evaluation_transcripts(codec: Codec, env: Environment, episodes: Sequence[Episode]) -> list[Transcript]:
-    return [transcribe(codec, env, one, _roles_to_show(env, one)) for one in episodes[:MOST_EVALUATED]]
+    return [transcribe(codec, env, one, _roles_to_show(env, one)) for one in episodes[:MAX_TRANSCRIPTS]]
 
 
 def _roles_to_show(env: Environment, episode: Episode) -> Sequence[str]:
@@ -51,7 +51,7 @@ def _roles_to_show(env: Environment, episode: Episode) -> Sequence[str]:
 
 
 class Recording(Kind):
-    """Of the first step that plays and of the last step, the groups whose rewards differ most."""
+    """Keeps episodes from the groups whose rewards vary most, at the first step with rollouts and at the last."""
 
     def __init__(self) -> None:
         self._first: list[TrainingTranscript] = []
@@ -79,7 +79,7 @@ def _recorded(stage: Stage, step: Step) -> list[TrainingTranscript]:
     judged = {id(one): list(islice(roles, len(one.turns))) for group in step.kept for one in group.episodes}
     about = {"env": stage.env_name, "step": step.number + 1, "roles_gave_credit": bool(step.roles)}
     transcripts = []
-    for group in sorted(step.kept or step.sampled, key=_spread, reverse=True)[:_GROUPS]:
+    for group in sorted(step.kept or step.sampled, key=_reward_variance, reverse=True)[:_GROUPS]:
         for place in _best_and_worst(group):
             episode, advantages = group.episodes[place], group.advantages[place] if group.advantages else ()
             shown = judged.get(id(episode)) or _roles_to_show(stage.env, episode)
@@ -88,10 +88,10 @@ def _recorded(stage: Stage, step: Step) -> list[TrainingTranscript]:
     return transcripts
 
 
-def _spread(group: Group) -> float:
+def _reward_variance(group: Group) -> float:
     return pvariance([episode.reward for episode in group.episodes])
 
 
 def _best_and_worst(group: Group) -> list[int]:
     ranked = sorted(range(len(group.episodes)), key=lambda place: -group.episodes[place].reward)
-    return list(dict.fromkeys([*ranked[: _OF_A_GROUP // 2], *ranked[-_OF_A_GROUP // 2 :]]))
+    return list(dict.fromkeys([*ranked[: _PER_GROUP // 2], *ranked[-_PER_GROUP // 2 :]]))

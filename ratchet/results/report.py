@@ -15,7 +15,6 @@ from ratchet.skills.bank import Bank
 def render_report(
     summary: Summary, histories: Mapping[str, History], bank: Bank | None = None, viewer: EpisodeViewer | None = None
 ) -> str:
-    """`bank` is the last stage's."""
     trained = dict(zip(summary.rows[1:], summary.trained, strict=True))
     by_env = [(summary.envs[column], history) for stage, history in histories.items() for column in trained[stage]]
     return render_page(

@@ -9,7 +9,7 @@ from ratchet.results.summary import Summary
 
 WIDTH, HEIGHT = 300, 140
 History = Sequence[Mapping[str, float]]
-_OF_A_STAGE = {
+_STAGE_METRICS = {
     "success": "training success",
     "validation/success": "validation success",
     "trigger_rate": "trigger rate",
@@ -26,19 +26,19 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Journey:
-    """All stages on one axis of steps."""
+class RunCurves:
+    """The success curves of a whole run, with all its stages on one axis of steps."""
 
     steps: int
     ends: list[float]
-    """Of the base and of each stage, as x."""
+    """The x coordinates of the start of training and of the end of each stage."""
     training: list[Curve]
     evaluated: list[Curve]
 
 
 def curves(history: History) -> list[Curve]:
     last, drawn = max(len(history) - 1, 1), []
-    for style, (metric, title) in enumerate(_OF_A_STAGE.items()):
+    for style, (metric, title) in enumerate(_STAGE_METRICS.items()):
         if series := _series(history, metric):
             top = max(1, *(value for _, value in series))
             points = _points((step / last, value / top) for step, value in series)
@@ -46,7 +46,7 @@ def curves(history: History) -> list[Curve]:
     return drawn
 
 
-def journey(summary: Summary, histories: Mapping[str, History]) -> Journey:
+def journey(summary: Summary, histories: Mapping[str, History]) -> RunCurves:
     starts = [0, *accumulate(map(len, histories.values()))]
     total, training = starts[-1], []
     for start, columns, history in zip(starts, summary.trained, histories.values(), strict=False):
@@ -60,7 +60,7 @@ def journey(summary: Summary, histories: Mapping[str, History]) -> Journey:
         )
         for column, env in enumerate(summary.envs)
     ]
-    return Journey(total, [WIDTH * end / total for end in starts], training, evaluated)
+    return RunCurves(total, [WIDTH * end / total for end in starts], training, evaluated)
 
 
 def _series(history: History, metric: str) -> list[tuple[int, float]]:
@@ -72,6 +72,6 @@ def _series(history: History, metric: str) -> list[tuple[int, float]]:
 
 
 def _points(places: Iterable[tuple[float, float]]) -> str:
-    """From shares of the width and the height. The first point comes twice, so that one alone shows as a dot."""
+    """Format SVG points from coordinates between 0 and 1. The first is doubled, so that a lone point shows."""
     points = [f"{WIDTH * x:.1f},{HEIGHT * (1 - y):.1f}" for x, y in places]
     return " ".join([points[0], *points])

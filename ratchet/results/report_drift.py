@@ -22,7 +22,7 @@ def drift_charts(histories: Mapping[str, Sequence[Mapping[str, float]]]) -> list
     charts = []
     for stage, history in histories.items():
         envs = [name.removeprefix(_DRIFT) for name in history[0] if name.startswith(_DRIFT)]
-        # A mixed stage logs each once more, under a longer name.
+        # A mixed stage also logs each drift as drift/ENV/TRAINED_ENV. Those copies are skipped.
         for env in (env for env in envs if not any(env.startswith(f"{other}/") for other in envs)):
             curves = ([step[f"{prefix}{env}"] for step in history] for prefix in (_DRIFT, _ENERGY))
             charts.append(DriftChart(stage, env, *curves))

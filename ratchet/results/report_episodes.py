@@ -12,8 +12,8 @@ from ratchet.training.evaluation import Evaluation, Outcome
 from ratchet.training.transcripts import Transcript
 
 _MOST_LOST, _MOST_WON, _MOST_PAIRS = 8, 3, 8
-_CHARACTERS_OF_A_GROUP = 100_000
-"""Keeps the page small where prompts are long. A group's first entry is shown whatever its size."""
+_MAX_LIST_CHARACTERS = 100_000
+"""Caps the size of each list of episodes, to keep the page small. A list's first entry is always shown."""
 Played = TypeVar("Played", Outcome, Transcript)
 
 
@@ -38,19 +38,19 @@ class EpisodeViewer:
 def choose_episodes(
     summary: Summary, matrix: Sequence[Sequence[Evaluation]], training: Mapping[str, Sequence[TrainingTranscript]]
 ) -> EpisodeViewer:
-    """The latest agent comes first. `training` is by stage."""
+    """Choose the episodes to show, latest agent first. `training` maps each stage to its training episodes."""
     episodes = []
     for row, stage in reversed(list(enumerate(summary.rows))):
         for env, cell in zip(summary.envs, matrix[row], strict=True):
             for won, most in ((False, _MOST_LOST), (True, _MOST_WON)):
                 alike = [[one] for one in cell.transcripts if one.success == won]
-                episodes += [one.model_dump() | {"env": env, "stage": stage} for [one] in _that_fit(alike[:most])]
+                episodes += [one.model_dump() | {"env": env, "stage": stage} for [one] in _up_to_size(alike[:most])]
         episodes += [one.model_dump() | {"stage": stage} for one in training.get(stage, ())]
     return EpisodeViewer(episodes, list(_forgotten(summary, matrix)))
 
 
 def first_difference(before: Transcript, after: Transcript) -> int:
-    """The number of turns in which both took the same action."""
+    """Count the turns that two episodes play before their actions first differ."""
     actions = zip_longest(*([turn.action for turn in one.turns] for one in (before, after)), fillvalue="")
     return next((number for number, (one, other) in enumerate(actions) if one != other), len(before.turns))
 
@@ -68,14 +68,14 @@ def _forgotten(summary: Summary, matrix: Sequence[Sequence[Evaluation]]) -> Iter
             ]
             pairs = [
                 {"before": was.model_dump(), "after": now.model_dump(), "alike": first_difference(was, now)}
-                for was, now in _that_fit(lost[:_MOST_PAIRS])
+                for was, now in _up_to_size(lost[:_MOST_PAIRS])
             ]
             counts = changes[True, False], changes[False, True]
             yield Forgetting(env, summary.rows[own[-1]], summary.rows[later], *counts, pairs)
 
 
 def _paired(before: Sequence[Played], after: Sequence[Played]) -> list[tuple[Played, Played]]:
-    """By task, and then by order. Where a fault took one episode the order has shifted, so that task is left out."""
+    """Pair episodes by task and then by order. A task that lost an episode to a fault on one side is left out."""
     by_task: dict[str, tuple[list[Played], list[Played]]] = defaultdict(lambda: ([], []))
     for side, episodes in enumerate((before, after)):
         for episode in episodes:
@@ -83,10 +83,10 @@ def _paired(before: Sequence[Played], after: Sequence[Played]) -> list[tuple[Pla
     return [pair for was, now in by_task.values() if len(was) == len(now) for pair in zip(was, now, strict=True)]
 
 
-def _that_fit(entries: Iterable[Sequence[Transcript]]) -> Iterator[Sequence[Transcript]]:
+def _up_to_size(entries: Iterable[Sequence[Transcript]]) -> Iterator[Sequence[Transcript]]:
     used = 0
     for entry in entries:
-        if used > _CHARACTERS_OF_A_GROUP:
+        if used > _MAX_LIST_CHARACTERS:
             return
         used += sum(len(one.model_dump_json()) for one in entry)
         yield entry

@@ -1,4 +1,4 @@
-"""The report's section on skills: how many were active, what each added against its use, and each one's life."""
+"""The report's section on skills: how many were active, and each one's contribution, use and history."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _MARKS = {"retain": "●", "hold": "○", "retire": "✕", "expand": "✚", "rev
 
 
 @dataclass(frozen=True)
-class Life:
+class SkillHistory:
     skill: Skill
 
     @property
@@ -29,19 +29,17 @@ class Life:
 
     @property
     def events(self) -> list[tuple[str, str, str]]:
-        """Each decision's operation, mark and account."""
         named = [(describing.operation(decision), decision) for decision in self.skill.history]
         return [(op, _MARKS[op], describing.account(decision)) for op, decision in named]
 
 
 @dataclass(frozen=True)
 class SkillSection:
-    """One environment's. Coordinates run from 0 to 1, upwards."""
+    """The report's section on one environment's skills. Chart coordinates run from 0 to 1, with y upwards."""
 
     env: str
-    lives: list[Life]
+    lives: list[SkillHistory]
     active_counts: list[int]
-    """After each step of the environment's own stages."""
 
     @property
     def most_active(self) -> int:
@@ -65,7 +63,7 @@ class SkillSection:
         return max([0.05, *(abs(life.skill.contribution or 0) for life in self.lives)])
 
     @property
-    def dots(self) -> list[tuple[float, float, Life]]:
+    def dots(self) -> list[tuple[float, float, SkillHistory]]:
         return [
             (life.skill.exposure / self.most_shown, 0.5 + life.skill.contribution / self.widest_worth / 2, life)
             for life in self.lives
@@ -74,11 +72,11 @@ class SkillSection:
 
 
 def skill_sections(bank: Bank, histories: Sequence[tuple[str, Sequence[Mapping[str, float]]]]) -> list[SkillSection]:
-    """`bank` is the last stage's. `histories` has each stage's environment and metrics."""
+    """Build a section for each environment of the final bank. `histories` has each stage's environment and metrics."""
     return [
         SkillSection(
             env,
-            list(map(Life, bank.of(env))),
+            list(map(SkillHistory, bank.of(env))),
             [
                 int(step.get(f"{ACTIVE}/{env}", step[ACTIVE]))
                 for name, steps in histories

@@ -5,10 +5,11 @@ from statistics import fmean
 
 
 def retention_metrics(success: Sequence[Sequence[float]], trained: Sequence[Sequence[int]]) -> dict[str, float | None]:
-    """`success[i][j]` is on environment j after stage i, with the base in row 0. Stage i trained `trained[i-1]`.
+    """Compute ACC, BWT, FWT and forgetting from a retention matrix.
 
-    Columns that no stage trained count for nothing, unless there is no stage. A metric that needs a second environment
-    is None without one.
+    `success[i][j]` is the success on environment j after stage i, with the base model in row 0. Stage i trained the
+    columns `trained[i-1]`. Other columns count only if there is no stage. A metric that needs a second environment is
+    None without one.
     """
     final, end = success[-1], len(trained)
     rows = [(column, row) for row, columns in enumerate(trained, start=1) for column in columns]
@@ -24,12 +25,12 @@ def retention_metrics(success: Sequence[Sequence[float]], trained: Sequence[Sequ
 
 
 def retained_success(success: Sequence[Sequence[float]], trained: Sequence[Sequence[int]]) -> float | None:
-    """The mean final success on the environments over which forgetting is taken. It is their peak less forgetting."""
+    """Return the mean final success on earlier environments, which is their mean peak success minus forgetting."""
     return _mean([success[-1][j] for j in _earlier_columns(trained)])
 
 
 def _earlier_columns(trained: Sequence[Sequence[int]]) -> list[int]:
-    """Those that some stage trained and the last stage did not."""
+    """Return the columns that some stage trained on and the last stage did not."""
     return [j for j in dict.fromkeys(j for columns in trained for j in columns) if j not in trained[-1]]
 
 

@@ -1,4 +1,4 @@
-"""Finds the bank that a user means by a name."""
+"""Finds the skill bank that a user means by a name."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from ratchet.skills.bank import BANK_FILE
 
 
 def find_bank(name: str, workspace: Workspace | None) -> Path:
-    """A path first, then RUN or RUN/STAGE, then an environment's seed bank."""
+    """Look the name up as a path, then as RUN or RUN/STAGE, and last as an environment that has a seed bank."""
     places = [Path(name), *([workspace.root / "runs" / name] if workspace else [])]
     if found := next(filter(Path.exists, places), None):
         return _last_bank_of(found) if (found / "run.json").is_file() else found

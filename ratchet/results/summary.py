@@ -1,4 +1,4 @@
-"""metrics.json."""
+"""metrics.json: a run's retention matrix, and the metrics that are computed from it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Self
@@ -19,7 +19,7 @@ METRIC_TITLES = {"acc": "ACC", "bwt": "BWT", "fwt": "FWT", "forgetting": "Forget
 
 
 class Summary(BaseModel):
-    """Each matrix has a row for each of `rows` and a column for each of `envs`."""
+    """A run's results. Each matrix has a row for each agent in `rows` and a column for each of `envs`."""
 
     version: Annotated[int, up_to(VERSIONS["metrics.json"])] = VERSIONS["metrics.json"]
     name: str
@@ -33,9 +33,9 @@ class Summary(BaseModel):
     episodes: list[int]
     success: list[list[float]]
     intervals: list[list[tuple[float, float]]] | None = None
-    """Of success, at 95%, over tasks."""
+    """The 95% interval of each success rate, with tasks as the unit of sampling."""
     success_without_skills: list[list[float]] | None = None
-    """Where any evaluation showed skills. A cell that showed none repeats its success."""
+    """Success with no skills in the prompt, or None if none were ever shown. A cell without skills equals `success`."""
     cells_with_skills: list[tuple[int, int]] = []
     score: list[list[float]]
     lost_episodes: list[list[int]]
@@ -60,7 +60,7 @@ class Summary(BaseModel):
         readings: Sequence[Mapping[str, ProbeReading]] = (),
         lost_abilities: Sequence[str] = (),
     ) -> Self:
-        """A matrix of one row is of an agent that was only evaluated. `readings` has the probes of each row."""
+        """Summarise a run. A one-row matrix is an agent that was only evaluated. `readings` has each row's probes."""
         success = [[cell.success for cell in row] for row in matrix]
         bare = [[(cell.without_skills or cell).success for cell in row] for row in matrix]
         with_skills = [(i, j) for i, row in enumerate(matrix) for j, cell in enumerate(row) if cell.without_skills]
@@ -113,7 +113,7 @@ class Summary(BaseModel):
         return any(score[column] != success[column] for score, success in zip(self.score, self.success, strict=True))
 
     def headline(self) -> dict[str, str]:
-        """The four metrics in points, for people."""
+        """Format ACC, BWT, FWT and forgetting in percentage points, for display."""
         values = {name: getattr(self, name) for name in METRIC_TITLES}
         return {
             METRIC_TITLES[name]: "n/a" if value is None else format(100 * value, "+.1f" if "wt" in name else ".1f")

@@ -24,13 +24,12 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re
 
 
 def skill_files(path: Path) -> list[Path]:
-    """`path` is a SKILL.md, or a folder that has them at any depth."""
     candidates = _files_below(path, set()) if path.is_dir() else [path]
     return [file for file in candidates if file.name.lower() == SKILL_FILE.lower()]
 
 
 def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Links are followed. Repositories link one folder of skills into several places, and it is read only once."""
+    """Yield every file below a folder, following links. A folder that is linked from several places is read once."""
     visited.add(folder.resolve())
     for path in sorted(folder.glob("*")):
         if not path.is_dir():
@@ -40,7 +39,7 @@ def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 
 def read_entries(files: Sequence[Path], root: Path) -> list[dict[str, Any]]:
-    """Skills of one name in different categories take their folders' paths within `root` as their ids."""
+    """Read the skills. Where several share a name, each takes its folder's path within `root` as its id."""
     entries = {file: _read_entry(file) for file in files}
     names = Counter(str(entry["id"]) for entry in entries.values())
     for file, entry in entries.items():
@@ -105,6 +104,6 @@ def _document(skill: Skill, name: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    """A YAML string on one line. The format's own parser ends the front matter at any `---`, even within quotes."""
+    """Quote text as a one-line YAML string. `---` is escaped, since the format's own parser stops at it anywhere."""
     quoted = re.sub(r"-(?=--)", r"\\x2d", json.dumps(text, ensure_ascii=False))
     return "".join(character if character.isprintable() else f"\\U{ord(character):08x}" for character in quoted)

@@ -1,4 +1,4 @@
-"""Leave-one-out measurements on validation tasks. Both episodes of a pair have the same task and seed."""
+"""Measures each skill on validation tasks, by pairs of episodes with and without it that share a task and seed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -17,32 +17,32 @@ from ratchet.training.rollout import Play
 
 PlayEpisodes = Callable[[Environment, Sequence[Play]], Sequence[Episode | None]]
 Unit = Sequence[Skill]
-"""Skills that are left out together, and share one verdict."""
+"""Skills that an audit leaves out together, and that get one verdict."""
 
 
 class AuditSettings(Settings):
     every: PositiveInt = 10
-    """Steps between audits. A stage's last step is followed by one too."""
+    """Number of training steps between skill audits. An audit also follows a stage's last step."""
     tasks: PositiveInt = 32
-    """Validation tasks that are drawn for each audit, to see which skills are used and which task types fail."""
+    """Number of validation tasks drawn for each audit, to see which skills are used and which task types fail."""
     pairs: PositiveInt = 32
-    """The most tasks that a skill is measured on. Where the draw has too few, other validation tasks are added."""
+    """Maximum number of validation tasks, drawn or not, that an audit plays with and without each skill."""
     temperature: NonNegativeFloat = 0.4
-    """Of an audit's episodes."""
+    """Sampling temperature of an audit's episodes."""
 
     def is_due(self, steps_taken: int, steps: int) -> bool:
         return steps_taken % self.every == 0 or steps_taken == steps
 
 
 def units(skills: Iterable[Skill]) -> list[Unit]:
-    """The general skills as one, first, and each other alone."""
+    """Group skills for auditing: all general skills form the first unit, and each other skill is a unit alone."""
     skills = list(skills)
     general = [skill for skill in skills if skill.type == GENERAL]
     return [*([general] if general else []), *([skill] for skill in skills if skill.type != GENERAL)]
 
 
 def longest_unaudited(candidates: Iterable[Unit], decisions: Iterable[Decision]) -> list[Unit]:
-    """`decisions` are those of the present stage. Among equals, the one with fewer audits behind it comes first."""
+    """Sort units by their last audit in this stage's `decisions`, oldest first, and then by fewest audits."""
     last = {decision.skill: decision.step for decision in decisions if decision.measurement}
     return sorted(candidates, key=lambda unit: (last.get(unit[0].id, -1), len(unit[0].current_measurements)))
 
@@ -55,7 +55,7 @@ class Finding:
 
 
 class Audit:
-    """One look at a frozen policy and a frozen set of skills. No episode is played twice."""
+    """One audit of a fixed policy and a fixed set of skills. Outcomes are cached, so no episode is played twice."""
 
     def __init__(self, library: Library, env: str, play: PlayEpisodes, settings: AuditSettings, moment: Moment) -> None:
         self._library, self._name, self._play, self._settings = library, env, play, settings
@@ -77,7 +77,7 @@ class Audit:
         return {name: fmean(outcomes) for name, outcomes in wins.items()}
 
     def routed(self, unit: Unit) -> dict[Task, list[Skill]]:
-        """The first tasks that are shown the unit, or would be if it were active, with all that each is shown."""
+        """Map up to `pairs` tasks that are shown the unit, or would be if it were active, to all their skills."""
         ids, found = {skill.id for skill in unit}, {}
         for task in self._pool:
             shown = self._shown[task] if unit[0].active else self._library.shown(task, self._name, also=unit)
@@ -88,7 +88,7 @@ class Audit:
         return found
 
     def measure(self, unit: Unit) -> Finding | None:
-        """None where no pair could be played. Nothing takes the place of the skill that is left out."""
+        """Play tasks with and without the unit, which no skill replaces. Return None if no pair could be played."""
         routed, ids = self.routed(unit), {skill.id for skill in unit}
         without = [(task, [skill for skill in shown if skill.id not in ids]) for task, shown in routed.items()]
         wins = self._wins([*routed.items(), *without])

@@ -15,7 +15,7 @@ BANK_FILE = "skills.json"
 GENERAL = "general"
 """The type of the skills that every task is shown."""
 ANY = "any"
-"""The type of those that compete for a place on tasks of every type."""
+"""The type of the skills that may be retrieved for a task of any type, by similarity alone."""
 
 Line = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Operation = Literal["retain", "hold", "retire", "expand"]
@@ -23,15 +23,16 @@ Operation = Literal["retain", "hold", "retire", "expand"]
 
 class RetrievalSettings(Settings):
     embedder: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
-    """A Hugging Face name or folder."""
+    """The model that embeds tasks and skills for retrieval, as a Hugging Face name or folder."""
     top_k: NonNegativeInt = 3
-    """The most skills that a task is shown, apart from the general ones."""
+    """Maximum number of skills retrieved for a task. General skills are always shown, and do not count."""
     top_untyped: NonNegativeInt = 1
-    """How many of those may be of the type `any`. They get the places that the task's own type leaves."""
+    """How many of the `top_k` skills may have the type `any`. Skills of the task's own type are chosen first."""
     min_cosine: float = Field(default=0.05, ge=-1, le=1)
-    """With the task's text. Each embedder needs its own: MiniLM puts a published skill as low as 0.07 from its task."""
+    """Minimum cosine similarity to the task's goal for retrieving a skill of the task's type. The right value depends
+    on the embedder: MiniLM gives a published skill as little as 0.07 with its task."""
     min_cosine_untyped: float = Field(default=0.25, ge=-1, le=1)
-    """For skills of the type `any`, which nothing else ties to a task."""
+    """Minimum cosine similarity to the task's goal for retrieving a skill of the type `any`."""
 
 
 class Measurement(BaseModel):
@@ -39,9 +40,9 @@ class Measurement(BaseModel):
 
     pairs: PositiveInt
     wins: NonNegativeInt
-    """With the skill."""
+    """Number of pairs in which the episode with the skill was won."""
     helped: NonNegativeInt
-    """Pairs in which only the episode with the skill won."""
+    """Number of pairs in which only the episode with the skill was won. `harmed` counts the opposite."""
     harmed: NonNegativeInt
 
     @property
@@ -54,21 +55,21 @@ class Measurement(BaseModel):
 
 
 class Decision(BaseModel):
-    """A line of lifecycle.jsonl."""
+    """One decision about a skill, which is stored as a line of lifecycle.jsonl."""
 
     version: Annotated[int, up_to(VERSIONS["lifecycle.jsonl"])] = VERSIONS["lifecycle.jsonl"]
     stage: str
     step: int
-    """How many steps of the stage had been taken."""
+    """Number of the stage's steps that had been taken when the decision was made."""
     skill: str
     op: Operation
     reason: str
     measurement: Measurement | None = None
     contribution: float | None = None
-    """The moving average of the measured differences."""
+    """The moving average of the gain in success that audits have measured for the skill."""
     exposure: int = 0
     revived: bool = False
-    """A `retain` of a skill that had been retired."""
+    """Whether this decision brought back a retired skill. Its `op` is then `retain`."""
 
 
 class Provenance(BaseModel):
@@ -79,9 +80,9 @@ class Provenance(BaseModel):
     tasks: tuple[str, ...] = ()
     """The training tasks whose episodes the writer read."""
     weak_skill: str | None = None
-    """The skill whose failures called for this one."""
+    """The id of the skill whose failures led to this one being written."""
     corrupted_from: str | None = None
-    """The skill whose advice took the place of this one's."""
+    """The id of the skill whose advice replaced this one's when the bank was corrupted on purpose."""
 
 
 class Skill(BaseModel):
@@ -101,7 +102,7 @@ class Skill(BaseModel):
     """How many validation tasks have been shown the skill, summed over audits."""
     history: list[Decision] = Field(default_factory=list)
     outdated: NonNegativeInt = 0
-    """How many of its first measurements were taken before the bank changed in a way that bears on it."""
+    """Number of the skill's earliest measurements that no longer count, because the bank has since changed."""
 
     @property
     def text(self) -> str:
@@ -123,14 +124,14 @@ class Skill(BaseModel):
         self.outdated = len(self.measurements)
 
     def line(self, brief: bool) -> str:
-        """As a prompt shows it. It is one line, so that it cannot pass for another part of the prompt."""
+        """Return the skill as a prompt shows it: on one line, so that it cannot pass for another part of the prompt."""
         return " ".join((self.brief or self.title.lower()).split()) if brief else self.text
 
 
 class Bank(BaseModel):
     version: int = FORMAT_VERSION
     retrieval: dict[str, RetrievalSettings] = Field(default_factory=dict)
-    """For each environment that has been trained with skills, so that an evaluation shows them as training did."""
+    """The retrieval settings that each environment was trained with, so that evaluation can use the same."""
     skills: list[Skill] = Field(default_factory=list)
 
     def of(self, env: str) -> list[Skill]:
@@ -143,7 +144,7 @@ class Bank(BaseModel):
         self.add_all([skill])
 
     def add_all(self, skills: Iterable[Skill]) -> None:
-        """Ids are unique across environments, and published banks all number theirs alike."""
+        """Add skills, and rename any whose id is taken: published banks for different environments use the same ids."""
         taken = {other.id for other in self.skills}
         for skill in skills:
             skill.id = unused_name(skill.id, taken) if skill.id in taken else skill.id

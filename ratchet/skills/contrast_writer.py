@@ -16,7 +16,7 @@ GAP = "…"
 MIN_DIFFERENCE = 0.2
 MIN_STANDARD_ERRORS = 2
 MIN_TASKS = 3
-"""A word that fewer tasks use may be one task's answer, and is left out."""
+"""A word must occur in this many tasks' actions to enter a skill, since a rarer one may be one task's answer."""
 _TIMES = {1: "", 2: " at least twice", 3: " three times or more"}
 _ADVISED, _WARNED = 3, 2
 
@@ -30,7 +30,7 @@ class ContrastWriterSettings(Settings):
 
 @dataclass(frozen=True)
 class Habit:
-    """Taking an action of some pattern, at least so many times in an episode."""
+    """A pattern of action that occurs at least `times` times in an episode, with its share of wins and of failures."""
 
     pattern: str
     times: int
@@ -52,7 +52,7 @@ class ContrastWriter:
         if not commission.wins:
             raise NoSkillError("no training episode of this type has been won, so there is nothing to compare")
         told = " ".join(skill.principle for skill in commission.existing if skill.type == commission.type)
-        habits = [habit for habit in telling_habits(commission, brief=False) if str(habit) not in told]
+        habits = [habit for habit in distinctive_habits(commission, brief=False) if str(habit) not in told]
         good = [habit for habit in habits if habit.difference > 0][:_ADVISED]
         bad = [habit for habit in habits if habit.difference < 0][:_WARNED]
         if not (good or bad):
@@ -72,14 +72,14 @@ class ContrastWriter:
 
 
 def _brief(commission: Commission) -> str | None:
-    """Only what to do: the pocket model is drawn to every word that it is shown, warnings included."""
-    good = [habit for habit in telling_habits(commission, brief=True) if habit.difference > 0][:_ADVISED]
+    """Write the short advice, without warnings, since the pocket model is drawn to every word that it is shown."""
+    good = [habit for habit in distinctive_habits(commission, brief=True) if habit.difference > 0][:_ADVISED]
     words = dict.fromkeys(word for habit in good for word in habit.pattern.split() if word != GAP)
     return shorten(f"try {' '.join(words)}", 120, placeholder="") if words else None
 
 
-def telling_habits(commission: Commission, brief: bool) -> list[Habit]:
-    """Those whose share differs clearly between wins and failures, the widest difference first, one for a pattern."""
+def distinctive_habits(commission: Commission, brief: bool) -> list[Habit]:
+    """Return each pattern's habit that best separates wins from failures, if clearly, largest difference first."""
     counts = _pattern_counts([*commission.wins, *commission.failures], brief)
     wins, failures = counts[: len(commission.wins)], counts[len(commission.wins) :]
     habits: dict[str, Habit] = {}
@@ -95,7 +95,7 @@ def telling_habits(commission: Commission, brief: bool) -> list[Habit]:
 
 
 def _pattern_counts(attempts: Sequence[Attempt], brief: bool) -> list[Counter[str]]:
-    """An action's pattern has a gap for whatever belongs to one task: its goal's own words, and rare ones."""
+    """Count each episode's action patterns. A pattern has a gap for each rare word or word of that task's goal."""
     actions = [[words((move.label if brief else move.action) or "") for move in one.moves] for one in attempts]
     goals = {one.task: set(words(one.goal)) for one in attempts}
     in_goals = Counter(word for goal in goals.values() for word in goal)
@@ -111,5 +111,5 @@ def _pattern_counts(attempts: Sequence[Attempt], brief: bool) -> list[Counter[st
 
 
 def words(text: str) -> list[str]:
-    """Without numbers, codes such as a product's id, or the closing half of a tag."""
+    """Split text into lower-case words, leaving out numbers, codes such as a product's id, and closing tags."""
     return [word for word in re.findall(r"[^\W_]+", re.sub(r"</\w+>", " ", text.lower())) if word.isalpha()]

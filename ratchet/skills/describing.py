@@ -1,4 +1,4 @@
-"""Skills and their histories in words."""
+"""Describes skills, their histories and the differences between two banks in words."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ _WORDING = ("type", "title", "principle", "when_to_apply", "brief")
 
 
 def printable(text: str) -> str:
-    """One line, with nothing that a terminal would take for a command."""
+    """Replace line breaks and control characters with spaces, so that the text is safe to print on one line."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 

@@ -11,11 +11,11 @@ from ratchet.storage.memo import remembered
 
 Vector = NDArray[np.float32]
 Embedder = Callable[[str], Vector]
-"""From a text to a vector of length 1."""
+"""A function that maps a text to a vector of length 1."""
 
 
 def cached(embed: Embedder, folder: Path) -> Embedder:
-    """`folder` must belong to this one embedder."""
+    """Wrap an embedder with a cache in memory and in `folder`, which no other embedder may use."""
     return cache(lambda text: np.frombuffer(remembered(folder, text, lambda: embed(text).tobytes()), np.float32))
 
 

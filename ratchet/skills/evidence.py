@@ -1,4 +1,4 @@
-"""What a skill's audits say of its worth, and the two rules that judge it. All of it is arithmetic."""
+"""Turns a skill's audits into an estimate of its contribution, and decides whether to retain or retire it."""
 
 import math
 from collections.abc import Sequence
@@ -14,19 +14,19 @@ from ratchet.skills.bank import Measurement, Operation
 
 class RuleSettings(Settings):
     rule: Literal["confidence", "paper"] = "confidence"
-    """How audits lead to a decision: with a test of their evidence, or as in the paper."""
+    """The rule for retiring a skill: `confidence` needs an upper bound below `keep`, and `paper` is SLIM's rule."""
     decay: float = Field(default=0.9, ge=0, le=1)
-    """The moving average's weight on the past."""
+    """Decay of the moving average that gives a skill's contribution. A higher value weighs older audits more."""
     keep: float = 0.03
-    """A skill that contributes at least this is retained."""
+    """A skill is retained if its contribution, the gain in success rate from showing it, is at least this."""
     retire: float = 0.001
-    """The paper's rule counts the audits in a row at which the contribution is below this."""
+    """With `rule: paper`, a skill is retired once its contribution is below this for `patience` audits in a row."""
     confidence: float = Field(default=0.97, ge=0.5, lt=1)
-    """Of each one-sided bound."""
+    """Confidence level of the one-sided upper and lower bounds on a skill's contribution."""
     patience: PositiveInt = 3
-    """No skill is retired on fewer audits."""
+    """Minimum number of audits of a skill before it can be retired."""
     min_exposure: NonNegativeInt = 30
-    """Nor before it has been shown in this many audit episodes."""
+    """Minimum number of audit tasks that must have been shown a skill before it can be retired."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -62,7 +62,7 @@ class Evidence:
 
 
 def _variance(measurement: Measurement) -> float:
-    """Of the paired difference. Half a pair is added each way, so that a few ties do not pass for certainty."""
+    """Estimate the paired difference's variance. Half a pair is added each way, so that ties do not make it zero."""
     return (measurement.helped + measurement.harmed + 1 - measurement.pairs * measurement.difference**2) / (
         measurement.pairs**2
     )

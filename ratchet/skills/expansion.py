@@ -1,4 +1,4 @@
-"""From a bucket of training failures to a new skill in the bank, or to the reason why there is none."""
+"""Writes new skills from failed training episodes, and rejects drafts that are generic or duplicates."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,19 +20,19 @@ from ratchet.skills.writing import Commission, NoSkillError, SkillDraft, Unanswe
 
 WriterSettings = Annotated[ContrastWriterSettings | LlmWriterSettings, Field(discriminator="kind")]
 MAX_UNANSWERED_AT_FIRST, MAX_UNANSWERED = 3, 16
-"""So many questions in a row without an answer stop the run: before the writer's first answer, and after it."""
+"""How many unanswered requests in a row stop the run: before the writer's first answer, and after it."""
 _FILLER = frozenset(words("a an and are as at be by do for from in is it of on or some that the then to with you your"))
 
 
 class ExpansionSettings(Settings):
     below_success: float = Field(default=0.4, ge=0, le=1)
-    """Validation success under which a skill or a task type is weak."""
+    """A new skill may be written for a task type, or a skill's tasks, whose validation success is below this."""
     min_failures: int = Field(default=20, ge=1, le=KEPT)
-    """Training failures that its bucket must hold."""
+    """Minimum number of failed training episodes of a weak task type or skill before a skill is written for it."""
     per_audit: PositiveInt = 2
-    """The most skills that one audit adds."""
+    """Maximum number of new skills that one audit adds."""
     duplicate_cosine: float = Field(default=0.92, gt=0, le=1)
-    """A new skill that is this near to a known one is refused."""
+    """A new skill is rejected as a duplicate if its cosine similarity to an existing one is at least this."""
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,12 @@ class Expander:
         self._library, self._settings, self._writer = library, settings, writer.build()
         self.experience = Experience()
         self.refused = 0
-        """How many expansions of the present audit came to nothing."""
+        """Number of attempts in the current audit that gave no new skill."""
         self._has_answered = False
         self._unanswered: list[UnansweredError] = []
 
     def require_an_answer(self) -> None:
-        """Stop the run if the writer has been asked and has never answered, or it would pass for a run that had one."""
+        """Stop the run if the writer was asked and never answered, so that it cannot pass for a run with a writer."""
         if self._unanswered and not self._has_answered:
             raise self._outage()
 
@@ -67,7 +67,7 @@ class Expander:
         return OutageError(f"The skill writer gave no answer {how_often}: {last}.")
 
     def expand_some(self, needs: Iterable[Need], moment: Moment, limit: int | None = None) -> list[Skill]:
-        """Meet the first needs that can be met. A bucket that has been answered starts again from empty."""
+        """Write a skill for each need in turn, up to the limit. The failures behind a new skill are then forgotten."""
         most = min(self._settings.per_audit, self._settings.per_audit if limit is None else limit)
         written: list[Skill] = []
         for need in needs:

@@ -1,4 +1,4 @@
-"""Recent training episodes, which are all that a writer may read."""
+"""Recent training episodes, which are the only episodes that a skill writer may read."""
 
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -11,7 +11,7 @@ from ratchet.prompts.codec import Codec
 from ratchet.skills.bank import GENERAL, Skill
 
 KEPT = 64
-"""Of each task type, this many wins and this many failures."""
+"""Number of wins, and also of failures, that are kept for each task type."""
 _OBSERVATION_CHARACTERS = 1000
 
 
@@ -29,7 +29,7 @@ class Attempt(BaseModel):
     moves: list[Move]
     success: bool
     skills: list[str]
-    """The ids of those that it was shown, apart from the general ones."""
+    """The ids of the skills that the episode was shown, apart from the general ones."""
 
     @classmethod
     def of(cls, episode: Episode, env: Environment, shown: Sequence[Skill], brief_codec: Codec | None) -> Self:
@@ -52,7 +52,7 @@ class Attempt(BaseModel):
 
 
 class Experience(BaseModel):
-    """Newest first."""
+    """The latest won and failed training episodes of each task type, newest first."""
 
     wins: dict[str, list[Attempt]] = Field(default_factory=dict)
     failures: dict[str, list[Attempt]] = Field(default_factory=dict)

@@ -28,12 +28,12 @@ _FORMATS = (
 
 
 def skill_rows(path: Path) -> list[dict[str, Any]]:
-    """Each skill as it is written, unchecked, with None for what it lacks. Few formats name `env` or `active`."""
+    """Read each skill as written, without validation. A missing key is None, as `env` and `active` often are."""
     return [{key: entry.get(key) for key in ROW_KEYS} for entry in _document(path)["skills"]]
 
 
 def read_bank(path: Path, env: str = UNKNOWN_ENV) -> Bank:
-    """`env` is for the skills that do not name theirs."""
+    """Read and validate a bank in any supported format. Skills that name no environment are given `env`."""
     document = _document(path)
     defaults = {"env": env, "provenance": {"source": f"imported from {path.resolve().name}"}}
     skills = [_skill(defaults, entry, path, number) for number, entry in enumerate(document["skills"], start=1)]
@@ -62,14 +62,14 @@ def _skill(defaults: dict[str, Any], entry: dict[str, Any], path: Path, number: 
 
 
 def _place(path: Path, skill_id: object) -> str:
-    """With the last line that gives the id, if the bank is a JSON file."""
+    """Name the bank for an error message, with the last line that gives the skill's id if the bank is a JSON file."""
     text = read_text(path) if path.suffix.lower() == ".json" and path.is_file() else ""
     found = [*re.finditer(rf'"(?:skill_)?id"\s*:\s*"{re.escape(str(skill_id))}"', text)]
     return f"{path}, line {text.count(chr(10), 0, found[-1].start()) + 1}" if found else str(path)
 
 
 def _document(path: Path) -> dict[str, Any]:
-    """The bank in the shape of Ratchet's own format."""
+    """Read a bank in any supported format, and return it unvalidated in the shape of Ratchet's own format."""
     if not path.exists():
         raise RatchetError(f"{path} does not exist.")
     if files := agent_skills.skill_files(path):
@@ -95,14 +95,14 @@ def _document(path: Path) -> dict[str, Any]:
 
 
 def _refuse_two_banks(folder: Path, skill_files: list[Path]) -> None:
-    """With SKILL.md files only deep within it, a folder may as well have been named for the JSON bank at its top."""
+    """Refuse a folder with a JSON bank at its top and SKILL.md files only deep within, since either may be meant."""
     banks = [folder / name for name in (BANK_FILE, skill0.MAPPING_FILE) if (folder / name).is_file()]
     if banks and all(len(file.relative_to(folder).parts) > 2 for file in skill_files):
         raise RatchetError(f"{folder} holds both {banks[0]} and {skill_files[0]}. Name the file or folder of the bank.")
 
 
 def _refuse_mistyped(written: dict[str, Any], known: Collection[str], where: object) -> None:
-    """Published banks have keys of their own, so only one that is nearly a missing key is taken for a mistake."""
+    """Refuse an unknown key that is close to a missing one. Others pass, since published banks have extra keys."""
     absent = [key for key in known if key not in written]
     for key in (key for key in written if key not in known):
         for meant in get_close_matches(key.lower()[:200], absent, n=1, cutoff=0.8):

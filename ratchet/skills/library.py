@@ -1,4 +1,4 @@
-"""A bank in use: with the environments that it serves and the embedders that route it."""
+"""A skill bank in use, with the environments that it serves and the embedders that retrieve from it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,22 +14,21 @@ class Moment:
     seed: int
     stage: str
     step: int
-    """How many steps of the stage have been taken."""
+    """Number of the stage's steps that have been taken."""
 
 
 @dataclass
 class Library:
     bank: Bank
     env: str
-    """The environment at hand."""
+    """The name of the environment that is being trained or evaluated."""
     envs: Mapping[str, Environment]
-    """That one, and any earlier ones whose skills may be audited again."""
+    """The current environment, and any earlier ones whose skills may be audited again."""
     embedder: Callable[[str], Embedder]
     brief: bool
     """Whether prompts have the pocket model's wording."""
     say: Callable[[str], None] = lambda message: None
     decisions: list[Decision] = field(default_factory=list)
-    """Those of this stage, in order."""
     _retrievers: dict[str, Retriever] = field(default_factory=dict)
 
     def retriever(self, env: str) -> Retriever:
@@ -39,7 +38,7 @@ class Library:
         return self._retrievers[env]
 
     def shown(self, task: Task, env: str, also: Sequence[Skill] = ()) -> list[Skill]:
-        """`also` are retired skills that count as active."""
+        """Retrieve the skills that a task is shown. The retired skills in `also` are treated as active."""
         skills = self.bank.of(env) if env in self.bank.retrieval else []
         active = {skill.id for skill in skills if skill.active} | {skill.id for skill in also}
         return self.retriever(env).retrieve(task, skills, active) if active else []
@@ -59,7 +58,7 @@ class Library:
         measurement: Measurement | None = None,
         contribution: float | None = None,
     ) -> None:
-        """Every change to a skill's standing goes through here, so none lacks its reason."""
+        """Record a decision with its reason, and apply it. Every retirement and revival goes through here."""
         for skill in skills:
             decision = Decision(
                 stage=moment.stage,

@@ -12,7 +12,7 @@ from ratchet.skills.bank import ANY, GENERAL, RetrievalSettings, Skill
 from ratchet.skills.task_types import TaskTypes
 
 KEPT_SHARE = 0.25
-"""The first observation keeps its room, up to this share of what the rules and the task leave."""
+"""Skills must leave room for the first observation, up to this share of the tokens after the rules and the task."""
 _NAMED = 5
 
 
@@ -33,7 +33,7 @@ def fullest_choices(
 
 
 class PromptRoom:
-    """The room in the first prompt of one task, which stands for the environment's others."""
+    """Measures the room for skills in one task's first prompt, which stands for all of the environment's tasks."""
 
     def __init__(
         self, codec: Codec, settings: PromptSettings, env: Environment, goal: str, observation: Observation

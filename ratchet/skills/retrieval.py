@@ -11,7 +11,7 @@ from ratchet.skills.task_types import TaskTypes
 from ratchet.training.rollout import ATTEMPTS
 
 MANY_SKILLS = 200
-"""From this many on, embedding them takes long enough to be announced."""
+"""With at least this many new skills, embedding takes long enough that its progress is reported."""
 SECONDS_BETWEEN_LINES = 10
 
 
@@ -31,7 +31,7 @@ class Retriever:
         general = [skill for skill in skills if skill.type == GENERAL and skill.id in active]
         of_its_type = [skill for skill in self._types.skills_for(task, skills) if skill.id in active]
         typed = self._nearest(task, of_its_type, settings.min_cosine)
-        # Only nearness ties these to a task. A retired one keeps its place, or one for other tasks would move up.
+        # A retired skill of type `any` keeps its rank, or a skill meant for other tasks would move up into its place.
         of_any_type = [skill for skill in skills if skill.type == ANY]
         untyped = self._nearest(task, of_any_type, settings.min_cosine_untyped)[: settings.top_untyped]
         return general + [*typed, *(skill for skill in untyped if skill.id in active)][: settings.top_k]
@@ -63,7 +63,7 @@ class Retriever:
         return self._cosines[key]
 
     def _goal(self, task: Task) -> str | None:
-        """None where the task does not start. Its episodes then meet the same fault, and are counted as lost."""
+        """Return the task's goal, or None if the task fails to start. Its episodes then fail too, and count as lost."""
         for _ in range(0 if task in self._goals else ATTEMPTS):
             try:
                 with as_fault(), self.env.start(task) as session:
@@ -75,5 +75,5 @@ class Retriever:
 
 
 def _compared_texts(skill: Skill) -> tuple[str, str]:
-    """Some banks name a skill's tasks where they say when to apply it, and others only in its advice."""
+    """Return the two texts that are compared with a goal, since banks differ in where they name a skill's tasks."""
     return skill.when_to_apply, skill.text

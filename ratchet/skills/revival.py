@@ -1,4 +1,4 @@
-"""A skill that was retired because the policy had absorbed it is needed again once the policy forgets."""
+"""Audits skills that earlier stages retired, and revives those that the policy needs again after forgetting."""
 
 from ratchet.skills.audit import Audit, AuditSettings, PlayEpisodes, longest_unaudited, units
 from ratchet.skills.bank import Skill
@@ -32,6 +32,6 @@ def audit_retired(
 
 
 def _retired_in(skill: Skill) -> str | None:
-    """None also for a skill that the user switched off."""
+    """Return the stage that retired the skill, or None if it is active or the user switched it off."""
     changes = [decision for decision in skill.history if decision.op == "retire" or decision.revived]
     return changes[-1].stage if changes and not skill.active else None

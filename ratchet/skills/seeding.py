@@ -18,12 +18,12 @@ def write_seed_banks(folder: Path) -> None:
 
 
 def shipped_skills(env: str) -> list[Skill]:
-    """Ratchet's own seed bank, whatever a workspace has imported or edited."""
+    """Return the seed skills that come with Ratchet, ignoring any that a workspace has imported or edited."""
     return next((read_bank(file).skills for file in _SEEDS.glob("*.json") if file.stem == env), [])
 
 
 def starting_skills(path: Path, env: str) -> list[Skill]:
-    """Without their audits, which were of another policy."""
+    """Read an environment's skills from a bank, and clear their audits, which measured another policy."""
     bank = read_bank(path, env)
     if bank.skills and not bank.of(env):
         named = ", ".join(dict.fromkeys(skill.env for skill in bank.skills))
@@ -32,7 +32,7 @@ def starting_skills(path: Path, env: str) -> list[Skill]:
 
 
 def corrupted(skills: Sequence[Skill], share: float, seed: int) -> list[Skill]:
-    """A share of the skills keep their title and occasion, and give the advice of another, of another type if any."""
+    """Replace the advice of a share of the skills with that of another skill, of a different type if possible."""
     chosen = set(shuffled(range(len(skills)), seed, "corruption")[: round(share * len(skills))])
     return [_with_other_advice(skill, skills, seed) if n in chosen else skill for n, skill in enumerate(skills)]
 

@@ -12,7 +12,7 @@ class TaskTypes:
         self._env = env
 
     def skills_for(self, task: Task, skills: Iterable[Skill]) -> list[Skill]:
-        """A bank may write `Heat` for `heat`, unless other tasks really have the type `Heat`."""
+        """Return the skills of the task's type. `Heat` matches `heat`, unless other tasks have the type `Heat`."""
         names = self._names_of(task)
         folded = {name.casefold() for name in names}
         return [

@@ -32,7 +32,7 @@ class Commission:
 
 
 class NoSkillError(Exception):
-    """This expansion comes to nothing, and training goes on."""
+    """The writer produced no usable skill this time. Training goes on without one."""
 
 
 class UnansweredError(NoSkillError):
@@ -43,4 +43,4 @@ class Writer(Protocol):
     name: str
 
     def write(self, commission: Commission) -> tuple[SkillDraft, Sequence[Attempt]]:
-        """The skill, and the episodes that were read for it. Raises NoSkillError."""
+        """Return a draft of a skill and the episodes that were read for it, or raise NoSkillError."""

@@ -1,1 +1,1 @@
-"""Rollouts, the training loop and evaluation, with no tensor in sight."""
+"""Rollouts, the training loop and evaluation. Nothing here imports torch."""

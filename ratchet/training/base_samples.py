@@ -1,4 +1,4 @@
-"""Text that the base model writes itself. One set of it protects the base, and another measures what was lost."""
+"""Text that the base model writes itself. Retention trains on one set of it, and a probe measures on another."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ _FIRST_WORDS = (
 @dataclass(frozen=True)
 class BaseSample:
     prompt: str
-    """What the base was asked, by the user or by itself. It is empty for plain text."""
+    """The prompt, which the user gave or the base model wrote. It is empty for plain text with no prompt."""
     text: str
     context: Tokens
     written: Tokens
@@ -38,7 +38,7 @@ class BaseSample:
 def write_samples(
     base: FrozenModel, prompts: Sequence[str | None], tokens: int, purpose: str, advance: Callable[[int], None]
 ) -> list[BaseSample]:
-    """One sample for each prompt. None lets the base choose its subject, and each `purpose` has its own seeds."""
+    """Sample a text for each prompt. With None the model picks its subject. Each `purpose` has its own seeds."""
     samples: list[BaseSample] = []
     for first in range(0, len(prompts), base.width):
         batch = prompts[first : first + base.width]
@@ -51,9 +51,9 @@ def write_samples(
 def _passages(base: FrozenModel, prompts: Sequence[str | None], tokens: int, seeds: Sequence[int]) -> list[BaseSample]:
     codec, samples = base.codec, []
     contexts = [codec.text_opening + _encoded(codec, prompt or "", tokens) for prompt in prompts]
-    replies = _continued(base, [context or (codec.end,) for context in contexts], tokens, seeds)
+    replies = _sample(base, [context or (codec.end,) for context in contexts], tokens, seeds)
     for prompt, context, reply in zip(prompts, contexts, replies, strict=True):
-        # A model that marks no start of a text meets its users' text with nothing before it.
+        # With no start token, real text has nothing before it, so the first sampled token serves as the context.
         seen, written = (context, reply) if context else (reply[:1], reply[1:])
         samples.append(BaseSample(prompt or "", codec.decode(reply), seen, written))
     return samples
@@ -67,13 +67,13 @@ def _exchanges(base: FrozenModel, prompts: Sequence[str | None], tokens: int, se
     ]
     unfinished = [number for number, prompt in enumerate(prompts) if prompt is None]
     beginnings = [codec.opening + messages[number] for number in unfinished]
-    endings = _continued(base, beginnings, _QUESTION_TOKENS, [derive_seed(seeds[number]) for number in unfinished])
+    endings = _sample(base, beginnings, _QUESTION_TOKENS, [derive_seed(seeds[number]) for number in unfinished])
     for number, ending in zip(unfinished, endings, strict=True):
         messages[number] += ending[:-1] if ending[-1] in codec.stops else ending
     contexts = [codec.opening + message + codec.to_reply for message in messages]
     return [
         BaseSample(codec.decode(message), codec.decode(reply), context, reply)
-        for message, context, reply in zip(messages, contexts, _continued(base, contexts, tokens, seeds), strict=True)
+        for message, context, reply in zip(messages, contexts, _sample(base, contexts, tokens, seeds), strict=True)
     ]
 
 
@@ -82,8 +82,8 @@ def _encoded(codec: ModelCodec, prompt: str, reply_tokens: int) -> Tokens:
     return codec.encode(prompt)[: max(room, codec.context_length // 4)]
 
 
-def _continued(base: FrozenModel, contexts: Sequence[Tokens], tokens: int, seeds: Sequence[int]) -> list[Tokens]:
-    """At temperature 1, so that the rise of another model's loss on the result is its divergence from the base."""
+def _sample(base: FrozenModel, contexts: Sequence[Tokens], tokens: int, seeds: Sequence[int]) -> list[Tokens]:
+    """Sample at temperature 1, so that the rise in another model's loss on the text estimates KL from the base."""
     requests = [
         Request(slot, context, None, min(tokens, base.codec.context_length - len(context)), seed)
         for slot, (context, seed) in enumerate(zip(contexts, seeds, strict=True))

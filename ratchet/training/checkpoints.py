@@ -21,7 +21,7 @@ from ratchet.training.ports import Learner
 
 FORMAT_VERSION = VERSIONS["checkpoint"]
 KEPT = 2
-"""So that one is left if the newest turns out to be damaged."""
+"""Number of checkpoints that are kept, so that one is left if the newest turns out to be damaged."""
 _MANIFEST, _PROGRESS, _LEARNER = "manifest.json", "progress.json", "learner"
 
 
@@ -33,7 +33,6 @@ class Checkpoints:
         return self.folder / f"step-{step:06}"
 
     def steps(self) -> list[int]:
-        """How many steps had been taken at each, in rising order."""
         numbers = (path.name.removeprefix("step-") for path in self.folder.glob("step-*"))
         return sorted(int(number) for number in numbers if number.isdecimal())
 
@@ -64,13 +63,13 @@ class Checkpoints:
             remove_folder(self.path(old))
 
     def load(self, learner: Learner, say: Callable[[str], None]) -> dict[str, Any] | None:
-        """Give the learner the newest sound state, and return the progress that was saved with it."""
+        """Load the newest undamaged checkpoint into the learner, and return the progress that was saved with it."""
         for step in reversed(self.steps()):
             path = self.path(step)
             if not (damage := _damage(path)):
                 learner.load_state(path / _LEARNER)
                 return dict(json.loads((path / _PROGRESS).read_bytes()))
-            # Out of the way, or pruning would count it as one of those that are kept.
+            # The damaged checkpoint is moved aside, or pruning would count it as one of those that are kept.
             remove_folder(self.folder / "damaged")
             path.rename(self.folder / "damaged")
             instead = "The one before it is used" if self.steps() else "There is no other, so the stage starts again"

@@ -1,4 +1,4 @@
-"""How far the policy has moved on earlier environments, and the energy that its updates have spent there."""
+"""Measures drift on earlier environments: KL since their stage ended, and energy, twice the sum of each step's KL."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ratchet.training.stage import Kind, Stage, Step
 
 
 def divergence(before: Sequence[float], after: Sequence[float]) -> float:
-    """KL(before ‖ after) for a token, from the log-probabilities of tokens that were sampled from `before`."""
+    """Estimate KL(before ‖ after) per token, from the log-probabilities of tokens that `before` sampled."""
     return fmean(math.expm1(new - old) - (new - old) for old, new in zip(before, after, strict=True))
 
 

@@ -30,11 +30,11 @@ class Evaluation(BaseModel):
     version: Annotated[int, up_to(VERSIONS["evaluation.json"])] = VERSIONS["evaluation.json"]
     outcomes: list[Outcome]
     lost: int
-    """Episodes in which the environment broke down. They are left out, not scored."""
+    """Number of episodes in which the environment broke down. They are left out, and not scored."""
     transcripts: list[Transcript] = []
-    """The first episodes, in full."""
+    """Full transcripts of the evaluation's first episodes."""
     without_skills: "Evaluation | None" = None
-    """The same tasks and seeds with no skill in the prompt, if any was shown."""
+    """The evaluation of the same tasks and seeds with no skills in the prompt, or None if none were shown."""
 
     @property
     def success(self) -> float:
@@ -46,7 +46,6 @@ class Evaluation(BaseModel):
 
     @property
     def out_of_format(self) -> float:
-        """The share of replies from which no action could be read."""
         actions = [action for outcome in self.outcomes for action in outcome.actions]
         return actions.count(None) / len(actions) if actions else 0.0
 
@@ -83,7 +82,7 @@ def evaluate(
     transcripts_of: Callable[[Sequence[Episode]], list[Transcript]] = lambda episodes: [],
     note: Callable[[str], None] = lambda doing: None,
 ) -> Evaluation:
-    """A task's seed is the same for every policy, so any two evaluations are paired."""
+    """Evaluate an agent on a split. Seeds do not depend on the policy, so evaluations with one seed are paired."""
     plays = [
         Play(task, evaluation_seed(seed, task, sample), tuple(skills_for(task)))
         for task in env.tasks(split)

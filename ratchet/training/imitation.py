@@ -44,7 +44,7 @@ def demonstrated_turns(
     skills: Sequence[str] = (),
     least_score: float | None = None,
 ) -> list[DemonstratedTurn]:
-    """There are no turns if the replay neither wins nor scores enough, or if the policy could not say an action."""
+    """Replay a demonstration as turns. Return none if it neither wins nor scores enough, or cannot be expressed."""
 
     def replay() -> list[DemonstratedTurn]:
         turns = []
@@ -70,14 +70,14 @@ def demonstrated_turns(
     try:
         return replay()
     except EnvironmentFaultError as fault:
-        # These actions have been played before. To go on without them could be to train on nothing.
+        # These actions have been played before, so this is an outage. Skipping them could leave nothing to train on.
         raise OutageError(f"The environment broke down twice in the demonstration of {task.id}: {fault}") from fault
 
 
 def correction_rows(
     agent: PromptedPolicy, env: Environment, episode: Episode, expert: Expert, skills: Sequence[str] = ()
 ) -> list[Row]:
-    """What the expert would have done in each state that the policy visited."""
+    """Build rows that teach what the expert would have done in each state that the policy visited."""
     conversation = Conversation(agent.codec, agent.prompt, env, episode.goal, skills)
     history: list[tuple[Observation, str]] = []
     turns = []
@@ -102,7 +102,7 @@ def _expert_turn(
 
 
 def own_rows(episode: Episode) -> list[Row]:
-    """For imitating the policy's own episode. Replies that were out of format are no targets."""
+    """Build rows for imitating the policy's own episode, leaving out the replies that were out of format."""
     return rows_of([turn for turn in episode.turns if turn.action is not None], temperature=1.0)
 
 
@@ -127,7 +127,7 @@ def target_count(rows: Sequence[Row]) -> int:
 def imitation_samples(
     rows: Sequence[Row], normaliser: float, coefficient: float = 1.0, name: str = "imitation"
 ) -> list[Sample]:
-    """One demonstration's mean negative log-likelihood, divided by `normaliser`."""
+    """Build samples whose loss is one demonstration's mean negative log-likelihood, divided by `normaliser`."""
     count = target_count(rows)
     return [
         Sample(row, (Term(name, CrossEntropy(), [1 / count] * len(row.positions), normaliser, coefficient),))

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop, which every method shares."""
 
 import math
 import time
@@ -11,7 +11,7 @@ from ratchet.common.seeds import shuffled
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.evaluation import evaluate
 from ratchet.training.metrics import Metrics, episode_metrics, played_episodes, speed_metrics
-from ratchet.training.overlap import overlapped
+from ratchet.training.overlap import update_with_overlap
 from ratchet.training.samples import Sample
 from ratchet.training.stage import Kind, Stage, Step
 from ratchet.training.stopping import deferring_signals
@@ -24,7 +24,7 @@ def train(
     on_step: Callable[[Sequence[Metrics]], None],
     also_saved: int | None = None,
 ) -> list[Metrics]:
-    """Train to the end of the stage, from the newest in the folder of checkpoints. Returns each step's metrics.
+    """Train to the end of the stage, resuming from the newest checkpoint, and return each step's metrics.
 
     `parts` has one entry for each environment of the stage. After a failure, call it again with new parts.
     `also_saved` is a step after which there is a checkpoint, whether or not one is due.
@@ -36,7 +36,7 @@ def train(
         while len(history) < settings.steps:
             history.append(run_step(parts, len(history)))
             if settings.validate_every and len(history) % settings.validate_every == 0:
-                history[-1] |= _joined(parts, [_validation(stage, validation_temperature) for stage in parts])
+                history[-1] |= _merged(parts, [_validation(stage, validation_temperature) for stage in parts])
             # Read once, since a signal that comes after this line must wait for the next step to be saved.
             is_last = is_stopping()
             if is_last and history[-1].get("lost_episodes"):
@@ -71,10 +71,10 @@ def run_step(parts: Sequence[Stage], number: int) -> Metrics:
     batches, rate = minibatches(samples, settings.minibatch_rows, spread), settings.rate_at(number)
     first.note(f"updating on {len(samples) + len(spread):,} rows")
     learn = partial(first.learner.update, batches, rate)
-    update = overlapped(parts, steps, learn) | {"learning_rate": rate}
+    update = update_with_overlap(parts, steps, learn) | {"learning_rate": rate}
     for kind, stage, step in hooks:
         kind.after_step(stage, step)
-    own = _joined(parts, [episode_metrics(step) | step.metrics for step in steps]) | {
+    own = _merged(parts, [episode_metrics(step) | step.metrics for step in steps]) | {
         "episodes": played_episodes(steps)
     }
     return own | update | speed_metrics(steps, gathered - started, time.perf_counter() - started)
@@ -103,8 +103,8 @@ def _validation(stage: Stage, temperature: float) -> Metrics:
     return {"validation/success": result.success, "validation/score": result.score} | bare
 
 
-def _joined(parts: Sequence[Stage], metrics: Sequence[Metrics]) -> Metrics:
-    """Of a mixed stage: each metric's mean over the environments, and each environment's own as NAME/ENV."""
+def _merged(parts: Sequence[Stage], metrics: Sequence[Metrics]) -> Metrics:
+    """Merge the metrics of a stage's environments: NAME is the mean over them, and NAME/ENV is each one's value."""
     if len(parts) == 1:
         return metrics[0]
     means = {name: fmean(one[name] for one in metrics if name in one) for own in metrics for name in own}

@@ -1,4 +1,4 @@
-"""memory.json: what is kept of each environment's last stage, to see forgetting and to act on it."""
+"""memory.json: rollouts kept from each environment's last stage, to measure forgetting and to counter it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,11 +15,11 @@ MEMORY_FILE = "memory.json"
 
 
 class EnvMemory(BaseModel):
-    """Rows of training episodes, newest first. Once the stage is over, they carry its final log-probabilities."""
+    """Rows of training episodes, newest first. After the stage, they carry its final policy's log-probabilities."""
 
     successes: Sequence[Row] = ()
     probes: Sequence[Row] = ()
-    """Taken whatever their outcome, so that they are a fair sample of the policy."""
+    """Rows for measuring drift. They come from won and lost episodes alike, to be a fair sample of the policy."""
 
 
 class Memory(BaseModel):

@@ -26,7 +26,7 @@ def episode_metrics(step: Step) -> Metrics:
 
 
 def played_episodes(steps: Sequence[Step]) -> int:
-    """In all the environments of a stage, with those of skill audits."""
+    """Count a step's episodes over all of the stage's environments, including those of skill audits."""
     return sum(step.audit_episodes + sum(len(group.episodes) for group in step.sampled) for step in steps)
 
 

@@ -9,8 +9,8 @@ from ratchet.training.metrics import Metrics
 from ratchet.training.stage import Stage, Step
 
 
-def overlapped(parts: Sequence[Stage], steps: Sequence[Step], update: Callable[[], Metrics]) -> Metrics:
-    """Hooks keep their order. The next step asks for its episodes as usual, and finds most of them played."""
+def update_with_overlap(parts: Sequence[Stage], steps: Sequence[Step], update: Callable[[], Metrics]) -> Metrics:
+    """Run the update, and meanwhile play the next step's rollouts if overlap is on. Hooks keep their usual order."""
     first = parts[0]
     if first.frozen_sampler is None or steps[0].number + 1 == first.settings.steps:
         return update()

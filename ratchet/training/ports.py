@@ -1,4 +1,4 @@
-"""All that the loop and the kinds know of a model. `ratchet.models` implements it."""
+"""The interfaces through which the training loop and the methods use a model. `ratchet.models` implements them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ from ratchet.prompts.codec import Codec, Tokens
 from ratchet.training.samples import Row, Sample, TopTokens
 
 NEIGHBOURS = 8
-"""Slots go to samplers and servers in runs of this many, since a group's episodes lie together and share a prefix."""
+"""Number of consecutive slots that go to one sampler, since a group's episodes are adjacent and share a prefix."""
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     slot: int
-    """Requests in one slot may share a cache, so an episode keeps to one."""
+    """The sampler's slot for the request. An episode keeps to one slot, so that its KV cache can be reused."""
     prompt: Tokens
     choices: Collection[Tokens] | None
     max_tokens: int
@@ -25,7 +25,7 @@ class Request:
 
 class Sampler(Protocol):
     width: int
-    """The number of slots."""
+    """Number of slots, which is the most requests that can be sampled at once."""
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]: ...
 
@@ -37,14 +37,13 @@ class Replica(Sampler, Protocol):
     """A sampler with its own copy of the weights."""
 
     def load_weights(self, folder: Path) -> None:
-        """Take on a Hugging Face model or adapter, of the shape that it was opened with, and drop every cache."""
+        """Load a Hugging Face model or adapter of the same architecture, and drop every cache."""
 
     def close(self) -> None: ...
 
 
 class ModelCodec(Codec, Protocol):
     has_template: bool
-    """False for a model that only continues text."""
     text_opening: Tokens
     """What the tokenizer puts before a plain text, if anything."""
 
@@ -55,11 +54,11 @@ class ScoredDocument:
     text: str
     """The document's longest field."""
     scores: dict[str, float]
-    """Those of the task's metrics that run from 0 to 1, where higher is better."""
+    """The document's score on each of the task's metrics that run from 0 to 1, where higher is better."""
 
 
 class FrozenModel(Sampler, Protocol):
-    """A model that is only asked, and never trained: by a probe, or as a teacher."""
+    """A model that is used only for inference, by a probe or as a teacher."""
 
     @property
     def codec(self) -> ModelCodec: ...
@@ -76,10 +75,10 @@ class FrozenModel(Sampler, Protocol):
 
 class Learner(Protocol):
     weights_version: int
-    """Changes whenever the weights do."""
+    """A counter that changes whenever the weights do."""
 
     def update(self, minibatches: Sequence[Sequence[Sample]], learning_rate: float) -> dict[str, float]:
-        """One optimiser step for each mini-batch. Returns each term's value over them all, and diagnostics."""
+        """Take an optimiser step on each mini-batch. Return each loss term's value over them all, and diagnostics."""
 
     def score(self, rows: Sequence[Row]) -> list[list[float]]:
         """The present log-probability of each row's targets, with no gradient."""
@@ -91,12 +90,12 @@ class Learner(Protocol):
         """With Muon: later updates avoid the directions that would change what the model predicts on these rows."""
 
     def start_afresh(self) -> None:
-        """As at the start of a stage: the present weights become the KL reference, and the optimiser forgets."""
+        """Make the current weights the KL reference and reset the optimiser state, as at the start of a stage."""
 
     def save_model(self, folder: Path) -> None:
-        """As a Hugging Face model or adapter."""
+        """Save the weights as a Hugging Face model or adapter."""
 
     def save_state(self, folder: Path) -> None:
-        """Write the weights, the optimiser and the reference into an empty folder."""
+        """Write the weights, the optimiser state and the KL reference into an empty folder."""
 
     def load_state(self, folder: Path) -> None: ...

@@ -90,7 +90,7 @@ def _turn_paragraphs(codec: Codec, turns: Sequence[DemonstratedTurn], max_turns:
 
 
 def _prompt_paragraphs(codec: Codec, title: str, prompt: Prompt, so_far: Tokens) -> Iterator[str]:
-    """A transcript repeats all that came before, so only its new end is shown."""
+    """Yield a prompt and its choices. Of a prompt that continues `so_far`, only the new part is shown."""
     is_continued = bool(so_far) and prompt.tokens[: len(so_far)] == so_far
     notes = ", cut to fit" * prompt.truncated + ", continued from the last target" * is_continued
     text = codec.decode(prompt.tokens)[len(codec.decode(so_far)) if is_continued else 0 :]

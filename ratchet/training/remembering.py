@@ -1,4 +1,4 @@
-"""Fills an environment's memory. It runs in every stage, so that any later one can be guarded."""
+"""Saves rollouts in an environment's memory. It runs in every stage, so that any later one can rehearse them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ class Remembering(Kind):
         settings, position = stage.settings, (stage.seed, stage.name, step.number, "memory")
         played = [episode for group in step.sampled for episode in group.episodes]
         self._has_played |= bool(played)
-        # Token ids can be read back, and results are shared.
+        # Episodes with confidential goals are not kept, since token ids can be decoded and results are shared.
         episodes = [episode for episode in played if stage.env.reportable(episode.goal) == episode.goal]
         successes = shuffled([row for one in episodes if one.success for row in own_rows(one)], *position)
         probes = shuffled([row for one in episodes for row in rows_of(one.turns, settings.temperature)], *position)

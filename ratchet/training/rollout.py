@@ -31,7 +31,7 @@ MAX_LOST_SHARE = 0.25
 
 @dataclass(frozen=True, slots=True)
 class Play:
-    """An episode that is yet to be played."""
+    """The task, seed and skills of an episode that is yet to be played."""
 
     task: Task
     seed: int
@@ -45,8 +45,8 @@ class PromptedPolicy:
     prompt: PromptSettings
 
 
-class _Hangs:
-    """Stops a batch whose environment keeps hanging, which could take hours to lose a quarter of its episodes."""
+class _HangLimit:
+    """Stops a batch whose environment keeps hanging, since reaching MAX_LOST_SHARE could take hours."""
 
     def __init__(self, env: Environment) -> None:
         self._allowed = MAX_HANGS * (env.lanes or 1)
@@ -66,7 +66,7 @@ class _Hangs:
 
 class _LiveEpisode:
     def __init__(
-        self, agent: PromptedPolicy, env: Environment, play: Play, number: int, attempt: int, hangs: _Hangs
+        self, agent: PromptedPolicy, env: Environment, play: Play, number: int, attempt: int, hangs: _HangLimit
     ) -> None:
         self.agent, self.env, self.play, self.number, self.attempt = agent, env, play, number, attempt
         self._hangs = hangs
@@ -77,7 +77,7 @@ class _LiveEpisode:
         self.over = False
 
     def advance(self) -> None:
-        """Start, or carry out the last turn's action. This is the part that may run in a thread."""
+        """Start the episode, or carry out the last turn's action. This is the part that may run in a thread."""
         self._hangs.stop_if_too_many()
         try:
             with as_fault():
@@ -113,7 +113,6 @@ class _LiveEpisode:
         )
 
     def conclude(self) -> Episode | None:
-        """None where the environment broke down."""
         if self.fault:
             return None
         assert self.session
@@ -137,7 +136,7 @@ class _LiveEpisode:
                 with as_fault():
                     self.session.close()
             except EnvironmentFaultError as error:
-                # The episode has been played by now, and stands.
+                # The episode is already complete, so a fault in closing it does not discard it.
                 self._hangs.note(error)
 
 
@@ -149,7 +148,7 @@ def roll_out(
     on_episode: Callable[[], None] = lambda: None,
     note: Callable[[str], None] = lambda doing: None,
 ) -> list[Episode | None]:
-    """One episode for each play. It is None where the environment broke down on every attempt.
+    """Play an episode for each play. An entry is None where the environment broke down on every attempt.
 
     `note` is told how far the episodes have come, before each round of sampling.
     """
@@ -166,7 +165,7 @@ class _Rollout:
         note: Callable[[str], None],
     ) -> None:
         self._sampler, self._on_episode, self._note = agent.sampler, on_episode, note
-        self._hangs = _Hangs(env)
+        self._hangs = _HangLimit(env)
         self._waiting = deque(
             _LiveEpisode(agent, env, play, number, attempt=1, hangs=self._hangs) for number, play in enumerate(plays)
         )
@@ -174,7 +173,7 @@ class _Rollout:
         self._schedule = schedule_for(env, self._width)
         self._live: dict[int, _LiveEpisode] = {}
         self._episodes: list[Episode | None] = [None] * len(plays)
-        self._lost_to: list[Exception] = []
+        self._faults: list[Exception] = []
         self._replies = self._out_of_format = 0
 
     def run(self, temperature: float) -> list[Episode | None]:
@@ -189,7 +188,7 @@ class _Rollout:
             interrupted = isinstance(sys.exception(), KeyboardInterrupt | SystemExit)
             self._schedule.finish({slot: episode.close for slot, episode in self._live.items()}, not interrupted)
             self._sampler.reset()
-        if lost := self._lost_to:
+        if lost := self._faults:
             warn_of_fault(
                 f"The environment broke down in {len(lost)} of {len(self._episodes)} episodes, which are left out. "
                 f"The last fault was: {lost[-1]}"
@@ -234,8 +233,8 @@ class _Rollout:
                 f"The environment gave an outcome that cannot be used when task {ended.play.task.id!r} was played "
                 f"again, and to leave such episodes out would bias the score. {ended.fault}"
             ) from ended.fault
-        self._lost_to += filter(None, [ended.fault])
-        if (lost := len(self._lost_to)) > MAX_LOST_SHARE * len(self._episodes):
+        self._faults += filter(None, [ended.fault])
+        if (lost := len(self._faults)) > MAX_LOST_SHARE * len(self._episodes):
             raise OutageError(
                 f"The environment broke down in {lost} of {len(self._episodes)} episodes, so the rest would "
                 f"mislead. The last fault was: {ended.fault}"

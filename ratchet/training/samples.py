@@ -13,7 +13,7 @@ from ratchet.prompts.codec import Tokens
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One sequence, and the reply tokens in it that can carry a loss. The last four fields have one entry for each."""
+    """One token sequence and its targets, which can carry a loss. The last four fields have an entry per target."""
 
     tokens: Tokens
     temperature: float
@@ -46,7 +46,7 @@ class ClippedRatio:
     low: float
     high: float
     cap: float
-    """With a negative advantage, the ratio counts for no more than this."""
+    """The dual-clip bound: for a token with a negative advantage, the probability ratio is capped at this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,14 +56,14 @@ class CrossEntropy:
 
 @dataclass(frozen=True, slots=True)
 class ShapedProbability:
-    """−A·p / (p + γ), for tokens that some other policy wrote."""
+    """The loss −A·p / (p + γ), for off-policy tokens with advantage A and probability p."""
 
     gamma: float
 
 
 @dataclass(frozen=True, slots=True)
 class ReferenceKL:
-    """The divergence from the weights at the start of the stage."""
+    """The KL divergence from the reference policy, which has the weights of the start of the stage."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,10 +87,9 @@ class Term:
     loss: Loss
     weights: Sequence[float]
     normaliser: float
-    """Counted over the whole update, so that the way rows are batched changes nothing."""
+    """The divisor of the loss. It is counted over the whole update, so that batching does not change the result."""
     coefficient: float = 1.0
     advantages: Sequence[float] = ()
-    """For the losses that take them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +109,7 @@ def text_row(context: Tokens, text: Tokens) -> Row:
 
 
 def rows_of(turns: Sequence[Turn], temperature: float) -> list[Row]:
-    """Turns whose prompts continue one another make one row, so that a transcript trains in a single pass."""
+    """Build training rows. Turns whose prompts continue one another share a row, and so train in a single pass."""
     rows = (_row(turns, run, temperature) for run in continuous_runs(turns))
     return [row for row in rows if row.positions]
 

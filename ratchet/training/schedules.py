@@ -1,4 +1,4 @@
-"""When episodes step, and which of them go to the model together."""
+"""Schedules for rollouts, which decide when environments step and which episodes are sampled in one batch."""
 
 import time
 from collections.abc import Callable
@@ -8,21 +8,21 @@ from typing import Protocol
 from ratchet.envs.base import Environment
 
 Work = Callable[[], None]
-LINGERING_SHARE = 0.25
+EXTRA_WAIT_SHARE = 0.25
 
 
 class Schedule(Protocol):
     def send(self, slot: int, work: Work) -> None: ...
 
     def arrivals(self) -> list[int]:
-        """Wait for the slots that are next to be sampled, whose work is done."""
+        """Wait until the next slots to be sampled have finished their work, and return them."""
 
     def finish(self, last_work: dict[int, Work], waiting: bool) -> None:
-        """Each slot's last work follows any that is under way."""
+        """Run each slot's last work after any that is under way. `waiting` says whether to wait for it to end."""
 
 
-class InTurn:
-    """For an environment in Python, which threads would only slow down."""
+class OneAtATime:
+    """Steps episodes one after another, for an environment in pure Python, which threads would only slow down."""
 
     def __init__(self) -> None:
         self._sent: dict[int, Work] = {}
@@ -41,7 +41,7 @@ class InTurn:
             work()
 
 
-class _InThreads:
+class _Threaded:
     def __init__(self, width: int) -> None:
         self._threads = ThreadPoolExecutor(width)
         self._sent: dict[int, Future[None]] = {}
@@ -65,8 +65,8 @@ class _InThreads:
         self._threads.shutdown(wait=waiting)
 
 
-class Cohorts(_InThreads):
-    """Fixed runs of slots take turns: while one is sampled, the others step. No batch depends on the clock."""
+class Cohorts(_Threaded):
+    """Fixed groups of slots take turns: one is sampled while the others step. Batches do not depend on timing."""
 
     def __init__(self, width: int, count: int) -> None:
         super().__init__(width)
@@ -77,7 +77,7 @@ class Cohorts(_InThreads):
         return self._collected([slot for slot in self._sent if slot * self._count // self._width == self._turn])
 
 
-class NoBarrier(_InThreads):
+class NoBarrier(_Threaded):
     """Whichever episodes are ready are sampled, so a slow step holds up no other episode."""
 
     _left_at: float | None = None
@@ -85,15 +85,15 @@ class NoBarrier(_InThreads):
     def arrivals(self) -> list[int]:
         sampling_seconds = time.monotonic() - self._left_at if self._left_at else 0
         wait(self._sent.values(), return_when=FIRST_COMPLETED)
-        # Or the first to be back would have a whole pass of the model to itself, while the rest wait.
-        wait(self._sent.values(), LINGERING_SHARE * sampling_seconds)
+        # Wait briefly for more slots, or the first to finish would be sampled in a batch of its own.
+        wait(self._sent.values(), EXTRA_WAIT_SHARE * sampling_seconds)
         self._left_at = time.monotonic()
         return self._collected([slot for slot, work in self._sent.items() if work.done()])
 
 
 def schedule_for(env: Environment, width: int) -> Schedule:
     if not env.lanes:
-        return InTurn()
+        return OneAtATime()
     if env.settings.schedule == "no_barrier":
         return NoBarrier(width)
     return Cohorts(width, 2 if env.settings.schedule == "cohorts" else 1)

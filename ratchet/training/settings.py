@@ -1,3 +1,5 @@
+"""Settings for training a stage and for evaluating its result."""
+
 from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -9,35 +11,35 @@ class TrainSettings(Settings):
     resource_keys = ("checkpoint_every",)
 
     steps: PositiveInt = 150
-    """Of a stage."""
+    """Number of training steps in each stage."""
     tasks: PositiveInt = 16
-    """Tasks in a step."""
+    """Number of training tasks drawn in each step."""
     group_size: PositiveInt = 8
-    """Episodes of each."""
+    """Number of rollouts of each task in a step. Together they form the task's group."""
     temperature: PositiveFloat = 1.0
-    """Of training episodes."""
+    """Sampling temperature of training rollouts."""
     optimiser: Literal["adamw", "muon"] = "adamw"
-    """`muon` orthogonalises the updates of the layers' matrices, and leaves the other weights to AdamW."""
+    """The optimiser. `muon` orthogonalises the updates of the layers' matrices, and uses AdamW for other weights."""
     learning_rate: PositiveFloat = 1e-6
-    """Muon's updates are scaled to the size of AdamW's, so the two take like rates."""
+    """The optimiser's learning rate. Muon's updates are scaled to the size of AdamW's, so similar rates suit both."""
     schedule: Literal["constant", "linear"] = "constant"
-    """`linear` falls towards zero over the stage."""
+    """The learning rate's schedule: `constant`, or `linear`, which decays towards zero over the stage."""
     warmup_steps: NonNegativeInt = 0
-    """Over this many steps the rate rises to its full value, so that Adam's first updates do not wreck the weights."""
+    """Number of steps at the start of a stage over which the learning rate rises linearly to its full value."""
     weight_decay: NonNegativeFloat = 0.01
-    """Each optimiser step shrinks the weights by this times the learning rate."""
+    """Decoupled weight decay: each optimiser step shrinks the weights by this times the learning rate."""
     max_grad_norm: PositiveFloat = 1.0
-    """A longer gradient is scaled down to this."""
+    """Threshold for gradient clipping: a gradient with a larger norm is scaled down to this norm."""
     minibatch_rows: PositiveInt = 256
-    """The most rows in one optimiser step."""
+    """Maximum number of sequences in a mini-batch. A training step takes one optimiser step per mini-batch."""
     memory_rows: NonNegativeInt = 256
-    """How many rows of the stage's last successes are kept for a later stage's guard."""
+    """Number of sequences from a stage's latest successful rollouts that are kept for later stages to rehearse."""
     drift_rows: NonNegativeInt = 16
-    """How many rows are kept for measuring later stages' drift."""
+    """Number of sequences kept from a stage's rollouts, on which later stages measure how far the policy drifts."""
     validate_every: PositiveInt | None = None
-    """Steps between evaluations on validation tasks."""
+    """Number of steps between evaluations on validation tasks during a stage. With null there are none."""
     checkpoint_every: PositiveInt = 10
-    """Steps between checkpoints."""
+    """Number of training steps between checkpoints."""
 
     def rate_at(self, step: int) -> float:
         rate = self.learning_rate * (1 - step / self.steps if self.schedule == "linear" else 1)
@@ -46,6 +48,6 @@ class TrainSettings(Settings):
 
 class EvaluationSettings(Settings):
     split: Literal["validation", "test"] = "test"
-    """Use `validation` while you tune."""
+    """The tasks on which agents are evaluated. Use `validation` while you tune, to keep `test` unseen."""
     temperature: NonNegativeFloat = 0.4
-    """0 always takes the likeliest token."""
+    """Sampling temperature of evaluation episodes. 0 is greedy decoding."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ratchet.training.metrics import Metrics
 
 MOSTLY = 0.5
-"""From this share of replies out of format on, a success rate says more about the format than about the task."""
+"""Once this share of replies is out of format, success rates say more about the format than about the task."""
 
 
 def step_status(metrics: Metrics) -> str:
@@ -16,14 +16,14 @@ def step_status(metrics: Metrics) -> str:
 
 
 def format_warning(stage: str, history: Sequence[Metrics]) -> str | None:
-    """Only for the first step at which most replies are out of format, and the first at which nothing mends that."""
-    *earlier, now = map(_outlook, history)
+    """Return a warning if most of the last step's replies were out of format, unless its advice was given before."""
+    *earlier, now = map(_format_advice, history)
     if now is None or now in earlier:
         return None
     return f"{stage}, step {len(history)}: {history[-1]['invalid_rate']:.0%} of the replies were out of format. {now}"
 
 
-def _outlook(metrics: Metrics) -> str | None:
+def _format_advice(metrics: Metrics) -> str | None:
     if metrics.get("invalid_rate", 0) < MOSTLY:
         return None
     if metrics.get("expert_tokens"):

@@ -1,4 +1,4 @@
-"""Lets Ctrl-C and SIGTERM wait until there is something whole to save."""
+"""Defers Ctrl-C and SIGTERM until the current step has ended and can be saved."""
 
 import signal
 import threading
@@ -12,7 +12,7 @@ _ECHO_SECONDS = 0.5
 
 @contextmanager
 def deferring_signals(say: Callable[[str], None]) -> Iterator[Callable[[], bool]]:
-    """Yields a test of whether a signal has come. It takes its usual effect as the block ends, or as a second comes."""
+    """Hold a signal back until the block ends or a second one comes. Yield a function that says if one is held."""
     waiting: list[tuple[int, float]] = []
 
     def note(number: int, frame: object) -> None:

@@ -1,4 +1,4 @@
-"""An episode as people read it."""
+"""Episodes as readable text, for reports and traces."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -16,7 +16,7 @@ class Exchange(BaseModel):
     reply: str
     action: str | None
     prompt_kept: int = 0
-    """How many characters the prompt has from the start of the turn before's."""
+    """Number of leading characters that the prompt shares with the previous turn's. `prompt_added` is the rest."""
     prompt_added: str = ""
     role: str | None = None
     advantage: float | None = None

@@ -20,7 +20,7 @@ _PROBE_EVERY = 2
 
 
 class SyncedSampler:
-    """Weights travel as a folder under `scratch`, and only when they have changed and are about to be used."""
+    """Before it samples, loads the learner's weights if they have changed. They pass through `scratch` on disk."""
 
     def __init__(self, replica: Replica, learner: Learner, codec: Codec, scratch: Path, tolerance: float) -> None:
         self.width = replica.width
@@ -39,7 +39,7 @@ class SyncedSampler:
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Take the learner's present weights, and keep to them while it goes on."""
+        """Load the learner's current weights, and keep sampling from them in the block while the learner updates."""
         self._sync()
         self._is_frozen = True
         try:
@@ -52,7 +52,7 @@ class SyncedSampler:
             with explaining_full_disk(self._scratch):
                 self._learner.save_model(self._scratch / str(version))
             self._replica.load_weights(self._scratch / str(version))
-            # Only now: an engine may read an adapter again for as long as it serves it.
+            # The old folder is deleted only now, since an engine may reread an adapter for as long as it serves it.
             shutil.rmtree(self._scratch / str(self._loaded), ignore_errors=True)
             self._loaded, self._is_checked = version, False
         if not self._is_checked:
@@ -60,14 +60,14 @@ class SyncedSampler:
             self._is_checked = True
 
     def _check(self) -> None:
-        """An engine can accept new weights and still use some of the old."""
+        """Check that the sampler's log-probabilities match the learner's, since an engine can keep stale weights."""
         requests = [
             Request(slot, self._probe, None, _PROBE_TOKENS, slot) for slot in range(0, self.width, _PROBE_EVERY)
         ]
         replies = self._replica.sample(requests, 1.0)
         self._replica.reset()
         rows = [row for reply in replies for row in rows_of([Turn("", self._probe, reply, None)], 1.0)]
-        # Each run of slots is judged alone, or sound samplers would hide a stale one.
+        # Each block of NEIGHBOURS slots is checked alone, or up-to-date samplers would hide a stale one.
         gaps: dict[int, list[float]] = defaultdict(list)
         for request, row, scores in zip(requests, rows, self._learner.score(rows), strict=True):
             gaps[request.slot // NEIGHBOURS] += map(abs, map(sub, row.sampled_log_probs, scores))

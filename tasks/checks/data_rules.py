@@ -18,10 +18,10 @@ from ratchet.training.demonstrations import Demonstration, ReplayOutcome
 class Suite:
     name: str
     columns: Sequence[str]
-    """The first names a row."""
+    """The names of the columns. The first one identifies a row in error messages."""
     rows: Sequence[Sequence[Any]]
     rules: Mapping[str, expect.Expectation]
-    """Each under the sentence that says it."""
+    """Maps a sentence that states each rule to the expectation that checks it."""
 
 
 def _text_rules(*columns: str) -> dict[str, expect.Expectation]:

@@ -20,7 +20,7 @@ ROWS_NAMED = 5
 
 
 def validate_suites(suites: Sequence[Suite], docs: Path) -> dict[str, list[str]]:
-    """For each suite, a message for each rule that it breaks."""
+    """Run the suites, write Data Docs to `docs`, and return each suite's messages about the rules that it breaks."""
     site = {
         "class_name": "SiteBuilder",
         "show_how_to_buttons": False,
@@ -51,7 +51,7 @@ def validate_suites(suites: Sequence[Suite], docs: Path) -> dict[str, list[str]]
         )
         broken[suite.name] = ["\n".join(_explain(one, frame)) for one in outcome.results if not one.success]
     context.build_data_docs(["data"])
-    # Megabytes that every run would upload. The pages fall back on the system's fonts.
+    # The fonts are megabytes that every run would upload. The pages fall back on the system's fonts.
     shutil.rmtree(docs / "static" / "fonts")
     return broken
 

@@ -19,7 +19,7 @@ from ratchet.results.retention import retained_success, retention_metrics
 
 JOURNAL = "optuna-journal.log"
 STUDY, OUTDATED_STUDY = "sweep-2", "sweep"
-"""Each objective has a study of its own in the journal. The outdated one maximised ACC less forgetting."""
+"""Names of the Optuna studies for the current objective, and for the earlier one of ACC minus forgetting."""
 RANDOM_TRIALS, TRIALS_BEFORE_PRUNING = 4, 3
 _GUIDED_ATTEMPTS, _RANDOM_ATTEMPTS = 10, 300
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -31,7 +31,7 @@ def scores(
     trained: Sequence[Sequence[int]],
     lost_abilities: Sequence[str] = (),
 ) -> dict[str, float]:
-    """The scores of the stages so far. A trial with lost abilities is a whole unit lower, and so below all others.
+    """Score the stages so far. Lost abilities subtract 1 from the objective, which ranks a trial below all others.
 
     Forgetting is a peak less what is retained. Only the second part is in the objective, since to charge for the peak
     would pay a trial for learning less. With no earlier environment, all that was learned counts as retained.
@@ -69,7 +69,7 @@ class Search:
             self.study = self._outdated_study() if self._stored == [OUTDATED_STUDY] else self._current_study()
 
     def reopen_outdated_trials(self) -> int:
-        """Puts the trials that an outdated objective judged up to be run again, and returns how many there were.
+        """Queue the trials that an outdated objective scored to be run again, and return how many there were.
 
         They keep their numbers, and so their run folders. Until this is called, such a sweep reads as it was stored.
         """
@@ -89,17 +89,17 @@ class Search:
 
     @contextmanager
     def claimed(self) -> Iterator[Trial | None]:
-        """A trial whose worker has died, else a new one, else None. One that the block leaves open is free again."""
+        """Claim a trial whose worker has died, or else a new one, or yield None. The claim ends with the block."""
         self.reopen_outdated_trials()
         with ExitStack() as held:
             with self._lock:
-                trial = self._unattended(held)
+                trial = self._claim_running(held)
                 if trial is None and self._propose():
-                    trial = self._unattended(held)
+                    trial = self._claim_running(held)
             yield trial
 
     def should_prune(self, trial: Trial, stages_done: int, objective: float) -> bool:
-        """Only trials that kept their abilities set the bar, or one that lost them could win by ending its rivals."""
+        """Whether the trial is below the median of completed trials. Those that lost abilities do not set the bar."""
         if self._is_pareto:
             return False
         if stages_done not in self.study.trials[trial.number].intermediate_values:
@@ -126,7 +126,7 @@ class Search:
         return [trial for trial in self.study.trials if trial.state.is_finished()]
 
     def best(self) -> list[FrozenTrial]:
-        """The Pareto front, or the trials that tie for the best objective. The highest objective comes first."""
+        """Return the Pareto front, or the trials that tie for the best objective, with the highest objective first."""
         best = self.study.best_trials
         # A perfect trial with lost abilities ties with one that kept them and won nothing.
         best = [trial for trial in best if not lost_abilities_of(trial)] or best
@@ -150,7 +150,7 @@ class Search:
             )
         )
 
-    def _unattended(self, held: ExitStack) -> Trial | None:
+    def _claim_running(self, held: ExitStack) -> Trial | None:
         study_id = self._storage.get_study_id_from_name(STUDY)
         for running in self.study.get_trials(states=[TrialState.RUNNING]):
             try:
@@ -165,7 +165,7 @@ class Search:
         return None
 
     def _propose(self) -> bool:
-        """False when there are trials enough, or no setting is left that differs from those tried."""
+        """Add a trial with untried settings. Return False if there are enough trials, or no new setting is found."""
         trials = self.study.trials
         if len(trials) < self._settings.trials:
             tried = {None, *(self._space.experiment(trial.params) for trial in trials)}
@@ -178,7 +178,7 @@ class Search:
         return False
 
     def _candidates(self, trials: list[FrozenTrial]) -> Iterator[Point]:
-        """Drawn on a copy of the study with a seed for each trial, so that a resumed sweep draws as an unbroken one."""
+        """Yield settings to try. They are seeded by the trial's number, so that resuming does not change the draws."""
         seed = derive_seed(self._space.base.seed, "sweep", len(trials)) % 2**32
         guided = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
         for sampler, attempts in ((guided, _GUIDED_ATTEMPTS), (optuna.samplers.RandomSampler(seed), _RANDOM_ATTEMPTS)):

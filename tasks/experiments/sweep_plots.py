@@ -1,4 +1,4 @@
-"""A sweep's pictures, from its finished trials."""
+"""Draws a sweep's plots from its finished trials."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -37,7 +37,7 @@ class SharedStore:
         if parts.scheme != "s3" or not parts.netloc:
             raise RatchetError(f"{VARIABLE} must look like s3://bucket/prefix.")
         self._url, self._bucket, self._prefix = url, parts.netloc, PurePosixPath(parts.path.strip("/"))
-        with self._reaching():
+        with self._as_outage():
             self._s3 = boto3.client("s3", config=Config(connect_timeout=10, retries={"mode": "standard"}))
             self._s3.head_bucket(Bucket=self._bucket)
 
@@ -49,16 +49,16 @@ class SharedStore:
         return bool(self.listing(name))
 
     def listing(self, name: str) -> list[str]:
-        """The files of a finished upload whose manifest can be read."""
+        """List the files that were uploaded under a name, or none if the upload is unfinished or damaged."""
         try:
             return list(self._manifest(name) or ())
         except DamagedError:
             return []
 
     def upload(self, name: str, files: Mapping[str, Path], replace: bool = False) -> None:
-        """With `replace`, what an earlier upload left under that name is then deleted."""
+        """Upload files under a name. With `replace`, what an earlier upload left under that name is then deleted."""
         hashes = {relative: str(file_hash(path)) for relative, path in files.items()}
-        with self._reaching():
+        with self._as_outage():
             for relative, digest in hashes.items():
                 self._s3.upload_file(str(files[relative]), self._bucket, self._key(name, digest))
             manifest = json.dumps({"version": FORMAT_VERSION, "files": hashes}).encode()
@@ -67,12 +67,12 @@ class SharedStore:
             self._delete_all_but(name, {_MANIFEST, *hashes.values()})
 
     def download(self, name: str, folder: Path) -> bool:
-        """False if no upload has finished under that name. A file appears only once its hash is right."""
+        """Download an upload's files, each checked against its hash. Return False if no upload has finished."""
         hashes = self._manifest(name)
         for relative, digest in (hashes or {}).items():
             if not (folder / relative).resolve().is_relative_to(folder.resolve()):
                 raise DamagedError(f"{self._url}/{name} lists a file outside its folder")
-            with replacing_file(folder / relative) as unfinished, self._reaching():
+            with replacing_file(folder / relative) as unfinished, self._as_outage():
                 try:
                     self._s3.download_file(self._bucket, self._key(name, digest), str(unfinished))
                 except ClientError as error:
@@ -85,12 +85,12 @@ class SharedStore:
         return hashes is not None
 
     def delete(self, name: str) -> None:
-        with self._reaching():
+        with self._as_outage():
             self._s3.delete_object(Bucket=self._bucket, Key=self._key(name, _MANIFEST))
         self._delete_all_but(name, set())
 
     def _delete_all_but(self, name: str, kept: set[str]) -> None:
-        with self._reaching():
+        with self._as_outage():
             listing = self._s3.get_paginator("list_objects_v2")
             pages = listing.paginate(Bucket=self._bucket, Prefix=f"{self._prefix / name}/")
             for key in (found["Key"] for page in pages for found in page.get("Contents", ())):
@@ -98,7 +98,7 @@ class SharedStore:
                     self._s3.delete_object(Bucket=self._bucket, Key=key)
 
     def _manifest(self, name: str) -> dict[str, str] | None:
-        with self._reaching():
+        with self._as_outage():
             try:
                 body = self._s3.get_object(Bucket=self._bucket, Key=self._key(name, _MANIFEST))["Body"].read()
             except self._s3.exceptions.NoSuchKey:
@@ -114,7 +114,7 @@ class SharedStore:
         return str(self._prefix / name / part)
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _as_outage(self) -> Iterator[None]:
         try:
             yield
         except (Boto3Error, BotoCoreError, ClientError, ValueError) as error:

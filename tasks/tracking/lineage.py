@@ -17,9 +17,9 @@ from ratchet.tasks.tracking.versioning import DATA_FILE
 
 
 def dvc_hashes(workspace: Workspace, paths: Mapping[str, Path | None]) -> dict[str, str]:
-    """Of the files or folders as they are now, whether or not DVC has them yet."""
+    """Compute DVC's hash of each file or folder as it is now, whether or not DVC tracks it yet."""
     with Repo(str(workspace.root), uninitialized=True) as repo:
-        # A dry run writes nothing to it, and a workspace that is not under DVC has no cache.
+        # A workspace that is not under DVC has no cache. A stand-in will do, since a dry run writes nothing.
         cache = repo.cache.local or LocalHashFileDB(repo.fs, str(workspace.private))
 
         def md5(path: Path) -> str:

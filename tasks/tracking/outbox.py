@@ -1,4 +1,4 @@
-"""Work for a server that may be away. A thread does it in order and keeps trying, so that training never waits."""
+"""Queues calls to a server that may be down. A thread makes them in order and retries, so training never waits."""
 
 import threading
 import time
@@ -10,12 +10,12 @@ from contextvars import copy_context
 from ratchet.common.errors import OutageError
 
 PATIENCE_SECONDS = 90.0
-"""How long a run that has nothing else left to do waits for a server."""
+"""How long a run that has nothing else left to do waits for a server that is down."""
 RETRY_SECONDS = 3.0
 
 
 class Outbox:
-    """Nothing is kept on disk: a run that is started again sends all that its results say, and so fills any gap."""
+    """A queue in memory only: a restarted run sends everything in its results again, and so fills any gap."""
 
     def __init__(self, server: str, say: Callable[[str], None]) -> None:
         self._server, self._say = server, say
@@ -24,10 +24,10 @@ class Outbox:
         self._failure: Exception | None = None
         self._is_working = False
         self.outage: OutageError | None = None
-        """Set for as long as the server is away."""
+        """The latest error while the server is down, and None while it answers."""
 
     def send(self, action: Callable[[], object], subject: object = None) -> None:
-        """`action` is repeated while it raises OutageError. It is dropped if one on `subject` has yet to start."""
+        """Queue `action`, to be retried while it raises OutageError. Skip it if one on `subject` has yet to start."""
         with self._changed:
             self._raise_any_failure()
             if subject is None or subject not in [other for other, _ in self._waiting][1:]:
@@ -37,14 +37,14 @@ class Outbox:
                 threading.Thread(target=copy_context().run, args=(self._work,), daemon=True).start()
 
     def catch_up(self, seconds: float | None = None) -> bool:
-        """Whether all has arrived. It waits only while the server answers."""
+        """Wait until the queue is empty, the server is down or `seconds` have passed. Return whether it is empty."""
         with self._changed:
             self._changed.wait_for(lambda: not self._waiting or self.outage, seconds)
             self._raise_any_failure()
             return not self._waiting
 
     def deliver(self) -> None:
-        """Wait for all to arrive, through a short outage too."""
+        """Wait until the queue is empty. Raise OutageError if the server stays down for PATIENCE_SECONDS."""
         while not self.catch_up():
             self._say(f"Waiting up to {PATIENCE_SECONDS:.0f} seconds for {self._server}.")
             with self._changed:

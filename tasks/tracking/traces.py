@@ -11,13 +11,13 @@ from ratchet.storage.store import fingerprint
 from ratchet.training.evaluation import Evaluation
 from ratchet.training.transcripts import Transcript
 
-_OF_EACH_OUTCOME = 2
+_TRACES_PER_OUTCOME = 2
 
 
 def log_traces(client: MlflowClient, run_id: str, stage: str, row: Mapping[str, Evaluation]) -> None:
     run = client.get_run(run_id)
     sampled = {env: _first_of_each_outcome(evaluation) for env, evaluation in row.items()}
-    # By content, since a stage that is given more steps keeps its run.
+    # Logged episodes are recognised by content, since a stage that is given more steps keeps its MLflow run.
     marks = {env: fingerprint([env, episodes])[:12] for env, episodes in sampled.items()}
     fresh = {env: sampled[env] for env in row if marks[env] not in run.data.tags.get("ratchet.traced", "")}
     if not fresh:
@@ -43,12 +43,12 @@ def log_traces(client: MlflowClient, run_id: str, stage: str, row: Mapping[str, 
 
 def _first_of_each_outcome(evaluation: Evaluation) -> list[Transcript]:
     wins, losses = ([one for one in evaluation.transcripts if one.success == won] for won in (True, False))
-    return [*wins[:_OF_EACH_OUTCOME], *losses[:_OF_EACH_OUTCOME]]
+    return [*wins[:_TRACES_PER_OUTCOME], *losses[:_TRACES_PER_OUTCOME]]
 
 
 @contextmanager
 def _exporting_to(uri: str) -> Iterator[None]:
-    """Traces ignore the client and go to the process-wide address, whose setter also writes to the environment."""
+    """Set MLflow's global tracking URI for the block, since traces ignore the client. Restore its variable after."""
     before, variable = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None, "MLFLOW_TRACKING_URI"
     named = os.environ.get(variable)
     mlflow.set_tracking_uri(uri)

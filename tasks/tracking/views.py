@@ -32,7 +32,7 @@ def save_sweep_view(tracker: Tracker, sweep: TrackedRun, name: str, settings: Se
 
 
 def _save(tracker: Tracker, key: str, title: str, columns: Mapping[str, Sequence[str]], state: dict[str, Any]) -> None:
-    """Once only, so that the user's changes to it stay."""
+    """Save a view unless it already exists, so that the user's changes to it are kept."""
     if _TAG + key in tracker.client.get_experiment(tracker.experiment).tags:
         return
     selected = [f"{kind}.`{legal_name(name)}`" for kind, names in columns.items() for name in names]

@@ -16,12 +16,12 @@ from ratchet.config.engines import RaySettings
 
 
 class Cluster:
-    """Connects when it is first asked for something, so that a run whose results are all stored never does."""
+    """A connection to Ray that opens on first use, so that a run whose results are all stored never connects."""
 
     def __init__(self, settings: RaySettings) -> None:
         self.settings, self._lock, self._is_ours = settings, threading.Lock(), False
         # A local Ray dies with the thread that started it. Off the main thread it also leaves SIGTERM to the run.
-        self._keeper = ThreadPoolExecutor(1)
+        self._ray_thread = ThreadPoolExecutor(1)
         self.is_local = settings.address == "local"
         # On one machine the actors share the cores, however few. On a cluster each has one, and is placed by that.
         self.cpus = 0.01 if self.is_local else 1
@@ -32,7 +32,7 @@ class Cluster:
                 return
             options = {"include_dashboard": False} if self.is_local else {}
             try:
-                self._keeper.submit(
+                self._ray_thread.submit(
                     ray.init, self.settings.address, logging_level=logging.ERROR, log_to_driver=False, **options
                 ).result()
             except ConnectionError as error:
@@ -44,11 +44,11 @@ class Cluster:
     def close(self) -> None:
         if self._is_ours:
             ray.shutdown()
-        self._keeper.shutdown()
+        self._ray_thread.shutdown()
 
     @contextmanager
     def reserved(self, gpus: Sequence[int]) -> Iterator[list[dict[str, Any]]]:
-        """The options for one actor with each number of GPUs. All are granted at once, and end with the block."""
+        """Reserve an actor for each count in `gpus`, all at once and until the block ends. Yield each one's options."""
         self.connect()
         if self.is_local and sum(gpus) > (present := ray.cluster_resources().get("GPU", 0)):
             raise RatchetError(f"The engines need {sum(gpus)} GPUs, and this machine has {present:g}.")

@@ -1,4 +1,4 @@
-"""An environment's worker as an actor."""
+"""Runs an environment's worker as a Ray actor."""
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError

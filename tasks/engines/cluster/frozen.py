@@ -1,4 +1,4 @@
-"""The port of a frozen model, served by one actor, since the machine that runs the flow may have no GPU."""
+"""A frozen model that runs in one Ray actor, since the machine that runs the flow may have no GPU."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path

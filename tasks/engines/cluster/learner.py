@@ -1,4 +1,4 @@
-"""The learner port, served by one actor for each rank."""
+"""A learner that runs in Ray actors, one for each rank."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from ratchet.training.samples import Row, Sample
 
 
 class RayLearner:
-    """Every rank gets every call whole, takes its own share of the rows, and gives the same answer."""
+    """Sends every call to all ranks. Each takes its own share of the rows, and all return the same answer."""
 
     def __init__(
         self, options: Sequence[Mapping[str, Any]], make: Callable[[], Learner], variables: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""The replica port, served by several actors that share out the slots."""
+"""A sampler that runs in several Ray actors, which divide the slots among them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -38,4 +38,4 @@ class RaySamplers:
         self._team.call_all("load_weights", folder)
 
     def close(self) -> None:
-        """The actors end with their reservation."""
+        """Do nothing, since the actors end when their reservation does."""
