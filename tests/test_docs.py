@@ -10,7 +10,7 @@ from typer.main import get_command
 
 from docs import write_settings
 from examples.brevity import BrevitySettings
-from ratchet.cli.main import app
+from ratchet.cli.main import application
 from ratchet.config.loading import PARAMS_TEMPLATE, load_config, load_layer
 from ratchet.config.space import Space
 from ratchet.config.study import Study
@@ -43,7 +43,7 @@ def root(tmp_path, monkeypatch):
 @each_page
 def test_every_command_parses_and_its_settings_load(page, root):
     for words, is_synopsis in commands(page):
-        command = get_command(app)
+        command = get_command(application())
         while hasattr(command, "commands"):
             command = command.commands[name := words.pop(0)]
         if is_synopsis:

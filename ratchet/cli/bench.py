@@ -4,9 +4,11 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from ratchet.bench.catalogue import BENCHMARKS, SpeedBenchmark, benchmark_named
 from ratchet.bench.timing import Timing
@@ -15,7 +17,14 @@ from ratchet.cli.play import opened_environment
 from ratchet.common.errors import EnvironmentFaultError, RatchetError
 
 
-def bench(names: Sequence[str], data: Path | None, smoke: bool, as_json: bool) -> None:
+def bench(
+    names: Annotated[list[str], typer.Argument(metavar="[NAME]...", help="By default, all.")] = [],
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="ALFWorld games, in place of the workspace's.")
+    ] = None,
+    smoke: Annotated[bool, typer.Option("--smoke", help="At a size that shows only that each one runs.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the results as one object.")] = False,
+) -> None:
     chosen = [benchmark_named(name) for name in dict.fromkeys(names)] or BENCHMARKS
     measured, skipped = [], []
     with ExitStack() as stack:

@@ -1,8 +1,9 @@
 """`ratchet compare`."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
+import typer
 from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Table
@@ -18,7 +19,17 @@ from ratchet.storage.files import write_text
 TERMINAL = "terminal"
 
 
-def compare_runs(names: Sequence[str], baseline: str | None, printed: str, files: Sequence[Path]) -> None:
+def compare_runs(
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="A run, a study, STUDY/METHOD, or seeds as NAME=RUN,RUN.")
+    ],
+    baseline: Annotated[str | None, typer.Option(metavar="NAME", help="By default, the first.")] = None,
+    printed: Annotated[str, typer.Option("--format", help="terminal, html, markdown, csv or latex.")] = "terminal",
+    files: Annotated[
+        list[Path],
+        typer.Option("--output", metavar="FILE", help="Also write a .html, .md, .csv or .tex. May be repeated."),
+    ] = [],
+) -> None:
     if printed not in (known := [TERMINAL, *FORMATS]):
         raise RatchetError(f"There is no format {printed!r}.{suggestion(printed, known)} Use {', '.join(known)}.")
     writers = dict(FORMATS.values())
@@ -26,7 +37,7 @@ def compare_runs(names: Sequence[str], baseline: str | None, printed: str, files
         if file.suffix.lower() not in writers:
             raise RatchetError(f"--output {file}: the name must end in one of {', '.join(writers)}.")
     workspace = Workspace.around(Path())
-    arms = find_arms(names, workspace.root if workspace else None)
+    arms = find_arms(runs, workspace.root if workspace else None)
     if baseline is not None and baseline not in (titles := [arm.name for arm in arms]):
         raise RatchetError(f"--baseline must be one of {', '.join(titles)}.{suggestion(baseline, titles)}")
     comparison = compare(sorted(arms, key=lambda arm: arm.name != baseline))

@@ -1,12 +1,14 @@
-"""`ratchet data import` and `ratchet data fetch`."""
+"""`ratchet data sample`, `ratchet data import` and `ratchet data fetch`."""
 
 import shutil
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import pooch
+import typer
 
+from ratchet.cli.options import EnvName
 from ratchet.common.errors import RatchetError
 from ratchet.config.loading import env_settings
 from ratchet.config.workspace import Workspace, importable
@@ -16,22 +18,24 @@ from ratchet.storage.archives import is_archive, unpack
 from ratchet.tasks.tracking.versioning import record_raw_data
 
 
-def import_data(env: str, source: Path) -> None:
+def import_data(
+    env: EnvName, folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder or an archive.")]
+) -> None:
     workspace = Workspace.find()
     name, benchmark = importable(env)
     imported = workspace.raw_data / "official" / benchmark.data
     earlier = data_files(imported)
     held_to_sample = env_settings(workspace.root, name).data == "sample"
-    if source.is_file() and not is_archive(source):
-        raise RatchetError(f"{source} is a single file. Name the folder that holds it, or a zip or tar archive.")
+    if folder.is_file() and not is_archive(folder):
+        raise RatchetError(f"{folder} is a single file. Name the folder that holds it, or a zip or tar archive.")
     workspace.private.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="unpacked-", dir=workspace.private) as unpacked:
-        if source.is_file():
-            unpack(source, Path(unpacked))
+        if folder.is_file():
+            unpack(folder, Path(unpacked))
         try:
-            summary = workspace.import_data(env, Path(unpacked) if source.is_file() else source)
+            summary = workspace.import_data(env, Path(unpacked) if folder.is_file() else folder)
         except RatchetError as error:
-            raise RatchetError(str(error).replace(unpacked, str(source))) from error
+            raise RatchetError(str(error).replace(unpacked, str(folder))) from error
     print(f"Imported {summary}.")
     if gone := [path for path in earlier if not path.exists()]:
         print(f"This replaces the earlier import, which also had {listed(gone, imported)}.")
@@ -43,7 +47,13 @@ def import_data(env: str, source: Path) -> None:
     record_raw_data(workspace)
 
 
-def fetch_data(env: str, mirror: str | None, checksums: Sequence[str]) -> None:
+def fetch_data(
+    env: EnvName,
+    mirror: Annotated[str | None, typer.Option(metavar="URL", help="Take the files from URL/NAME.")] = None,
+    checksums: Annotated[
+        list[str], typer.Option("--sha256", metavar="NAME=HASH", help="Refuse any other content.")
+    ] = [],
+) -> None:
     if env == "scienceworld":
         print("There is nothing to fetch: ScienceWorld's tasks come with its simulator.")
         return
@@ -59,3 +69,13 @@ def fetch_data(env: str, mirror: str | None, checksums: Sequence[str]) -> None:
     finally:
         # Whether they were imported or found to be damaged, they must not be taken for a finished download.
         shutil.rmtree(folder)
+
+
+def write_samples(
+    missing: Annotated[bool, typer.Option("--missing", help="Write only what is not there yet.")] = False,
+) -> None:
+    workspace = Workspace.find()
+    workspace.write_samples(replace=not missing)
+    if not missing:
+        record_raw_data(workspace)
+    print(f"The sample data is in {workspace.raw_data / 'sample'}.")

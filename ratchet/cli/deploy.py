@@ -4,6 +4,9 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.layers import read_layer
@@ -12,7 +15,12 @@ from ratchet.tasks.orchestration.connection import configure_prefect, create_wor
 from ratchet.tasks.tracking.versioning import DEPLOYMENTS_FILE
 
 
-def deploy(on_workers: Path | None) -> None:
+def deploy(
+    on_workers: Annotated[
+        Path | None,
+        typer.Option("--workspace", metavar="DIR", help="Where the workers find the workspace. By default, as here."),
+    ] = None,
+) -> None:
     workspace = Workspace.find()
     if not os.environ.get("PREFECT_API_URL"):
         raise RatchetError("Deployments need a Prefect server that stays up. Set PREFECT_API_URL to its address.")

@@ -5,8 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from ratchet.cli.options import DataOption, EnvName
 from ratchet.cli.play import opened_environment
 from ratchet.cli.terminal import TerminalProgress, plain_console
 from ratchet.common.errors import EnvironmentFaultError, RatchetError
@@ -21,20 +24,20 @@ from ratchet.envs.registry import BENCHMARKS
 from ratchet.training import demonstrations
 
 
-def check(name: str, data: Path | None) -> None:
-    with _naming_the_line(name), opened_environment(name, data) as env:
-        if problems := conformance_problems(env):
-            raise RatchetError("\n  ".join([f"{name} does not conform:", *problems]))
-        print(f"{name} conforms: {', '.join(f'{len(env.all_tasks(split)):,} {split}' for split in SPLITS)} tasks.")
-        for warning in overlap_warnings(env):
+def check(env: EnvName, data: DataOption = None) -> None:
+    with _naming_the_line(env), opened_environment(env, data) as opened:
+        if problems := conformance_problems(opened):
+            raise RatchetError("\n  ".join([f"{env} does not conform:", *problems]))
+        print(f"{env} conforms: {', '.join(f'{len(opened.all_tasks(split)):,} {split}' for split in SPLITS)} tasks.")
+        for warning in overlap_warnings(opened):
             print(f"Warning: {warning}")
-        if env.settings.demonstrations:
-            print(f"All {len(demonstrations.load_own(env, env.settings.demonstrations))} demonstrations win on replay.")
+        if own := opened.settings.demonstrations:
+            print(f"All {len(demonstrations.load_own(opened, own))} demonstrations win on replay.")
 
 
 @contextmanager
 def _naming_the_line(name: str) -> Iterator[None]:
-    """Of a whole traceback, only the frames in the user's own code would help."""
+    """Report an error with only the frames that lie in the user's own code."""
     try:
         yield
     except RatchetError:
@@ -51,14 +54,19 @@ def _naming_the_line(name: str) -> Iterator[None]:
         raise RatchetError(f"{name} does not conform. {summary}\n{lines}".rstrip()) from error
 
 
-def measure_expert(name: str, data: Path | None, random_actions: int, limit: int | None) -> None:
+def measure_expert(
+    env: EnvName,
+    data: DataOption = None,
+    random_actions: Annotated[int, typer.Option(min=0, help="Take this many at random before the expert starts.")] = 0,
+    limit: Annotated[int | None, typer.Option(min=1, help="Play only this many tasks of each split.")] = None,
+) -> None:
     wins: dict[tuple[str, str], list[bool]] = defaultdict(list)
-    with opened_environment(name, data) as env:
-        tasks = [(split, task) for split in SPLITS for task in shuffled(env.all_tasks(split), "expert")[:limit]]
+    with opened_environment(env, data) as opened:
+        tasks = [(split, task) for split in SPLITS for task in shuffled(opened.all_tasks(split), "expert")[:limit]]
         with TerminalProgress(plain_console()).activity("Playing", len(tasks)) as activity:
             for split, task in tasks:
-                won = demonstrations.record(env, task, random_actions) is not None
-                part = env.subset(task) or split
+                won = demonstrations.record(opened, task, random_actions) is not None
+                part = opened.subset(task) or split
                 for key in ((part, task.type), (part, "all"), ("total", "all")):
                     wins[key].append(won)
                 activity.advance()
@@ -67,8 +75,12 @@ def measure_expert(name: str, data: Path | None, random_actions: int, limit: int
         print(f"{title}{sum(results):>6} of {len(results):<6}{sum(results) / len(results):>7.1%}")
 
 
-def compare_alfworld(data: Path | None, test_games: int | None, train_games: int, workers: int) -> bool:
-    """Whether the engines agreed at every step."""
+def compare_alfworld(
+    data: DataOption = None,
+    test_games: Annotated[int | None, typer.Option(min=0, help="By default, all.")] = None,
+    train_games: Annotated[int, typer.Option(min=0)] = 200,
+    workers: Annotated[int, typer.Option(min=1)] = 2,
+) -> None:
     with opened_environment("alfworld", data) as env:
         fast = Alfworld(AlfworldSettings(), env.data)
         tasks = fast.tasks("test")[:test_games] + fast.tasks("train")[:train_games]
@@ -90,4 +102,5 @@ def compare_alfworld(data: Path | None, test_games: int | None, train_games: int
                 activity.advance()
     print(f"{len(tasks)} games, {verbs.total():,} steps, {wins} wins, {len(differences)} differences.")
     print(", ".join(f"{verb} {count:,}" for verb, count in verbs.most_common()))
-    return not differences
+    if differences:
+        raise typer.Exit(1)

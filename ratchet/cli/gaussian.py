@@ -2,8 +2,10 @@
 
 from dataclasses import astuple
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+import typer
 from matplotlib.figure import Figure
 
 from ratchet.common.errors import RatchetError
@@ -12,7 +14,10 @@ from ratchet.results.gaussian import METHODS, STEPS, run
 _PANELS = (("−KL to the old target", -1), ("−KL to the new target", -1), ("share of groups that all fail", 1))
 
 
-def gaussian(picture: Path, seeds: int) -> None:
+def gaussian(
+    picture: Annotated[Path, typer.Argument(metavar="[FILE]", help="A .png, .svg or .pdf.")] = Path("gaussian.png"),
+    seeds: Annotated[int, typer.Option(min=1)] = 10,
+) -> None:
     if picture.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise RatchetError(f"{picture} should end in .png, .svg or .pdf.")
     figure = Figure((13, 4), layout="constrained")

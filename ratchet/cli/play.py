@@ -7,7 +7,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from ratchet.cli.options import DataOption, EnvName
 from ratchet.common.errors import RatchetError
 from ratchet.common.text import for_terminal
 from ratchet.config.loading import env_settings
@@ -22,7 +26,7 @@ _MOST_ACTIONS_SHOWN = 60
 
 @contextmanager
 def opened_environment(name: str, data: Path | None) -> Iterator[Environment]:
-    """With the workspace's settings and data, or outside a workspace with the defaults and a throwaway sample."""
+    """Use the workspace's settings and data, or outside a workspace the defaults and a throwaway sample."""
     if data and not data.is_dir():
         raise RatchetError(f"--data names {data}, which is not a folder.")
     with tempfile.TemporaryDirectory(prefix="ratchet-") as scratch:
@@ -38,10 +42,15 @@ def opened_environment(name: str, data: Path | None) -> Iterator[Environment]:
             yield env
 
 
-def play(name: str, task_id: str, data: Path | None, as_json: bool) -> None:
-    if task_id.endswith(".tw-pddl"):
+def play(
+    env: EnvName,
+    task: Annotated[str, typer.Argument(help="A task id, a game.tw-pddl, a WebShop goal's index, or name:variation.")],
+    data: DataOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Read an action a line, and print an object a line.")] = False,
+) -> None:
+    if task.endswith(".tw-pddl"):
         data = data or Path()
-    with opened_environment(name, data) as env, env.start(env.find_task(task_id)) as session:
+    with opened_environment(env, data) as opened, opened.start(opened.find_task(task)) as session:
         show = _show_json if as_json else _show_text
         if not as_json and session.goal not in session.observation.text:
             print(for_terminal(session.goal), end="\n\n")
@@ -54,7 +63,7 @@ def play(name: str, task_id: str, data: Path | None, as_json: bool) -> None:
                 show(session)
         if session.observation.done:
             # A reward that would stop a run should be found here too.
-            env.reward(session.observation)
+            opened.reward(session.observation)
 
 
 def _show_json(session: Session) -> None:

@@ -1,7 +1,11 @@
 """`ratchet prompts`."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
+import typer
+
+from ratchet.cli.options import Assignments, EnvName, Profile
 from ratchet.common.text import for_terminal
 from ratchet.config.loading import explaining, load_layer, resolve
 from ratchet.config.model import POCKET
@@ -18,19 +22,26 @@ from ratchet.training.preview import find_example, preview
 _NO_TOKENIZER = "The pocket model has no tokenizer until a run builds one, so each word counts as a token here."
 
 
-def prompts(name: str, profile: str, assignments: Sequence[str], task_id: str | None, turns: int | None) -> None:
+def prompts(
+    env: EnvName,
+    profile: Profile = "laptop",
+    settings: Assignments = [],
+    task_id: Annotated[
+        str | None, typer.Option("--task", metavar="ID", help="By default, a training task that has a demonstration.")
+    ] = None,
+    turns: Annotated[int | None, typer.Option(min=1, help="Show only this many turns.")] = None,
+) -> None:
     workspace = Workspace.find()
-    config = _config_with(workspace, name, profile, assignments)
+    config = _config_with(workspace, env, profile, settings)
     is_pocket = config.model.name == POCKET
     with Runtime(workspace, config) as runtime:
-        env = runtime.env(name)
-        example = find_example(env, task_id)
+        example = find_example(runtime.env(env), task_id)
         codec = WordCodec() if is_pocket else load_codec(config.model.name, config.model)
-        skills = _starting_skills(runtime, name, example.task)
-        print(for_terminal(f"Task {example.task.id} of {name}, for the model {config.model.name}."))
+        skills = _starting_skills(runtime, env, example.task)
+        print(for_terminal(f"Task {example.task.id} of {env}, for the model {config.model.name}."))
         if is_pocket:
             print(_NO_TOKENIZER)
-        for paragraph in preview(codec, config.prompt, env, example, skills, turns):
+        for paragraph in preview(codec, config.prompt, runtime.env(env), example, skills, turns):
             print(for_terminal(paragraph), end="\n\n")
 
 

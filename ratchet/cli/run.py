@@ -8,10 +8,12 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from rich.console import Console
 
+from ratchet.cli.options import Assignments, Name, Profile
 from ratchet.cli.terminal import TerminalProgress, plain_console, show_results
 from ratchet.common.errors import RatchetError
 from ratchet.config.schema import Config
@@ -29,12 +31,19 @@ from ratchet.tasks.orchestration.connection import configure_prefect, connecting
 
 
 def run(
-    profile: str,
-    name: str | None,
-    settings: Sequence[str],
-    origin: str | None,
-    is_dry: bool,
-    gpu_gigabytes: float | None,
+    profile: Profile = "laptop",
+    name: Name = None,
+    settings: Assignments = [],
+    origin: Annotated[
+        str | None, typer.Option("--from", metavar="RUN[/STAGE]", help="Go on from a stage of another run.")
+    ] = None,
+    is_dry: Annotated[
+        bool, typer.Option("--dry-run", help="Check and print the settings, estimate GPU memory, and stop.")
+    ] = False,
+    gpu_gigabytes: Annotated[
+        float | None,
+        typer.Option("--gpu-memory", metavar="GB", help="With --dry-run: for GPUs of this size, not this machine's."),
+    ] = None,
 ) -> None:
     if gpu_gigabytes is not None and not is_dry:
         raise RatchetError("--gpu-memory goes with --dry-run.")

@@ -2,10 +2,13 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Annotated
 
+import typer
+
+from ratchet.cli.options import Assignments, Profile
 from ratchet.cli.terminal import TerminalProgress, plain_console, show_matrix
 from ratchet.common.errors import RatchetError
 from ratchet.config.layers import read_settings
@@ -16,36 +19,40 @@ from ratchet.config.validation import validate
 from ratchet.config.workspace import Workspace
 from ratchet.llm.settings import LlmSettings
 from ratchet.results.run_folder import check_run_name
+from ratchet.tasks.agents.evaluation import Measured, measure
 from ratchet.tasks.agents.lookup import require_agent
-
-if TYPE_CHECKING:
-    from ratchet.tasks.agents.evaluation import Measured
 
 _ATTEMPTS = 6
 
 
 def evaluate(
-    source: str,
-    envs: Sequence[str],
-    url: str | None,
-    key_variable: str | None,
-    profile: str,
-    name: str | None,
-    settings: Sequence[str],
-    as_json: bool,
+    agent: Annotated[
+        str, typer.Argument(help="RUN[/STAGE], an export, models:/NAME@champion, or a Hugging Face name or folder.")
+    ],
+    envs: Annotated[
+        list[str], typer.Option("--env", help="By default, those of its run or of the settings. May be repeated.")
+    ] = [],
+    url: Annotated[
+        str | None,
+        typer.Option("--endpoint", metavar="URL", help="Ask this OpenAI-compatible server, for the model AGENT."),
+    ] = None,
+    api_key_variable: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The environment variable that holds the endpoint's key.")
+    ] = None,
+    profile: Profile = "laptop",
+    name: Annotated[str | None, typer.Option(help="The folder under runs/ for the results.")] = None,
+    settings: Assignments = [],
+    as_json: Annotated[bool, typer.Option("--json", help="Print metrics.json, with the recorded success.")] = False,
 ) -> None:
-    if key_variable and not url:
+    if api_key_variable and not url:
         raise RatchetError("--api-key-variable goes with --endpoint.")
-    if "://" in source:
+    if "://" in agent:
         raise RatchetError("Name the model, and give its server as an option: ratchet eval MODEL --endpoint URL.")
     if name is not None:
         check_run_name(name)
-    endpoint, console = _endpoint(url, source, key_variable) if url else None, plain_console(stderr=as_json)
+    endpoint, console = _endpoint(url, agent, api_key_variable) if url else None, plain_console(stderr=as_json)
     workspace = Workspace.find()
-    # Only now, since torch takes seconds to import.
-    from ratchet.tasks.agents.evaluation import measure
-
-    measured = measure(workspace, source, envs, endpoint, profile, settings, name, TerminalProgress(console))
+    measured = measure(workspace, agent, envs, endpoint, profile, settings, name, TerminalProgress(console))
     if as_json:
         print(json.dumps(measured.summary.model_dump(mode="json") | {"recorded": measured.recorded}))
         return
@@ -63,7 +70,7 @@ def _endpoint(url: str, model: str, key_variable: str | None) -> LlmSettings:
     return validate(LlmSettings, written, "endpoint")
 
 
-def _readings(measured: "Measured") -> Iterator[str]:
+def _readings(measured: Measured) -> Iterator[str]:
     summary = measured.summary
     for column, env in enumerate(summary.envs):
         now, then = summary.success[0][column], measured.recorded.get(env)
@@ -73,10 +80,14 @@ def _readings(measured: "Measured") -> Iterator[str]:
         yield line
 
 
-def export(source: str, folder: Path, as_adapter: bool) -> None:
+def export(
+    run: Annotated[str, typer.Argument(help="RUN[/STAGE], or models:/NAME@champion.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    as_adapter: Annotated[bool, typer.Option("--adapter", help="Of a LoRA run: the adapter, not merged.")] = False,
+) -> None:
     workspace, console = Workspace.find(), plain_console()
     model = validate(ModelSettings, read_settings(workspace.root / PARAMS_FILE).get("model", {}), "model")
-    agent = require_agent(source, workspace)
+    agent = require_agent(run, workspace)
     from ratchet.tasks.agents.exporting import export_agent
 
     for need in export_agent(agent, folder, workspace.root, as_adapter, model.trust_remote_code):

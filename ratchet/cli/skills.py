@@ -1,11 +1,14 @@
-"""What the `ratchet skills` commands do."""
+"""`ratchet skills`."""
 
 from pathlib import Path
+from typing import Annotated
 
+import typer
 from rich.box import SIMPLE_HEAD
 from rich.table import Column, Table
 from rich.text import Text
 
+from ratchet.cli.options import EnvName
 from ratchet.cli.terminal import plain_console
 from ratchet.common.errors import RatchetError, suggestion
 from ratchet.common.text import for_terminal
@@ -21,6 +24,10 @@ from ratchet.skills.seeding import starting_skills
 from ratchet.storage.files import write_json
 from ratchet.tasks.tracking.versioning import record_raw_data
 
+_BANK_HELP = "RUN, RUN/STAGE, an environment (for its seed bank), or the path of a bank in any format."
+BankName = Annotated[str, typer.Argument(metavar="BANK", help=_BANK_HELP)]
+EnvOption = Annotated[str | None, typer.Option("--env", help="Only this environment's skills.")]
+
 
 def _bank(name: str, env: str | None = None) -> Bank:
     bank = read_bank(find_bank(name, Workspace.around(Path())), env or UNKNOWN_ENV)
@@ -31,14 +38,18 @@ def _bank(name: str, env: str | None = None) -> Bank:
     return Bank(retrieval={key: value for key, value in bank.retrieval.items() if key == env}, skills=bank.of(env))
 
 
-def list_skills(name: str, env: str | None, as_json: bool) -> None:
-    bank = _bank(name, env)
+def list_skills(
+    bank: BankName,
+    env: EnvOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the bank in Ratchet's format.")] = False,
+) -> None:
+    found = _bank(bank, env)
     if as_json:
-        print(for_terminal(bank.model_dump_json(indent=1)))
+        print(for_terminal(found.model_dump_json(indent=1)))
         return
     numbers = (Column(title, justify="right") for title in ("points", "shown"))
     table = Table(Column("id", overflow="fold"), Column("type", overflow="fold"), "state", *numbers, box=SIMPLE_HEAD)
-    for skill in bank.skills:
+    for skill in found.skills:
         worth = "" if skill.contribution is None else points(skill.contribution)
         cells = (skill.id, skill.type, standing(skill), worth, str(skill.exposure))
         table.add_row(*(Text(printable(cell)) for cell in cells), style="" if skill.active else "dim")
@@ -47,26 +58,34 @@ def list_skills(name: str, env: str | None, as_json: bool) -> None:
         # An id that is folded over two lines cannot be found or copied.
         console.width = 240
     console.print(table)
-    console.print(f"{counted(len(bank.skills), 'skill')}, {sum(skill.active for skill in bank.skills)} active.")
+    console.print(f"{counted(len(found.skills), 'skill')}, {sum(skill.active for skill in found.skills)} active.")
 
 
-def explain(name: str, skill_id: str) -> None:
-    skills = _bank(name).skills
-    if not (found := [skill for skill in skills if skill.id == skill_id]):
-        raise RatchetError(f"{name} has no skill {skill_id!r}.{suggestion(skill_id, (skill.id for skill in skills))}")
-    print("\n".join(printable(line) for skill in found for line in explanation(skill)))
+def explain(bank: BankName, skill: Annotated[str, typer.Argument(help="A skill's id.")]) -> None:
+    skills = _bank(bank).skills
+    if not (found := [one for one in skills if one.id == skill]):
+        raise RatchetError(f"{bank} has no skill {skill!r}.{suggestion(skill, (one.id for one in skills))}")
+    print("\n".join(printable(line) for one in found for line in explanation(one)))
 
 
-def diff(before: str, after: str, env: str | None) -> None:
+def diff(
+    before: Annotated[str, typer.Argument(help=_BANK_HELP)],
+    after: Annotated[str, typer.Argument(help=_BANK_HELP)],
+    env: EnvOption = None,
+) -> None:
     print("\n".join(map(printable, differences(_bank(before, env), _bank(after, env)))) or "The banks do not differ.")
 
 
-def import_bank(env: str, name: str, replace: bool) -> None:
+def import_bank(
+    env: EnvName,
+    bank: BankName,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite an earlier import.")] = False,
+) -> None:
     workspace = Workspace.find()
     environment_class(env)
-    skills, destination = starting_skills(find_bank(name, workspace), env), workspace.imported_bank(env)
+    skills, destination = starting_skills(find_bank(bank, workspace), env), workspace.imported_bank(env)
     if not skills:
-        raise RatchetError(f"{name} holds no skills. To start without any, set method.skills.start=empty.")
+        raise RatchetError(f"{bank} holds no skills. To start without any, set method.skills.start=empty.")
     if destination.exists() and not replace:
         raise RatchetError(f"{destination} holds an earlier import. Add --replace to overwrite it.")
     write_json(destination, Bank(skills=skills))
@@ -75,15 +94,20 @@ def import_bank(env: str, name: str, replace: bool) -> None:
     print(f"Imported {counted(len(skills), 'skill')}. {env} now starts from {destination}.")
 
 
-def export(name: str, destination: Path, env: str | None, retired: bool) -> None:
-    bank = _bank(name, env)
+def export(
+    bank: BankName,
+    destination: Annotated[Path, typer.Argument(help="A new .json file, or a new folder for SKILL.md folders.")],
+    env: EnvOption = None,
+    retired: Annotated[bool, typer.Option("--retired", help="Give retired skills folders too.")] = False,
+) -> None:
+    found = _bank(bank, env)
     if destination.exists() and (destination.is_file() or any(destination.iterdir())):
         raise RatchetError(f"{destination} exists already. Name a new file or folder.")
     if destination.suffix.lower() == ".json":
-        skills = bank.skills
-        write_json(destination, bank)
+        skills = found.skills
+        write_json(destination, found)
     else:
-        if not (skills := [skill for skill in bank.skills if skill.active or retired]):
-            raise RatchetError(f"{name} has no active skills.{' --retired takes the others.' if bank.skills else ''}")
+        if not (skills := [skill for skill in found.skills if skill.active or retired]):
+            raise RatchetError(f"{bank} has no active skills.{' --retired takes the others.' if found.skills else ''}")
         write_folders(skills, destination)
     print(f"Wrote {counted(len(skills), 'skill')} to {destination}.")

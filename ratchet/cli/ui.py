@@ -10,8 +10,10 @@ import webbrowser
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Annotated
 
 import httpx
+import typer
 
 from ratchet.common.credentials import without_credentials
 from ratchet.common.errors import RatchetError
@@ -23,7 +25,11 @@ from ratchet.tasks.tracking.views import runs_page
 HOST = "127.0.0.1"
 
 
-def ui(mlflow_port: int, prefect_port: int, open_browser: bool) -> None:
+def ui(
+    mlflow_port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    prefect_port: Annotated[int, typer.Option(min=1, max=65535)] = 4200,
+    open_browser: Annotated[bool, typer.Option("--browser/--no-browser", help="Open both pages.")] = True,
+) -> None:
     workspace = Workspace.find()
     tracker, named = Tracker(workspace), os.environ.get("PREFECT_API_URL")
     configure_prefect(workspace)

@@ -67,7 +67,7 @@ def _pin_base(adapter: Path, base: Base) -> None:
 
 
 def _public_settings(agent: StoredAgent, root: Path) -> Layer:
-    """Of its training only the kinds, since the rest can name private endpoints and files."""
+    """Keep only the kinds of its training, since the rest can name private endpoints and files."""
     settings = agent.playing_settings()
     stages = [
         {

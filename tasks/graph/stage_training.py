@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,95 +32,90 @@ if TYPE_CHECKING:
     from ratchet.tasks.engines.placement import Trainee
 
 
-def train_stage(
-    runtime: Runtime,
-    settings: StageSettings,
-    start: Snapshot,
-    demonstrations: Mapping[str, Path],
-    base_samples: Sequence[TaughtRow],
-    checkpoint: Path,
-    on_step: Callable[[Sequence[Metrics]], None],
-    folder: Path,
-) -> None:
-    """On Ray, lost workers are replaced, and the stage goes on from its last checkpoint."""
-    config, losses, shrink = runtime.config, Counter[int](), 1
-    seed, scratch = derive_seed(config.seed, settings.name), runtime.workspace.private / "sync" / checkpoint.name
-    while True:
-        try:
-            with runtime.engines.trainee(start.model, settings.train, seed, scratch, shrink) as trainee:
-                return _train(
-                    runtime, trainee, settings, start, demonstrations, base_samples, checkpoint, on_step, folder
-                )
-        except OutOfMemoryError as error:
-            shrink *= 2
-            runtime.progress.say(f"{error} Going on from the last checkpoint with half as many.")
-        except WorkerLostError as error:
-            losses[saved := max(Checkpoints(checkpoint).steps(), default=0)] += 1
-            if config.engines.ray is None or losses[saved] > config.engines.ray.restarts:
-                raise
-            runtime.progress.say(f"{error} Going on from step {saved} with new workers.")
+@dataclass(frozen=True)
+class StageTraining:
+    runtime: Runtime
+    settings: StageSettings
+    start: Snapshot
+    demonstrations: Mapping[str, Path]
+    base_samples: Sequence[TaughtRow]
+    checkpoints: Path
+    on_step: Callable[[Sequence[Metrics]], None]
 
-
-def _train(
-    runtime: Runtime,
-    trainee: "Trainee",
-    settings: StageSettings,
-    start: Snapshot,
-    demonstrations: Mapping[str, Path],
-    base_samples: Sequence[TaughtRow],
-    checkpoint: Path,
-    on_step: Callable[[Sequence[Metrics]], None],
-    folder: Path,
-) -> None:
-    config, bank, memory, lead = runtime.config, start.read_bank(), start.read_memory(), settings.envs[0]
-    admit(bank, runtime.workspace, settings, config.seed)
-    # What concerns earlier environments alone is done once, with the first environment of a mixed stage.
-    revisited = revisited_envs(settings, bank, config.envs)
-    libraries = {env: runtime.library(bank, env, revisited if env == lead else ()) for env in settings.envs}
-    remembering = {env: Remembering() for env in settings.envs}
-    recording = {env: Recording() for env in settings.envs}
-    buffers = {env: {one.task: one for one in read_demonstrations(file)} for env, file in demonstrations.items()}
-    parts = [
-        Stage(
-            name=settings.name,
-            seed=config.seed,
-            settings=settings.train,
-            env_name=env,
-            env=runtime.env(env),
-            agent=trainee.agent,
-            learner=trainee.learner,
-            demonstrations=buffers.get(env, {}),
-            kinds=[
-                *settings.method.build(libraries[env]),
-                recording[env],
-                remembering[env],
-                *([Drift()] if env == lead else []),
-            ],
-            cache=runtime.workspace.private,
-            memory={name: kept for name, kept in memory.envs.items() if name not in settings.envs},
-            base_samples=base_samples,
-            say=runtime.progress.say,
-            frozen_sampler=trainee.frozen_sampler,
+    def run(self, folder: Path) -> None:
+        """On Ray, lost workers are replaced, and the stage goes on from its last checkpoint."""
+        runtime, settings, config = self.runtime, self.settings, self.runtime.config
+        losses, shrink = Counter[int](), 1
+        seed, scratch = (
+            derive_seed(config.seed, settings.name),
+            runtime.workspace.private / "sync" / self.checkpoints.name,
         )
-        for env in settings.envs
-    ]
-    with runtime.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
-        for part in parts:
-            part.note = activity.note
+        while True:
+            try:
+                with runtime.engines.trainee(self.start.model, settings.train, seed, scratch, shrink) as trainee:
+                    return self._train(trainee, folder)
+            except OutOfMemoryError as error:
+                shrink *= 2
+                runtime.progress.say(f"{error} Going on from the last checkpoint with half as many.")
+            except WorkerLostError as error:
+                losses[saved := max(Checkpoints(self.checkpoints).steps(), default=0)] += 1
+                if config.engines.ray is None or losses[saved] > config.engines.ray.restarts:
+                    raise
+                runtime.progress.say(f"{error} Going on from step {saved} with new workers.")
 
-        def report(history: Sequence[Metrics]) -> None:
-            activity.update(len(history), step_status(history[-1]))
-            if warning := format_warning(settings.name, history):
-                runtime.progress.say(warning)
-            on_step(history)
+    def _train(self, trainee: "Trainee", folder: Path) -> None:
+        runtime, settings, config = self.runtime, self.settings, self.runtime.config
+        bank, memory, lead = self.start.read_bank(), self.start.read_memory(), settings.envs[0]
+        admit(bank, runtime.workspace, settings, config.seed)
+        # What concerns earlier environments alone is done once, with the first environment of a mixed stage.
+        revisited = revisited_envs(settings, bank, config.envs)
+        libraries = {env: runtime.library(bank, env, revisited if env == lead else ()) for env in settings.envs}
+        remembering = {env: Remembering() for env in settings.envs}
+        recording = {env: Recording() for env in settings.envs}
+        buffers = {
+            env: {one.task: one for one in read_demonstrations(file)} for env, file in self.demonstrations.items()
+        }
+        parts = [
+            Stage(
+                name=settings.name,
+                seed=config.seed,
+                settings=settings.train,
+                env_name=env,
+                env=runtime.env(env),
+                agent=trainee.agent,
+                learner=trainee.learner,
+                demonstrations=buffers.get(env, {}),
+                kinds=[
+                    *settings.method.build(libraries[env]),
+                    recording[env],
+                    remembering[env],
+                    *([Drift()] if env == lead else []),
+                ],
+                cache=runtime.workspace.private,
+                memory={name: kept for name, kept in memory.envs.items() if name not in settings.envs},
+                base_samples=self.base_samples,
+                say=runtime.progress.say,
+                frozen_sampler=trainee.frozen_sampler,
+            )
+            for env in settings.envs
+        ]
+        with runtime.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
+            for part in parts:
+                part.note = activity.note
 
-        lasting = settings.method.lasting_steps(settings.train)
-        write_history(folder, train(parts, checkpoint, config.evaluation.temperature, report, lasting))
-    trainee.learner.save_model(folder / MODEL)
-    decisions = (decision for library in libraries.values() for decision in library.decisions)
-    write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))
-    write_jsonl(folder / TRAINING_EPISODES, (one for kind in recording.values() for one in kind.kept))
-    write_json(folder / BANK_FILE, bank)
-    memory.envs |= {env: kind.kept for env, kind in remembering.items()}
-    # With no indentation, which would give each token a line.
-    write_text(folder / MEMORY_FILE, memory.model_dump_json())
+            def report(history: Sequence[Metrics]) -> None:
+                activity.update(len(history), step_status(history[-1]))
+                if warning := format_warning(settings.name, history):
+                    runtime.progress.say(warning)
+                self.on_step(history)
+
+            lasting = settings.method.lasting_steps(settings.train)
+            write_history(folder, train(parts, self.checkpoints, config.evaluation.temperature, report, lasting))
+        trainee.learner.save_model(folder / MODEL)
+        decisions = (decision for library in libraries.values() for decision in library.decisions)
+        write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))
+        write_jsonl(folder / TRAINING_EPISODES, (one for kind in recording.values() for one in kind.kept))
+        write_json(folder / BANK_FILE, bank)
+        memory.envs |= {env: kind.kept for env, kind in remembering.items()}
+        # With no indentation, which would give each token a line.
+        write_text(folder / MEMORY_FILE, memory.model_dump_json())

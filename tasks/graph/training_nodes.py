@@ -16,7 +16,7 @@ from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.graph.data_nodes import Check, Demonstrate, demonstration_files, digests
 from ratchet.tasks.graph.measuring_nodes import SampleForAnchor
 from ratchet.tasks.graph.node import DvcStage, Inputs, Node
-from ratchet.tasks.graph.stage_training import train_stage
+from ratchet.tasks.graph.stage_training import StageTraining
 from ratchet.tasks.runtime import identities
 from ratchet.tasks.runtime.identities import EVALUATION_ONLY, env_identity
 from ratchet.tasks.runtime.own_files import following_edits
@@ -120,7 +120,7 @@ class Train(Node):
 
         files = demonstration_files(inputs, self.demonstrations)
         taught = load_taught_rows(inputs.folder(self.base_samples)) if self.base_samples else []
-        train_stage(runtime, self.settings, start, files, taught, checkpoints, after_step, folder)
+        StageTraining(runtime, self.settings, start, files, taught, checkpoints, after_step).run(folder)
         runtime.own_files.write(folder, envs, earlier=checkpoints)
         self.on_end(checkpoints)
 

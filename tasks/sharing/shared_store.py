@@ -108,6 +108,8 @@ class SharedStore:
         except ValueError as error:
             raise DamagedError(f"{self._url}/{name} has an unreadable manifest") from error
         check_version(manifest, FORMAT_VERSION, Path(self._bucket, self._key(name, _MANIFEST)))
+        if not isinstance(manifest.get("files"), dict):
+            raise DamagedError(f"{self._url}/{name} has a manifest that lists no files")
         return dict(manifest["files"])
 
     def _key(self, name: str, part: str) -> str:

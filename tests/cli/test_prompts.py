@@ -3,7 +3,7 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from ratchet.cli.main import app
+from ratchet.cli.main import application
 from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
 from ratchet.storage.files import write_jsonl
@@ -43,7 +43,9 @@ FULL = ("--set", "prompt={context: window, actions: free, wording: full}")
 def prompts(workspace, monkeypatch):
     (workspace.root / "door_variants.py").write_text(VARIANTS)
     monkeypatch.chdir(workspace.root)
-    return lambda *arguments: CliRunner().invoke(app, ["prompts", *arguments], catch_exceptions=False).output
+    return lambda *arguments: (
+        CliRunner().invoke(application(["prompts"]), ["prompts", *arguments], catch_exceptions=False).output
+    )
 
 
 def test_it_shows_the_tokens_that_training_gets_and_loads_no_weights(prompts, workspace, policy):

@@ -14,7 +14,7 @@ from typer.main import get_command
 
 import ratchet
 from ratchet import agent, envs, methods
-from ratchet.cli.main import app
+from ratchet.cli.main import application
 from ratchet.config import loading
 from ratchet.envs.gym import GymSettings
 from ratchet.envs.registry import BENCHMARKS, ENTRY_POINT_GROUP, environment_class
@@ -101,7 +101,7 @@ def python_names():
 def public():
     profiles = Path(loading.__file__).with_name("profiles").glob("*.yaml")
     return {
-        *commands(get_command(app)),
+        *commands(get_command(application())),
         *keys(loading.Written, ""),
         *environment_keys(),
         *(f"profile {path.stem}" for path in profiles),

@@ -87,7 +87,7 @@ def test_a_half_finished_upload_is_never_read(s3, tmp_path, monkeypatch, request
     assert not (tmp_path / "copy").exists()
 
 
-@pytest.mark.parametrize("damage", ["changed", "lost", "escaping", "garbled"])
+@pytest.mark.parametrize("damage", ["changed", "lost", "escaping", "garbled", "empty"])
 def test_a_damaged_result_is_computed_again_and_repaired(s3, tmp_path, request, damage):
     built, job = [], (None, damage, lambda folder: built.append((folder / "weights").write_text("right")))
     Runner(make_workspace(tmp_path / "first")).result(*job)
@@ -97,8 +97,8 @@ def test_a_damaged_result_is_computed_again_and_repaired(s3, tmp_path, request, 
         s3.delete_object(Bucket="ratchet", Key=blob)
     else:
         escaping = json.dumps({"version": 1, "files": {"../../out": blob.rpartition("/")[2]}})
-        key, body = {"changed": (blob, "wrong"), "escaping": (manifest, escaping), "garbled": (manifest, "{")}[damage]
-        s3.put_object(Bucket="ratchet", Key=key, Body=body.encode())
+        body = {"changed": "wrong", "escaping": escaping, "garbled": "{", "empty": '{"version": 1}'}[damage]
+        s3.put_object(Bucket="ratchet", Key=blob if damage == "changed" else manifest, Body=body.encode())
     for name in ("second", "third"):
         result = Runner(make_workspace(tmp_path / name)).result(*job)
         assert ((result / "weights").read_text(), len(built)) == ("right", 2)
