@@ -19,7 +19,7 @@ from ratchet.methods.skills.slim import Slim, SlimSettings
 from ratchet.skills.audit import PlayEpisodes
 from ratchet.skills.bank import Bank, Provenance, RetrievalSettings, Skill
 from ratchet.skills.embeddings import Vector
-from ratchet.skills.library import Library, Moment
+from ratchet.skills.library import Library, StagePosition
 from ratchet.training.rollout import Play
 
 ENV, AUDITS, BASE_SUCCESS = "planted", 12, 0.6
@@ -95,7 +95,7 @@ def retired_after_audits(seed: int, library: Library, **settings: Any) -> set[st
     # Slots for every skill, so that each is measured at all twelve audits.
     slim, play = Slim(SlimSettings(**{"busiest": 6, "overdue": 6} | settings), library), scripted_policy(seed)
     for number in range(1, AUDITS + 1):
-        slim.audit(play, Moment(seed, "stage", 10 * number), may_expand=False)
+        slim.audit(play, StagePosition(seed, "stage", 10 * number), may_expand=False)
     return {skill.id for skill in library.bank.skills if not skill.active}
 
 

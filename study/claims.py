@@ -61,7 +61,7 @@ class Finding:
 
     @property
     def verdict(self) -> str:
-        if abs(self.difference.change) <= self.difference.reach:
+        if abs(self.difference.change) <= self.difference.half_width:
             return NOT_SHOWN
         return SHOWED if self.difference.change * self.claim.direction > 0 else REVERSED
 

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from scipy.optimize import brentq
 
 from ratchet.results.comparison import Difference, compare, mean_cost
-from ratchet.results.intervals import difference_reach, variance_parts
+from ratchet.results.intervals import half_width, variance_parts
 from ratchet.results.measured import Arm, Cost
 from study.plan import EXPERIMENTS, SEEDS, experiment
 from study.records import Record, Results
@@ -80,7 +80,7 @@ def p_value(difference: Difference) -> float:
     """The p at which the 1 − p interval just reaches zero."""
 
     def room(p: float) -> float:
-        return abs(difference.change) - difference_reach(difference.parts, 1 - p)
+        return abs(difference.change) - half_width(difference.parts, 1 - p)
 
     if not difference.change:
         return 1.0

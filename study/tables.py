@@ -27,7 +27,7 @@ def figure(value: float, measure: str = "", sign: str = "") -> str:
 
 
 def change(one: Difference) -> str:
-    return f"{figure(one.change, one.measure, '+')} ± {figure(one.reach, one.measure)}"
+    return f"{figure(one.change, one.measure, '+')} ± {figure(one.half_width, one.measure)}"
 
 
 def _bold(text: str, is_bold: bool) -> str:

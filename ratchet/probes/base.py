@@ -36,7 +36,7 @@ def words(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Examination:
+class ProbeContext:
     model: FrozenModel
     held_out: Sequence[BaseSample]
     """Samples that the base model wrote, and that nothing trains on."""
@@ -110,7 +110,7 @@ class ProbeSettings(Settings):
         """Raise RatchetError for a fault that can be found before any model is loaded."""
 
     @abstractmethod
-    def take(self, examination: Examination) -> ProbeReading: ...
+    def take(self, context: ProbeContext) -> ProbeReading: ...
 
 
 class FileProbeSettings(ProbeSettings):

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, StrictInt, field_validator, model_validator
 
-from ratchet.probes.base import Examination, FileProbeSettings
+from ratchet.probes.base import FileProbeSettings, ProbeContext
 from ratchet.probes.questions import QuestionItem
 from ratchet.probes.readings import ProbeReading
 from ratchet.storage.store import fingerprint
@@ -71,11 +71,11 @@ class ChoicesProbeSettings(FileProbeSettings):
     def check(self) -> None:
         read_table(self.file, ChoiceQuestion)
 
-    def take(self, examination: Examination) -> ProbeReading:
+    def take(self, context: ProbeContext) -> ProbeReading:
         listed = self.sample_of(read_table(self.file, ChoiceQuestion))
-        questions, items = examination.unprotected(self.title, listed, lambda one: one.question), {}
-        rows = [_choice_row(examination, one.question, choice) for one in questions for choice in one.choices]
-        scores = iter(examination.model.score(rows))
+        questions, items = context.unprotected(self.title, listed, lambda one: one.question), {}
+        rows = [_choice_row(context, one.question, choice) for one in questions for choice in one.choices]
+        scores = iter(context.model.score(rows))
         for one in questions:
             # Normalised by length in characters, or the shortest choice would win for having the fewest tokens.
             scored = zip(one.choices, islice(scores, len(one.choices)), strict=True)
@@ -85,7 +85,7 @@ class ChoicesProbeSettings(FileProbeSettings):
         return ProbeReading(measure="accuracy", items=items, left_out=len(listed) - len(questions))
 
 
-def _choice_row(examination: Examination, question: str, choice: str) -> Row:
-    codec = examination.model.codec
+def _choice_row(context: ProbeContext, question: str, choice: str) -> Row:
+    codec = context.model.codec
     answer = codec.encode(choice if codec.has_template else f" {choice}")
-    return text_row(examination.asking(question, len(answer)), answer)
+    return text_row(context.asking(question, len(answer)), answer)

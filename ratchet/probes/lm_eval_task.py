@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from ratchet.common.errors import RatchetError
-from ratchet.probes.base import Examination, ProbeSettings
+from ratchet.probes.base import ProbeContext, ProbeSettings
 from ratchet.probes.readings import ProbeReading
 
 
@@ -43,9 +43,9 @@ class LmEvalProbeSettings(ProbeSettings):
                 f"{self.folder} is a workspace."
             )
 
-    def take(self, examination: Examination) -> ProbeReading:
-        documents = examination.model.lm_eval(self.task, self.folder, self.limit, self.shots)
-        kept = examination.unprotected(self.title, documents, lambda document: document.text)
+    def take(self, context: ProbeContext) -> ProbeReading:
+        documents = context.model.lm_eval(self.task, self.folder, self.limit, self.shots)
+        kept = context.unprotected(self.title, documents, lambda document: document.text)
         items = {document.id: (self._score(document.scores), 1) for document in kept}
         return ProbeReading(measure="accuracy", items=items, left_out=len(documents) - len(kept))
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveInt, field_validator
 
-from ratchet.probes.base import Examination, FileProbeSettings, words
+from ratchet.probes.base import FileProbeSettings, ProbeContext, words
 from ratchet.probes.readings import ProbeReading
 from ratchet.storage.store import fingerprint
 from ratchet.storage.tables import read_table
@@ -50,12 +50,12 @@ class QuestionsProbeSettings(FileProbeSettings):
     def check(self) -> None:
         read_table(self.file, OpenQuestion)
 
-    def take(self, examination: Examination) -> ProbeReading:
-        model, listed = examination.model, self.sample_of(read_table(self.file, OpenQuestion))
-        questions, items = examination.unprotected(self.title, listed, lambda one: one.question), {}
+    def take(self, context: ProbeContext) -> ProbeReading:
+        model, listed = context.model, self.sample_of(read_table(self.file, OpenQuestion))
+        questions, items = context.unprotected(self.title, listed, lambda one: one.question), {}
         for first in range(0, len(questions), model.width):
             batch = questions[first : first + model.width]
-            prompts = [examination.asking(one.question, self.max_reply_tokens) for one in batch]
+            prompts = [context.asking(one.question, self.max_reply_tokens) for one in batch]
             requests = [Request(slot, prompt, None, self.max_reply_tokens, 0) for slot, prompt in enumerate(prompts)]
             for one, reply in zip(batch, model.sample(requests, 0.0), strict=True):
                 text = model.codec.decode([token for token in reply.tokens if token not in model.codec.stops])

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, NonNegativeInt
 
 from ratchet.common.errors import RatchetError
-from ratchet.probes.base import Examination, FileProbeSettings, ProbeSettings
+from ratchet.probes.base import FileProbeSettings, ProbeContext, ProbeSettings
 from ratchet.probes.readings import ProbeReading
 from ratchet.storage.files import read_text
 from ratchet.storage.store import fingerprint
@@ -33,11 +33,11 @@ class TextProbeSettings(FileProbeSettings):
     def check(self) -> None:
         self._passages()
 
-    def take(self, examination: Examination) -> ProbeReading:
+    def take(self, context: ProbeContext) -> ProbeReading:
         passages = self._passages()
-        kept = examination.unprotected(self.title, passages, str)
-        rows = {passage: _windows(examination.model.codec, passage) for passage in kept}
-        return _loss(examination.model, self.title, rows, len(passages) - len(kept))
+        kept = context.unprotected(self.title, passages, str)
+        rows = {passage: _windows(context.model.codec, passage) for passage in kept}
+        return _loss(context.model, self.title, rows, len(passages) - len(kept))
 
     def _passages(self) -> list[str]:
         if self.file.suffix.lower() == ".txt":
@@ -61,11 +61,11 @@ class OwnTextProbeSettings(ProbeSettings):
     tokens: int = Field(default=64, ge=2)
     """Maximum number of tokens in each text that the base model writes."""
 
-    def take(self, examination: Examination) -> ProbeReading:
-        written = examination.held_out
-        kept = examination.unprotected(self.title, written, lambda sample: sample.prompt or sample.text)
+    def take(self, context: ProbeContext) -> ProbeReading:
+        written = context.held_out
+        kept = context.unprotected(self.title, written, lambda sample: sample.prompt or sample.text)
         rows = {f"{sample.prompt}\n{sample.text}": [sample.row()] for sample in kept}
-        return _loss(examination.model, self.title, rows, len(written) - len(kept))
+        return _loss(context.model, self.title, rows, len(written) - len(kept))
 
 
 def _windows(codec: ModelCodec, passage: str) -> list[Row]:

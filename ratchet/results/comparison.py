@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from ratchet.results.intervals import Parts, difference_reach, variance_parts
+from ratchet.results.intervals import Parts, half_width, variance_parts
 from ratchet.results.measured import Arm, Cost, MeasuredRun
 from ratchet.results.pairing import Pairing, pair
 from ratchet.results.probe_comparison import UNCLEAR, ProbeDifference, probe_differences
@@ -32,19 +32,19 @@ class Difference:
         return self.value - self.baseline
 
     @property
-    def reach(self) -> float:
+    def half_width(self) -> float:
         """Half the width of the 95% interval."""
-        return difference_reach(self.parts)
+        return half_width(self.parts)
 
     @property
     def interval(self) -> tuple[float, float]:
         # Forgetting can be negative, so its differences can be twice as large.
         most = 2.0 if self.measure == FORGETTING else 1.0
-        return max(self.change - self.reach, -most), min(self.change + self.reach, most)
+        return max(self.change - self.half_width, -most), min(self.change + self.half_width, most)
 
     @property
     def verdict(self) -> str:
-        if abs(self.change) <= self.reach:
+        if abs(self.change) <= self.half_width:
             return UNCLEAR
         return "better" if (self.change > 0) != (self.measure == FORGETTING) else "worse"
 

@@ -12,8 +12,8 @@ Parts = Sequence[tuple[float, int]]
 def success_interval(rate: float, tasks: int) -> tuple[float, float]:
     """Return Wilson's interval. Several episodes of one task count as one observation, which can only widen it."""
     pull = NormalDist().inv_cdf((1 + LEVEL) / 2) ** 2 / tasks
-    middle, reach = rate + pull / 2, math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
-    return max(0.0, (middle - reach) / (1 + pull)), min(1.0, (middle + reach) / (1 + pull))
+    middle, margin = rate + pull / 2, math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    return max(0.0, (middle - margin) / (1 + pull)), min(1.0, (middle + margin) / (1 + pull))
 
 
 def variance_parts(by_seed: Sequence[float], by_env: Sequence[tuple[float, int]] = ()) -> Parts:
@@ -28,7 +28,7 @@ def variance_parts(by_seed: Sequence[float], by_env: Sequence[tuple[float, int]]
     return parts
 
 
-def difference_reach(parts: Parts, level: float = LEVEL) -> float:
+def half_width(parts: Parts, level: float = LEVEL) -> float:
     """Return half the width of the confidence interval of a difference whose variance has these parts."""
     from scipy.stats import t
 

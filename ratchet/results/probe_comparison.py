@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ratchet.probes.readings import Measure, ProbeReading
-from ratchet.results.intervals import difference_reach, variance_parts
+from ratchet.results.intervals import half_width, variance_parts
 from ratchet.results.measured import MeasuredRun
 
 UNCLEAR = "no clear difference"
@@ -23,7 +23,7 @@ class ProbeDifference:
     """The probe's value for the baseline's model before any training."""
     baseline: float
     value: float
-    reach: float
+    half_width: float
     """Half the width of the 95% interval."""
     seeds: int
     items: int
@@ -34,11 +34,11 @@ class ProbeDifference:
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.change - self.reach, self.change + self.reach
+        return self.change - self.half_width, self.change + self.half_width
 
     @property
     def verdict(self) -> str:
-        if abs(self.change) <= self.reach:
+        if abs(self.change) <= self.half_width:
             return UNCLEAR
         return "better" if (self.change > 0) == (self.measure == "accuracy") else "worse"
 
@@ -66,7 +66,7 @@ def probe_differences(arm: str, pairs: Sequence[tuple[MeasuredRun, MeasuredRun]]
         parts = variance_parts(change[:, 0].tolist(), [(float(change[:, 1:].mean(0).var()), len(items))])
         means = [float(side[:, 0].mean()) for side in (base, theirs, ours)]
         yield ProbeDifference(
-            arm, probe, reading.measure, means[0], means[1], means[2], difference_reach(parts), len(pairs), len(items)
+            arm, probe, reading.measure, means[0], means[1], means[2], half_width(parts), len(pairs), len(items)
         )
 
 

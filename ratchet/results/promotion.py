@@ -21,7 +21,7 @@ def has_fallen(before: float, now: float, tolerance: float) -> bool:
     return round(before - now, 9) > tolerance
 
 
-def judge(
+def promotion_verdict(
     new_envs: Sequence[str],
     candidate: Mapping[str, float],
     rival: Mapping[str, float],

@@ -12,7 +12,7 @@ from ratchet.common.settings import Settings
 from ratchet.envs.base import Environment, Task
 from ratchet.episodes import Episode
 from ratchet.skills.bank import GENERAL, Decision, Measurement, Skill
-from ratchet.skills.library import Library, Moment
+from ratchet.skills.library import Library, StagePosition
 from ratchet.training.rollout import Play
 
 PlayEpisodes = Callable[[Environment, Sequence[Play]], Sequence[Episode | None]]
@@ -48,7 +48,7 @@ def longest_unaudited(candidates: Iterable[Unit], decisions: Iterable[Decision])
 
 
 @dataclass(frozen=True)
-class Finding:
+class AuditResult:
     unit: Unit
     measurement: Measurement
     tasks: Sequence[Task]
@@ -57,10 +57,12 @@ class Finding:
 class Audit:
     """One audit of a fixed policy and a fixed set of skills. Outcomes are cached, so no episode is played twice."""
 
-    def __init__(self, library: Library, env: str, play: PlayEpisodes, settings: AuditSettings, moment: Moment) -> None:
+    def __init__(
+        self, library: Library, env: str, play: PlayEpisodes, settings: AuditSettings, position: StagePosition
+    ) -> None:
         self._library, self._name, self._play, self._settings = library, env, play, settings
-        self._env, self._position = library.envs[env], derive_seed(moment, env)
-        self._pool = shuffled(self._env.tasks("validation"), self._position)
+        self._env, self._seed = library.envs[env], derive_seed(position, env)
+        self._pool = shuffled(self._env.tasks("validation"), self._seed)
         self._drawn = self._pool[: settings.tasks]
         self._shown = {task: library.shown(task, env) for task in self._pool}
         self._outcomes: dict[Play, bool | None] = {}
@@ -87,7 +89,7 @@ class Audit:
                     break
         return found
 
-    def measure(self, unit: Unit) -> Finding | None:
+    def measure(self, unit: Unit) -> AuditResult | None:
         """Play tasks with and without the unit, which no skill replaces. Return None if no pair could be played."""
         routed, ids = self.routed(unit), {skill.id for skill in unit}
         without = [(task, [skill for skill in shown if skill.id not in ids]) for task, shown in routed.items()]
@@ -99,14 +101,14 @@ class Audit:
         measurement = Measurement(
             pairs=len(pairs), wins=helped + pairs.count((True, True)), helped=helped, harmed=harmed
         )
-        return Finding(unit, measurement, list(routed))
+        return AuditResult(unit, measurement, list(routed))
 
     def overlap(self, tasks: Iterable[Task], unit: Unit) -> float:
         """The share of the tasks that were shown the unit."""
         return fmean(any(skill is unit[0] for skill in self._shown[task]) for task in tasks)
 
     def _wins(self, arms: Sequence[tuple[Task, Sequence[Skill]]]) -> list[bool | None]:
-        plays = [Play(task, derive_seed(self._position, task.id), self._library.lines(shown)) for task, shown in arms]
+        plays = [Play(task, derive_seed(self._seed, task.id), self._library.lines(shown)) for task, shown in arms]
         if new := [play for play in dict.fromkeys(plays) if play not in self._outcomes]:
             for play, episode in zip(new, self._play(self._env, new), strict=True):
                 self._outcomes[play] = episode.success if episode else None

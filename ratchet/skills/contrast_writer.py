@@ -10,7 +10,7 @@ from typing import Literal
 
 from ratchet.common.settings import Settings
 from ratchet.skills.experience import Attempt
-from ratchet.skills.writing import Commission, NoSkillError, SkillDraft, Writer
+from ratchet.skills.writing import NoSkillError, SkillDraft, SkillRequest, Writer
 
 GAP = "…"
 MIN_DIFFERENCE = 0.2
@@ -48,40 +48,40 @@ class Habit:
 class ContrastWriter:
     name = "derived from won and lost episodes"
 
-    def write(self, commission: Commission) -> tuple[SkillDraft, Sequence[Attempt]]:
-        if not commission.wins:
+    def write(self, request: SkillRequest) -> tuple[SkillDraft, Sequence[Attempt]]:
+        if not request.wins:
             raise NoSkillError("no training episode of this type has been won, so there is nothing to compare")
-        told = " ".join(skill.principle for skill in commission.existing if skill.type == commission.type)
-        habits = [habit for habit in distinctive_habits(commission, brief=False) if str(habit) not in told]
+        told = " ".join(skill.principle for skill in request.existing if skill.type == request.type)
+        habits = [habit for habit in distinctive_habits(request, brief=False) if str(habit) not in told]
         good = [habit for habit in habits if habit.difference > 0][:_ADVISED]
         bad = [habit for habit in habits if habit.difference < 0][:_WARNED]
         if not (good or bad):
             raise NoSkillError("won and lost episodes differ in no action that the bank does not name already")
-        if commission.brief and not good:
+        if request.brief and not good:
             raise NoSkillError("there is only a warning to give, and the pocket model would take it for advice")
         sentences = [f"Be sure to {', and to '.join(map(str, good))}."] * bool(good)
         sentences += [f"Lost episodes tend to {' or '.join(map(str, bad))}: avoid that."] * bool(bad)
-        examples = list(dict.fromkeys(shorten(attempt.goal, 200) for attempt in commission.failures))[:2]
+        examples = list(dict.fromkeys(shorten(attempt.goal, 200) for attempt in request.failures))[:2]
         draft = SkillDraft(
-            title=shorten(f"{'Do' if good else 'Avoid'} {(good or bad)[0]} in {commission.type}", 120),
+            title=shorten(f"{'Do' if good else 'Avoid'} {(good or bad)[0]} in {request.type}", 120),
             principle=" ".join(sentences),
             when_to_apply=f"Tasks such as: {' / '.join(examples)}",
-            brief=_brief(commission),
+            brief=_brief(request),
         )
-        return draft, [*commission.failures, *commission.wins]
+        return draft, [*request.failures, *request.wins]
 
 
-def _brief(commission: Commission) -> str | None:
+def _brief(request: SkillRequest) -> str | None:
     """Write the short advice, without warnings, since the pocket model is drawn to every word that it is shown."""
-    good = [habit for habit in distinctive_habits(commission, brief=True) if habit.difference > 0][:_ADVISED]
+    good = [habit for habit in distinctive_habits(request, brief=True) if habit.difference > 0][:_ADVISED]
     words = dict.fromkeys(word for habit in good for word in habit.pattern.split() if word != GAP)
     return shorten(f"try {' '.join(words)}", 120, placeholder="") if words else None
 
 
-def distinctive_habits(commission: Commission, brief: bool) -> list[Habit]:
+def distinctive_habits(request: SkillRequest, brief: bool) -> list[Habit]:
     """Return each pattern's habit that best separates wins from failures, if clearly, largest difference first."""
-    counts = _pattern_counts([*commission.wins, *commission.failures], brief)
-    wins, failures = counts[: len(commission.wins)], counts[len(commission.wins) :]
+    counts = _pattern_counts([*request.wins, *request.failures], brief)
+    wins, failures = counts[: len(request.wins)], counts[len(request.wins) :]
     habits: dict[str, Habit] = {}
     for pattern in sorted({pattern for count in counts for pattern in count} - {GAP, ""}):
         for times in _TIMES:

@@ -13,10 +13,10 @@ from ratchet.skills.agent_skills import slug
 from ratchet.skills.bank import GENERAL, Provenance, Skill
 from ratchet.skills.contrast_writer import ContrastWriterSettings, words
 from ratchet.skills.embeddings import cosine
-from ratchet.skills.experience import KEPT, Attempt, Experience
-from ratchet.skills.library import Library, Moment
+from ratchet.skills.experience import EPISODES_PER_TYPE, Attempt, Experience
+from ratchet.skills.library import Library, StagePosition
 from ratchet.skills.llm_writer import LlmWriterSettings
-from ratchet.skills.writing import Commission, NoSkillError, SkillDraft, UnansweredError
+from ratchet.skills.writing import NoSkillError, SkillDraft, SkillRequest, UnansweredError
 
 WriterSettings = Annotated[ContrastWriterSettings | LlmWriterSettings, Field(discriminator="kind")]
 MAX_UNANSWERED_AT_FIRST, MAX_UNANSWERED = 3, 16
@@ -27,7 +27,7 @@ _FILLER = frozenset(words("a an and are as at be by do for from in is it of on o
 class ExpansionSettings(Settings):
     below_success: float = Field(default=0.4, ge=0, le=1)
     """A new skill may be written for a task type, or a skill's tasks, whose validation success is below this."""
-    min_failures: int = Field(default=20, ge=1, le=KEPT)
+    min_failures: int = Field(default=20, ge=1, le=EPISODES_PER_TYPE)
     """Minimum number of failed training episodes of a weak task type or skill before a skill is written for it."""
     per_audit: PositiveInt = 2
     """Maximum number of new skills that one audit adds."""
@@ -36,7 +36,7 @@ class ExpansionSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Need:
+class SkillGap:
     failures: Sequence[Attempt]
     reason: str
     weak_skill: Skill | None = None
@@ -66,43 +66,43 @@ class Expander:
         how_often = f"to its last {count} questions" if self._has_answered else f"in this stage, of {count} asked for"
         return OutageError(f"The skill writer gave no answer {how_often}: {last}.")
 
-    def expand_some(self, needs: Iterable[Need], moment: Moment, limit: int | None = None) -> list[Skill]:
-        """Write a skill for each need in turn, up to the limit. The failures behind a new skill are then forgotten."""
+    def expand_some(self, gaps: Iterable[SkillGap], position: StagePosition, limit: int | None = None) -> list[Skill]:
+        """Write a skill for each gap in turn, up to the limit. The failures behind a new skill are then forgotten."""
         most = min(self._settings.per_audit, self._settings.per_audit if limit is None else limit)
         written: list[Skill] = []
-        for need in needs:
+        for gap in gaps:
             # Skills that are shown together share their failures, which one new skill answers for all.
-            left = self.experience.still_kept(need.failures)
-            is_open = left and len(left) >= min(len(need.failures), self._settings.min_failures)
-            if len(written) < most and is_open and (skill := self._expand(replace(need, failures=left), moment)):
+            left = self.experience.still_kept(gap.failures)
+            is_open = left and len(left) >= min(len(gap.failures), self._settings.min_failures)
+            if len(written) < most and is_open and (skill := self._expand(replace(gap, failures=left), position)):
                 written.append(skill)
                 self.experience.forget(left)
         return written
 
-    def _expand(self, need: Need, moment: Moment) -> Skill | None:
+    def _expand(self, gap: SkillGap, position: StagePosition) -> Skill | None:
         library = self._library
-        task_type = Counter(failure.type for failure in need.failures).most_common(1)[0][0]
-        commission = Commission(
+        task_type = Counter(failure.type for failure in gap.failures).most_common(1)[0][0]
+        request = SkillRequest(
             task_type,
-            [failure for failure in need.failures if failure.type == task_type],
+            [failure for failure in gap.failures if failure.type == task_type],
             self.experience.wins.get(task_type, []),
-            need.weak_skill,
+            gap.weak_skill,
             library.bank.of(library.env),
             library.brief,
         )
         try:
-            skill = self._write(commission, moment)
+            skill = self._write(request, position)
         except NoSkillError as error:
             self.refused += 1
-            library.say(f"Step {moment.step}: no new skill for {task_type}: {error}.")
+            library.say(f"Step {position.step}: no new skill for {task_type}: {error}.")
             return None
         library.bank.add(skill)
-        library.record([skill], moment, "expand", need.reason)
+        library.record([skill], position, "expand", gap.reason)
         return skill
 
-    def _draft(self, commission: Commission) -> tuple[SkillDraft, Sequence[Attempt]]:
+    def _draft(self, request: SkillRequest) -> tuple[SkillDraft, Sequence[Attempt]]:
         try:
-            answer = self._writer.write(commission)
+            answer = self._writer.write(request)
         except UnansweredError as error:
             self._unanswered.append(error)
             if len(self._unanswered) >= (MAX_UNANSWERED if self._has_answered else MAX_UNANSWERED_AT_FIRST):
@@ -111,26 +111,26 @@ class Expander:
         self._has_answered, self._unanswered = True, []
         return answer
 
-    def _write(self, commission: Commission, moment: Moment) -> Skill:
-        draft, read = self._draft(commission)
+    def _write(self, request: SkillRequest, position: StagePosition) -> Skill:
+        draft, read = self._draft(request)
         provenance = Provenance(
             source=self._writer.name,
-            stage=moment.stage,
-            step=moment.step,
+            stage=position.stage,
+            step=position.step,
             tasks=tuple(dict.fromkeys(attempt.task for attempt in read)),
-            weak_skill=commission.weak_skill.id if commission.weak_skill else None,
+            weak_skill=request.weak_skill.id if request.weak_skill else None,
         )
         env = self._library.env
         skill = Skill(
             id=slug(f"{env.rpartition(':')[2]} {draft.title}"),
             env=env,
-            type=commission.type,
+            type=request.type,
             provenance=provenance,
             **draft.model_dump(),
         )
         if _is_generic(skill, read):
             raise NoSkillError(f"{skill.title!r} is generic: it names nothing from the episodes' goals or actions")
-        if twin := next((other for other in commission.existing if self._are_alike(skill, other)), None):
+        if twin := next((other for other in request.existing if self._are_alike(skill, other)), None):
             raise NoSkillError(f"{skill.title!r} repeats {twin.id}")
         return skill
 

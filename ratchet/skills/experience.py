@@ -10,7 +10,7 @@ from ratchet.episodes import Episode
 from ratchet.prompts.codec import Codec
 from ratchet.skills.bank import GENERAL, Skill
 
-KEPT = 64
+EPISODES_PER_TYPE = 64
 """Number of wins, and also of failures, that are kept for each task type."""
 _OBSERVATION_CHARACTERS = 1000
 
@@ -59,7 +59,7 @@ class Experience(BaseModel):
 
     def add(self, attempt: Attempt) -> None:
         kept = self.wins if attempt.success else self.failures
-        kept[attempt.type] = [attempt, *kept.get(attempt.type, ())][:KEPT]
+        kept[attempt.type] = [attempt, *kept.get(attempt.type, ())][:EPISODES_PER_TYPE]
 
     def failures_with(self, skill: Skill) -> list[Attempt]:
         return [failure for failures in self.failures.values() for failure in failures if skill.id in failure.skills]

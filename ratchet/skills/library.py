@@ -10,11 +10,15 @@ from ratchet.skills.retrieval import Retriever
 
 
 @dataclass(frozen=True)
-class Moment:
+class StagePosition:
     seed: int
     stage: str
     step: int
     """Number of the stage's steps that have been taken."""
+
+    def __repr__(self) -> str:
+        # Seeds are derived from this text, so any change to it changes the tasks and episodes of every audit.
+        return f"Moment(seed={self.seed!r}, stage={self.stage!r}, step={self.step!r})"
 
 
 @dataclass
@@ -52,7 +56,7 @@ class Library:
     def record(
         self,
         skills: Iterable[Skill],
-        moment: Moment,
+        position: StagePosition,
         op: Operation,
         reason: str,
         measurement: Measurement | None = None,
@@ -61,8 +65,8 @@ class Library:
         """Record a decision with its reason, and apply it. Every retirement and revival goes through here."""
         for skill in skills:
             decision = Decision(
-                stage=moment.stage,
-                step=moment.step,
+                stage=position.stage,
+                step=position.step,
                 skill=skill.id,
                 op=op,
                 reason=reason,

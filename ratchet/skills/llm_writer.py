@@ -6,7 +6,7 @@ from typing import Literal
 from ratchet.llm.client import LlmClient, LlmError
 from ratchet.llm.settings import LlmSettings
 from ratchet.skills.experience import Attempt
-from ratchet.skills.writing import Commission, SkillDraft, UnansweredError, Writer
+from ratchet.skills.writing import SkillDraft, SkillRequest, UnansweredError, Writer
 
 FAILURES, WINS = 5, 2
 _INSTRUCTIONS = (
@@ -28,13 +28,13 @@ class LlmWriter:
     def __init__(self, client: LlmClient) -> None:
         self._client, self.name = client, f"written by {client.settings.model}"
 
-    def write(self, commission: Commission) -> tuple[SkillDraft, Sequence[Attempt]]:
-        read = [*_of_distinct_tasks(commission.failures)[:FAILURES], *_of_distinct_tasks(commission.wins)[:WINS]]
-        parts = [f"Task type: {commission.type}"]
-        if commission.existing:
-            parts.append("\n- ".join(["Existing skills:", *(skill.title for skill in commission.existing)]))
-        if commission.weak_skill:
-            parts.append(f"The lost episodes were shown this skill, to no avail:\n{commission.weak_skill.text}")
+    def write(self, request: SkillRequest) -> tuple[SkillDraft, Sequence[Attempt]]:
+        read = [*_of_distinct_tasks(request.failures)[:FAILURES], *_of_distinct_tasks(request.wins)[:WINS]]
+        parts = [f"Task type: {request.type}"]
+        if request.existing:
+            parts.append("\n- ".join(["Existing skills:", *(skill.title for skill in request.existing)]))
+        if request.weak_skill:
+            parts.append(f"The lost episodes were shown this skill, to no avail:\n{request.weak_skill.text}")
         try:
             return self._client.ask(_INSTRUCTIONS, "\n\n".join([*parts, *map(_transcript, read)]), SkillDraft), read
         except LlmError as error:

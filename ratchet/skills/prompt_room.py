@@ -16,7 +16,7 @@ KEPT_SHARE = 0.25
 _NAMED = 5
 
 
-def fullest_choices(
+def longest_skill_sets(
     env: Environment,
     tasks: Iterable[Task],
     skills: Sequence[Skill],

@@ -3,7 +3,7 @@
 from ratchet.skills.audit import Audit, AuditSettings, PlayEpisodes, longest_unaudited, units
 from ratchet.skills.bank import Skill
 from ratchet.skills.evidence import Evidence, RuleSettings, points
-from ratchet.skills.library import Library, Moment
+from ratchet.skills.library import Library, StagePosition
 
 
 def audit_retired(
@@ -13,21 +13,21 @@ def audit_retired(
     settings: AuditSettings,
     rule: RuleSettings,
     slots: int,
-    moment: Moment,
+    position: StagePosition,
 ) -> None:
-    retired = [skill for skill in library.bank.of(env) if _retired_in(skill) not in (None, moment.stage)]
+    retired = [skill for skill in library.bank.of(env) if _retired_in(skill) not in (None, position.stage)]
     if not (retired and slots):
         return
-    audit = Audit(library, env, play, settings, moment)
+    audit = Audit(library, env, play, settings, position)
     waiting = longest_unaudited([unit for unit in units(retired) if audit.routed(unit)], library.decisions)
     # All are measured before any comes back, so that they are measured against the same set.
-    for finding in list(filter(None, map(audit.measure, waiting[:slots]))):
-        evidence = Evidence.of([*finding.unit[0].current_measurements, finding.measurement], rule)
+    for result in list(filter(None, map(audit.measure, waiting[:slots]))):
+        evidence = Evidence.of([*result.unit[0].current_measurements, result.measurement], rule)
         needed = evidence.low >= rule.keep
         outcome = "it is revived: the lower bound reaches" if needed else "it stays retired: the lower bound misses"
         reason = f"{evidence} since it was retired, and {outcome} {points(rule.keep)}."
         library.record(
-            finding.unit, moment, "retain" if needed else "hold", reason, finding.measurement, evidence.contribution
+            result.unit, position, "retain" if needed else "hold", reason, result.measurement, evidence.contribution
         )
 
 

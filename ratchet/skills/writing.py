@@ -21,7 +21,7 @@ class SkillDraft(BaseModel):
 
 
 @dataclass(frozen=True)
-class Commission:
+class SkillRequest:
     type: str
     failures: Sequence[Attempt]
     wins: Sequence[Attempt]
@@ -42,5 +42,5 @@ class UnansweredError(NoSkillError):
 class Writer(Protocol):
     name: str
 
-    def write(self, commission: Commission) -> tuple[SkillDraft, Sequence[Attempt]]:
+    def write(self, request: SkillRequest) -> tuple[SkillDraft, Sequence[Attempt]]:
         """Return a draft of a skill and the episodes that were read for it, or raise NoSkillError."""

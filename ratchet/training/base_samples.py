@@ -35,7 +35,7 @@ class BaseSample:
         return text_row(self.context, self.written)
 
 
-def write_samples(
+def generate_base_samples(
     base: FrozenModel, prompts: Sequence[str | None], tokens: int, purpose: str, advance: Callable[[int], None]
 ) -> list[BaseSample]:
     """Sample a text for each prompt. With None the model picks its subject. Each `purpose` has its own seeds."""

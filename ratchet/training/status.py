@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ratchet.training.metrics import Metrics
 
-MOSTLY = 0.5
+OUT_OF_FORMAT_WARNING_SHARE = 0.5
 """Once this share of replies is out of format, success rates say more about the format than about the task."""
 
 
@@ -24,7 +24,7 @@ def format_warning(stage: str, history: Sequence[Metrics]) -> str | None:
 
 
 def _format_advice(metrics: Metrics) -> str | None:
-    if metrics.get("invalid_rate", 0) < MOSTLY:
+    if metrics.get("invalid_rate", 0) < OUT_OF_FORMAT_WARNING_SHARE:
         return None
     if metrics.get("expert_tokens"):
         return "The demonstrations are teaching the format."

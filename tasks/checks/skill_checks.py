@@ -10,7 +10,7 @@ from ratchet.envs.base import SPLITS, Environment, Observation, Task
 from ratchet.prompts.codec import Codec
 from ratchet.prompts.word_codec import WordCodec
 from ratchet.skills.bank import Bank
-from ratchet.skills.prompt_room import PromptRoom, fullest_choices
+from ratchet.skills.prompt_room import PromptRoom, longest_skill_sets
 from ratchet.tasks.runtime.stage_skills import admit
 
 
@@ -27,7 +27,7 @@ def check_skills_fit(workspace: Workspace, config: Config, open_env: Callable[[s
             tasks = [task for split in SPLITS for task in env.tasks(split)]
             if tasks and (beginning := _beginning(env, tasks[0])):
                 room = PromptRoom(codec, config.prompt, env, *beginning)
-                for shown in fullest_choices(env, tasks, bank.active(name), bank.retrieval[name], room.length):
+                for shown in longest_skill_sets(env, tasks, bank.active(name), bank.retrieval[name], room.length):
                     room.require(shown, name)
 
 

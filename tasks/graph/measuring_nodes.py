@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ratchet.envs.base import Split
 from ratchet.methods.anchor import AnchorSettings
-from ratchet.probes.base import Examination
+from ratchet.probes.base import ProbeContext
 from ratchet.probes.readings import write_readings
 from ratchet.probes.text import OwnTextProbeSettings
 from ratchet.storage.files import content_digest, read_model, write_json
@@ -14,7 +14,7 @@ from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.graph.node import Inputs, Node
 from ratchet.tasks.runtime import identities
 from ratchet.tasks.runtime.identities import env_identity
-from ratchet.training.base_samples import load_samples, save_samples, save_top_tokens, write_samples
+from ratchet.training.base_samples import generate_base_samples, load_samples, save_samples, save_top_tokens
 from ratchet.training.evaluation import Evaluation
 
 EVALUATION = "evaluation.json"
@@ -82,7 +82,7 @@ class SampleForAnchor(Node):
             runtime.progress.activity("Sampling the base for the guard", 2 * len(prompts)) as activity,
             runtime.engines.frozen(base.model) as model,
         ):
-            samples = write_samples(model, prompts, anchor.tokens, "protect", activity.advance)
+            samples = generate_base_samples(model, prompts, anchor.tokens, "protect", activity.advance)
             top_tokens = []
             for first in range(0, len(samples), model.width):
                 batch = samples[first : first + model.width]
@@ -113,7 +113,7 @@ class SampleForProbe(Node):
             runtime.progress.activity("Sampling the base for a probe", probe.samples) as activity,
             runtime.engines.frozen(base.model) as model,
         ):
-            samples = write_samples(model, [None] * probe.samples, probe.tokens, "measure", activity.advance)
+            samples = generate_base_samples(model, [None] * probe.samples, probe.tokens, "measure", activity.advance)
         save_samples(folder, samples)
 
 
@@ -149,7 +149,7 @@ class Probe(Node):
             runtime.engines.frozen(agent.model) as model,
         ):
             for probe in probes:
-                readings[probe.title] = probe.take(Examination(model, samples.get(probe.title, ()), protected))
+                readings[probe.title] = probe.take(ProbeContext(model, samples.get(probe.title, ()), protected))
                 activity.advance()
         write_readings(folder, readings)
 

@@ -21,8 +21,8 @@ from ratchet.training.demonstrations import read_demonstrations
 from ratchet.training.drift import Drift
 from ratchet.training.loop import train
 from ratchet.training.memory import MEMORY_FILE
+from ratchet.training.memory_recorder import MemoryRecorder
 from ratchet.training.metrics import Metrics
-from ratchet.training.remembering import Remembering
 from ratchet.training.samples import TaughtRow
 from ratchet.training.stage import Stage
 from ratchet.training.status import format_warning, step_status
@@ -76,7 +76,7 @@ def _train(
     # What concerns earlier environments alone is done once, with the first environment of a mixed stage.
     revisited = revisited_envs(settings, bank, config.envs)
     libraries = {env: runtime.library(bank, env, revisited if env == lead else ()) for env in settings.envs}
-    remembering = {env: Remembering() for env in settings.envs}
+    recorders = {env: MemoryRecorder() for env in settings.envs}
     recording = {env: Recording() for env in settings.envs}
     buffers = {env: {one.task: one for one in read_demonstrations(file)} for env, file in demonstrations.items()}
     parts = [
@@ -92,7 +92,7 @@ def _train(
             kinds=[
                 *settings.method.build(libraries[env]),
                 recording[env],
-                remembering[env],
+                recorders[env],
                 *([Drift()] if env == lead else []),
             ],
             cache=runtime.workspace.private,
@@ -120,6 +120,6 @@ def _train(
     write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))
     write_jsonl(folder / TRAINING_EPISODES, (one for kind in recording.values() for one in kind.kept))
     write_json(folder / BANK_FILE, bank)
-    memory.envs |= {env: kind.kept for env, kind in remembering.items()}
+    memory.envs |= {env: kind.kept for env, kind in recorders.items()}
     # With no indentation, which would give each token a line.
     write_text(folder / MEMORY_FILE, memory.model_dump_json())

@@ -11,7 +11,7 @@ from ratchet.results.abilities import ProbeColumn, probe_columns
 from ratchet.tasks.graph.observer import Observer
 from ratchet.tasks.graph.run import Run
 from ratchet.training.evaluation import Evaluation
-from ratchet.training.status import MOSTLY
+from ratchet.training.status import OUT_OF_FORMAT_WARNING_SHARE
 
 
 class Announcing(Observer):
@@ -52,7 +52,7 @@ def _method(config: Config, stage: StageSettings) -> str:
 
 def format_notes(row: str, evaluations: Mapping[str, Evaluation]) -> Iterator[str]:
     for env, evaluation in evaluations.items():
-        if evaluation.out_of_format >= MOSTLY:
+        if evaluation.out_of_format >= OUT_OF_FORMAT_WARNING_SHARE:
             yield f"{_agent(row)}, {evaluation.out_of_format:.0%} of the replies in {env} are out of format."
 
 

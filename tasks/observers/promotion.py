@@ -6,7 +6,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.config.schema import Config, envs_of
-from ratchet.results.promotion import Verdict, judge
+from ratchet.results.promotion import Verdict, promotion_verdict
 from ratchet.storage.store import fingerprint, identity
 from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.agents.stored_agent import StoredAgent
@@ -70,7 +70,7 @@ def _compare(
     theirs = ours.model_copy(update={"prompt": theirs.prompt, "stages": theirs.stages})
     success = _validation_success(run, ours, run.graph.stages[number], envs, stages[-1].name)
     to_beat = _validation_success(run, theirs, rival, envs, rival_name)
-    return judge(stages[-1].envs, success, to_beat, rival_name, config.registry.tolerance), success
+    return promotion_verdict(stages[-1].envs, success, to_beat, rival_name, config.registry.tolerance), success
 
 
 def _validation_success(

@@ -15,7 +15,7 @@ from ratchet.llm.settings import LlmSettings
 from ratchet.methods.supervision.teacher import LlmTeacher, _Move
 from ratchet.prompts.settings import PromptSettings
 from ratchet.skills.llm_writer import LlmWriterSettings
-from ratchet.skills.writing import Commission, SkillDraft
+from ratchet.skills.writing import SkillDraft, SkillRequest
 from ratchet.storage.memo import remembered
 from ratchet.storage.store import fingerprint
 from ratchet.tasks.checks.judging import settle_thinking
@@ -81,8 +81,8 @@ def test_a_reasoning_model_of_any_name_judges_writes_and_teaches(tmp_path, large
     env = doors(max_turns=1)
     with serving(reasoning_model(ANY_ANSWER, largest=largest)) as (url, requests):
         assert at(url, LlmJudgeSettings).build(tmp_path, print).roles(env, WAITING) == ["decisive"]
-        commission = Commission("one", attempts("one", False, "wait"), [], None, [])
-        assert at(url, LlmWriterSettings).build().write(commission)[0].title == "A"
+        request = SkillRequest("one", attempts("one", False, "wait"), [], None, [])
+        assert at(url, LlmWriterSettings).build().write(request)[0].title == "A"
         [lesson] = LlmTeacher(LlmClient(at(url)), env, PromptSettings()).play(env.tasks("train")[:1])
     assert lesson.actions == ("read note",)
     assert all(json.loads(one.body)["response_format"]["json_schema"]["strict"] for one in requests)

@@ -10,16 +10,16 @@ from ratchet.training.drift import Drift, divergence
 from ratchet.training.imitation import target_count
 from ratchet.training.loop import run_step, train
 from ratchet.training.memory import EnvMemory
-from ratchet.training.remembering import Remembering
+from ratchet.training.memory_recorder import MemoryRecorder
 from ratchet.training.stage import Step
 from tests.helpers import doors, stage_of
 
 
 def remembered(policy, tmp_path, method=None, **train_settings):
-    stage, remembering = stage_of(policy, method=method, **train_settings), Remembering()
-    stage.kinds = [*stage.kinds, remembering]
+    stage, recorder = stage_of(policy, method=method, **train_settings), MemoryRecorder()
+    stage.kinds = [*stage.kinds, recorder]
     train([stage], tmp_path / "checkpoint", 0.4, lambda history: None)
-    return remembering.kept
+    return recorder.kept
 
 
 def test_the_memory_is_bounded_and_has_the_final_policys_probabilities(policy, tmp_path):

@@ -10,14 +10,14 @@ from ratchet.common.errors import RatchetError
 from ratchet.config.model import ModelSettings
 from ratchet.models.frozen import TorchFrozenModel
 from ratchet.models.learning.learner import TorchLearner
-from ratchet.probes.base import Examination
+from ratchet.probes.base import ProbeContext
 from ratchet.probes.choices import ChoiceQuestion, ChoicesProbeSettings
 from ratchet.probes.lm_eval_task import LmEvalProbeSettings
 from ratchet.probes.questions import OpenQuestion, QuestionsProbeSettings
 from ratchet.probes.text import OwnTextProbeSettings, TextProbeSettings
 from ratchet.storage.store import identity
 from ratchet.storage.tables import read_table
-from ratchet.training.base_samples import BaseSample, write_samples
+from ratchet.training.base_samples import BaseSample, generate_base_samples
 from ratchet.training.imitation import imitation_samples
 from ratchet.training.samples import text_row
 from tests.helpers import tiny_policy
@@ -44,13 +44,13 @@ def taught_model(folder, has_template):
     if not has_template:
         policy.tokenizer.chat_template = None
     policy.save(folder)
-    examination = Examination(TorchFrozenModel(folder, policy.settings), (), ())
-    codec, learner = examination.model.codec, TorchLearner(policy)
+    context = ProbeContext(TorchFrozenModel(folder, policy.settings), (), ())
+    codec, learner = context.model.codec, TorchLearner(policy)
     replies = {
         question: (*codec.encode(colour), codec.end) if has_template else codec.encode(f" {colour}\nyellow yellow")
         for question, colour in TAUGHT.items()
     }
-    rows = [text_row(examination.asking(question, 8), reply) for question, reply in replies.items()]
+    rows = [text_row(context.asking(question, 8), reply) for question, reply in replies.items()]
     for _ in range(80):
         learner.update([imitation_samples(rows, 1, 1.0)], 5e-3)
     policy.save(folder)
@@ -89,12 +89,12 @@ def scores(reading):
 @pytest.mark.parametrize("match", ["contains", "exact"])
 def test_questions_count_the_right_answers_and_not_what_a_plain_model_writes_after_them(model, tmp_path, match):
     file = jsonl(tmp_path / "doors.jsonl", [{"question": key, "answer": value.upper()} for key, value in TRUTH.items()])
-    reading = QuestionsProbeSettings(file=file, match=match, max_reply_tokens=8).take(Examination(model, (), ()))
+    reading = QuestionsProbeSettings(file=file, match=match, max_reply_tokens=8).take(ProbeContext(model, (), ()))
     assert (reading.measure, scores(reading)) == ("accuracy", [0, 1, 1])
 
 
 def test_choices_count_the_questions_whose_likeliest_choice_is_right(model, tmp_path):
-    assert scores(ChoicesProbeSettings(file=choices_file(tmp_path)).take(Examination(model, (), ()))) == [0, 1, 1]
+    assert scores(ChoicesProbeSettings(file=choices_file(tmp_path)).take(ProbeContext(model, (), ()))) == [0, 1, 1]
 
 
 @pytest.mark.slow
@@ -102,12 +102,12 @@ def test_lm_eval_runs_a_local_task_file(plain, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "cache"))
     choices_file(tmp_path)
     (tmp_path / "doors.yaml").write_text(LM_EVAL_TASK)
-    probe, examination = LmEvalProbeSettings(task="doors", folder=tmp_path), Examination(plain, (), ())
+    probe, context = LmEvalProbeSettings(task="doors", folder=tmp_path), ProbeContext(plain, (), ())
     probe.check()
-    assert scores(probe.take(examination)) == [0, 1, 1]
-    assert scores(probe.model_copy(update={"limit": 2}).take(examination)) == [1, 1]
+    assert scores(probe.take(context)) == [0, 1, 1]
+    assert scores(probe.model_copy(update={"limit": 2}).take(context)) == [1, 1]
     with pytest.raises(RatchetError, match=r"no metric 'f1' .* It has: acc"):
-        probe.model_copy(update={"metric": "f1"}).take(examination)
+        probe.model_copy(update={"metric": "f1"}).take(context)
 
 
 def test_an_lm_eval_probe_stays_the_same_when_python_caches_its_helpers(tmp_path):
@@ -124,13 +124,13 @@ def test_the_loss_on_text_is_the_models_own_over_all_tokens(plain, tmp_path):
     tokens = [torch.tensor([plain.codec.text_opening + plain.codec.encode(passage)]) for passage in passages]
     losses = [plain._policy.model(input_ids=one, labels=one).loss.item() * (one.numel() - 1) for one in tokens]
     expected = sum(losses) / sum(one.numel() - 1 for one in tokens)
-    assert TextProbeSettings(file=file).take(Examination(plain, (), ())).value == pytest.approx(expected, rel=1e-4)
+    assert TextProbeSettings(file=file).take(ProbeContext(plain, (), ())).value == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_passage_longer_than_the_context_has_each_token_predicted_once(plain, tmp_path):
     passage = " ".join(["red green"] * plain.codec.context_length)
     (file := tmp_path / "long.txt").write_text(passage)
-    [(total, count)] = TextProbeSettings(file=file).take(Examination(plain, (), ())).items.values()
+    [(total, count)] = TextProbeSettings(file=file).take(ProbeContext(plain, (), ())).items.values()
     assert count == len(plain.codec.text_opening + plain.codec.encode(passage)) - 1
     assert math.isfinite(total)
 
@@ -139,27 +139,27 @@ def test_samples_repeat_for_one_purpose_and_differ_between_purposes(tmp_path):
     tiny_policy().save(tmp_path)
     base = TorchFrozenModel(tmp_path, ModelSettings(device="cpu"))
     first, again, other = (
-        write_samples(base, [None] * 6, 12, purpose, lambda count: None)
+        generate_base_samples(base, [None] * 6, 12, purpose, lambda count: None)
         for purpose in ("protect", "protect", "measure")
     )
     assert first == again
     assert not {one.written for one in first} & {one.written for one in other}
-    reading = OwnTextProbeSettings().take(Examination(base, other, first))
+    reading = OwnTextProbeSettings().take(ProbeContext(base, other, first))
     assert reading.value == pytest.approx(math.log(base._policy.config.vocab_size), rel=0.1)
 
 
 def test_the_base_answers_the_users_prompts(chat):
-    samples = write_samples(chat, list(TAUGHT), 4, "protect", lambda count: None)
+    samples = generate_base_samples(chat, list(TAUGHT), 4, "protect", lambda count: None)
     assert [one.prompt.strip() for one in samples] == list(TAUGHT)
     assert [one.written[0] for one in samples] == [chat.codec.encode(colour)[0] for colour in TAUGHT.values()]
 
 
 def test_text_that_protects_never_measures(chat, tmp_path):
     probe = ChoicesProbeSettings(file=choices_file(tmp_path))
-    reading = probe.take(Examination(chat, (), [BaseSample("The THIRD door?", "", (), ())]))
+    reading = probe.take(ProbeContext(chat, (), [BaseSample("The THIRD door?", "", (), ())]))
     assert (scores(reading), reading.left_out) == ([1, 1], 1)
     with pytest.raises(RatchetError, match="trains on every item of the probe doors"):
-        probe.take(Examination(chat, (), [BaseSample(question, "", (), ()) for question in TRUTH]))
+        probe.take(ProbeContext(chat, (), [BaseSample(question, "", (), ()) for question in TRUTH]))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import UNCLEAR, compare
 from ratchet.results.comparison_formats import as_csv, as_html, as_latex, as_markdown
 from ratchet.results.history import write_history
-from ratchet.results.intervals import difference_reach, success_interval, variance_parts
+from ratchet.results.intervals import half_width, success_interval, variance_parts
 from tests.results.measured_runs import STEP, write_run
 
 NONE, HALF, ALL = "0" * 40, "10" * 20, "1" * 40
@@ -49,7 +49,7 @@ def test_equal_methods_are_called_different_about_once_in_twenty_at_most(seeds, 
         changes = [ours * 1.0 - theirs for ours, theirs in wins]
         by_seed = np.mean([change.mean(1) for change in changes], 0)
         by_env = [(change.mean(0).var() / tasks, tasks) for change, tasks in zip(changes, sizes, strict=True)]
-        alarms.append(abs(by_seed.mean()) > difference_reach(variance_parts(by_seed.tolist(), by_env)))
+        alarms.append(abs(by_seed.mean()) > half_width(variance_parts(by_seed.tolist(), by_env)))
     assert np.mean(alarms) < 0.06
 
 
@@ -73,7 +73,7 @@ def test_each_measure_has_its_difference_and_verdict(chains):
         "webshop": (0.5, 0.5, UNCLEAR),
     }
     # t for 39 degrees of freedom, a variance of 0.25 / 40, and the floor of 2 / 40².
-    assert found["alfworld"].reach == pytest.approx(2.023 * (0.25 / 40 + 2 / 1600) ** 0.5, rel=0.05)
+    assert found["alfworld"].half_width == pytest.approx(2.023 * (0.25 / 40 + 2 / 1600) ** 0.5, rel=0.05)
     assert by_measure(compared(chains, "keeps", "forgets"))["forgetting"].verdict == "worse"
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ratchet.results.promotion import judge
+from ratchet.results.promotion import promotion_verdict
 
 
 @pytest.mark.parametrize(
@@ -13,6 +13,6 @@ from ratchet.results.promotion import judge
     ],
 )
 def test_the_new_environment_must_improve_and_no_earlier_one_fall(old, new, promoted, finding):
-    verdict = judge(["new"], {"old": old, "new": new}, {"old": 0.6, "new": 0.3}, "version 1", 0.05)
+    verdict = promotion_verdict(["new"], {"old": old, "new": new}, {"old": 0.6, "new": 0.3}, "version 1", 0.05)
     assert verdict.promoted == promoted
     assert finding in verdict.reason

@@ -2,7 +2,7 @@
 
 from benchmarks.skill_audits import ENV, planted_library, scripted_policy
 from ratchet.skills.experience import Attempt, Move
-from ratchet.skills.library import Moment
+from ratchet.skills.library import StagePosition
 
 
 def attempts(task_type, success, *actions, count=24, skills=()):
@@ -32,7 +32,7 @@ def give_experience(kind, task_type, skills=()):
 def run_audits(kind, chance, count=1, stage="stage", first=1):
     play = scripted_policy(0, chance)
     for number in range(first, first + count):
-        kind.audit(play, Moment(0, stage, 10 * number), may_expand=True)
+        kind.audit(play, StagePosition(0, stage, 10 * number), may_expand=True)
 
 
 def active(kind):

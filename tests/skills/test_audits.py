@@ -5,14 +5,15 @@ from collections import Counter
 import pytest
 
 from benchmarks.skill_audits import ENV, PlantedWorld, planted_library, retirement_rates, scripted_policy
+from ratchet.common.seeds import derive_seed
 from ratchet.methods.skills.accumulate import AccumulateSettings
 from ratchet.methods.skills.slim import SlimSettings
 from ratchet.methods.skills.withdraw import WithdrawSettings
 from ratchet.skills.audit import Audit, AuditSettings
-from ratchet.skills.library import Moment
+from ratchet.skills.library import StagePosition
 from tests.skills.planting import active, attempts, give_experience, kind_over, operations, run_audits
 
-MOMENT = Moment(0, "stage", 10)
+POSITION = StagePosition(0, "stage", 10)
 
 
 def one_type():
@@ -34,7 +35,7 @@ def test_both_arms_play_the_same_validation_tasks_and_seeds_and_nothing_twice():
         plays.extend(batch)
         return scripted_policy(0)(env, batch)
 
-    audit = Audit(library, ENV, play, AuditSettings(), MOMENT)
+    audit = Audit(library, ENV, play, AuditSettings(), POSITION)
     audit.success_by_type()
     assert [audit.measure([skill]).measurement.pairs for skill in library.bank.skills] == [32, 32]
     assert len(plays) == len(set(plays)) == 96
@@ -54,7 +55,7 @@ def test_a_pair_with_a_lost_episode_is_left_out_and_not_scored():
             for one, episode in zip(batch, won, strict=True)
         ]
 
-    measured = Audit(library, ENV, play, AuditSettings(), MOMENT).measure(library.bank.skills).measurement
+    measured = Audit(library, ENV, play, AuditSettings(), POSITION).measure(library.bank.skills).measurement
     assert (measured.pairs, measured.difference) == (31, 0)
 
 
@@ -116,7 +117,7 @@ def test_a_random_audit_retires_at_its_rate_whatever_a_skill_is_worth():
     retired = 0
     for seed in range(200):
         slim = kind_over(SlimSettings(ablation="random_audit"), {"a": "one"}, PlantedWorld({"one": 2}))
-        slim.audit(scripted_policy(0, bool), Moment(seed, "stage", 10), may_expand=True)
+        slim.audit(scripted_policy(0, bool), StagePosition(seed, "stage", 10), may_expand=True)
         retired += not active(slim)
     assert 25 <= retired <= 55
 
@@ -167,7 +168,11 @@ def test_withdraw_keeps_the_most_helpful_groups_within_a_falling_budget():
     assert [settings.budget(step, 6) for step in range(6)] == [6, 6, 3, 3, 0, 0]
     kind = kind_over(settings, {"a": "one", "b": "two", "c": "two", "d": "three"})
     play = scripted_policy(0, lambda shown: "b" in shown)
-    kind.cut_to(1, play, MOMENT)
+    kind.cut_to(1, play, POSITION)
     assert active(kind) == ["b", "c"]
-    kind.cut_to(0, play, MOMENT)
+    kind.cut_to(0, play, POSITION)
     assert active(kind) == []
+
+
+def test_an_audit_has_the_seed_that_earlier_releases_gave_it():
+    assert derive_seed(POSITION, "env") == 8800135070190996717

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.skill_audits import PlantedWorld, planted_library, scripted_policy
 from ratchet.methods.skills.slim import SlimSettings
 from ratchet.skills.formats import read_bank
-from ratchet.skills.library import Moment
+from ratchet.skills.library import StagePosition
 from ratchet.storage.files import write_json
 from tests.skills.planting import give_experience
 
@@ -33,7 +33,7 @@ def lived(seed):
             # Now and then the environment breaks down.
             kind.audit(
                 lambda env, plays, play=play: [one if draw.random() > 0.05 else None for one in play(env, plays)],
-                Moment(seed, stage, step),
+                StagePosition(seed, stage, step),
                 may_expand=True,
             )
     return settings, types, library

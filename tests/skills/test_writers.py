@@ -10,7 +10,7 @@ from benchmarks.skill_audits import PlantedWorld
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.methods.skills.slim import SlimSettings
 from ratchet.skills.contrast_writer import ContrastWriter
-from ratchet.skills.writing import Commission, NoSkillError
+from ratchet.skills.writing import NoSkillError, SkillRequest
 from tests.helpers import completion, serving
 from tests.skills.planting import attempts, give_experience, kind_over, run_audits
 
@@ -129,7 +129,7 @@ def test_a_skill_that_the_policy_could_not_tell_from_an_old_one_is_refused(old_t
 
 
 def contrast(wins, failures):
-    return ContrastWriter().write(Commission("one", failures, wins, None, []))[0]
+    return ContrastWriter().write(SkillRequest("one", failures, wins, None, []))[0]
 
 
 def test_the_contrast_names_what_wins_do_and_what_failures_do_instead():
@@ -159,6 +159,6 @@ def test_no_difference_gives_no_skill(wins, reason):
 
 def test_a_warning_alone_is_written_for_a_pretrained_model_only():
     lost, won = attempts("one", False, "go to stove", "open fridge"), attempts("one", True, "go to stove")
-    assert ContrastWriter().write(Commission("one", lost, won, None, []))[0].title == 'Avoid "open fridge" in one'
+    assert ContrastWriter().write(SkillRequest("one", lost, won, None, []))[0].title == 'Avoid "open fridge" in one'
     with pytest.raises(NoSkillError, match="only a warning"):
-        ContrastWriter().write(Commission("one", lost, won, None, [], brief=True))
+        ContrastWriter().write(SkillRequest("one", lost, won, None, [], brief=True))

@@ -8,9 +8,9 @@ from ratchet.methods.kind_settings import Needs
 from ratchet.methods.skills.growing import GrowingSettings, GrowingSkills
 from ratchet.skills.audit import Audit, PlayEpisodes
 from ratchet.skills.bank import RetrievalSettings
-from ratchet.skills.expansion import ExpansionSettings, Need
-from ratchet.skills.experience import KEPT
-from ratchet.skills.library import Library, Moment
+from ratchet.skills.expansion import ExpansionSettings, SkillGap
+from ratchet.skills.experience import EPISODES_PER_TYPE
+from ratchet.skills.library import Library, StagePosition
 from ratchet.training.stage import Kind
 
 
@@ -19,7 +19,7 @@ class WideRetrieval(RetrievalSettings):
 
 
 class EagerExpansion(ExpansionSettings):
-    min_failures: int = Field(default=1, ge=1, le=KEPT)
+    min_failures: int = Field(default=1, ge=1, le=EPISODES_PER_TYPE)
     per_audit: PositiveInt = 3
 
 
@@ -40,14 +40,14 @@ class Accumulate(GrowingSkills):
         super().__init__(settings, library)
         self.settings = settings
 
-    def audit(self, play: PlayEpisodes, moment: Moment, may_expand: bool) -> None:
+    def audit(self, play: PlayEpisodes, position: StagePosition, may_expand: bool) -> None:
         if not may_expand:
             return
         limits, failures = self.settings.expansion, self.expander.experience.failures
-        by_type = Audit(self.library, self.library.env, play, self.settings.audit, moment).success_by_type()
-        needs = [
-            Need.measured(f"the task type {name}", success, failures[name])
+        by_type = Audit(self.library, self.library.env, play, self.settings.audit, position).success_by_type()
+        gaps = [
+            SkillGap.measured(f"the task type {name}", success, failures[name])
             for name, success in sorted(by_type.items(), key=lambda pair: pair[1])
             if success < limits.below_success and len(failures.get(name, ())) >= limits.min_failures
         ]
-        self.expander.expand_some(needs, moment)
+        self.expander.expand_some(gaps, position)

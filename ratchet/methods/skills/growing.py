@@ -12,7 +12,7 @@ from ratchet.skills.audit import AuditSettings, PlayEpisodes
 from ratchet.skills.contrast_writer import ContrastWriterSettings
 from ratchet.skills.expansion import Expander, ExpansionSettings, WriterSettings
 from ratchet.skills.experience import Attempt, Experience
-from ratchet.skills.library import Library, Moment
+from ratchet.skills.library import Library, StagePosition
 from ratchet.training.rollout import Play, roll_out
 from ratchet.training.stage import Stage, Step
 
@@ -49,7 +49,7 @@ class GrowingSkills(StaticSkills, ABC):
         self.expander = Expander(library, settings.expansion, settings.writer)
 
     @abstractmethod
-    def audit(self, play: PlayEpisodes, moment: Moment, may_expand: bool) -> None: ...
+    def audit(self, play: PlayEpisodes, position: StagePosition, may_expand: bool) -> None: ...
 
     def after_step(self, stage: Stage, step: Step) -> None:
         library, taken, steps = self.library, step.number + 1, stage.settings.steps
@@ -63,7 +63,7 @@ class GrowingSkills(StaticSkills, ABC):
             self.expander.refused = 0
             # A skill written at the very end would be evaluated without ever having been trained with or measured.
             play = player(stage, step, self._audit_settings)
-            self.audit(play, Moment(stage.seed, stage.name, taken), taken < steps)
+            self.audit(play, StagePosition(stage.seed, stage.name, taken), taken < steps)
             if taken + self._audit_settings.every >= steps:
                 # No later audit of the stage asks the writer.
                 self.expander.require_an_answer()

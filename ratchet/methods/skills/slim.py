@@ -9,11 +9,11 @@ from pydantic import NonNegativeInt
 from ratchet.common.seeds import generator
 from ratchet.methods.kind_settings import Needs
 from ratchet.methods.skills.growing import GrowingSettings, GrowingSkills
-from ratchet.skills.audit import Audit, Finding, PlayEpisodes, longest_unaudited, units
+from ratchet.skills.audit import Audit, AuditResult, PlayEpisodes, longest_unaudited, units
 from ratchet.skills.bank import ANY, GENERAL, Operation
 from ratchet.skills.evidence import Evidence, RuleSettings, verdict
-from ratchet.skills.expansion import Need
-from ratchet.skills.library import Library, Moment
+from ratchet.skills.expansion import SkillGap
+from ratchet.skills.library import Library, StagePosition
 from ratchet.skills.revival import audit_retired
 from ratchet.training.stage import Kind
 
@@ -42,7 +42,7 @@ class SlimSettings(GrowingSettings, RuleSettings):
 
 @dataclass
 class _Case:
-    finding: Finding
+    result: AuditResult
     evidence: Evidence
     op: Operation
     reason: str
@@ -56,25 +56,25 @@ class Slim(GrowingSkills):
         super().__init__(settings, library)
         self.settings = settings
 
-    def audit(self, play: PlayEpisodes, moment: Moment, may_expand: bool) -> None:
+    def audit(self, play: PlayEpisodes, position: StagePosition, may_expand: bool) -> None:
         settings, library = self.settings, self.library
-        audit = Audit(library, library.env, play, settings.audit, moment)
+        audit = Audit(library, library.env, play, settings.audit, position)
         success_by_type = audit.success_by_type()
-        cases = [self._judge(finding, moment) for finding in self._measure(audit)]
+        cases = [self._judge(result, position) for result in self._measure(audit)]
         _one_retirement_among_alike(cases, audit)
-        needs = list(self._needs(cases, success_by_type, moment)) if may_expand else []
+        gaps = list(self._gaps(cases, success_by_type, position)) if may_expand else []
         if settings.ablation == "fixed_size":
-            self._exchange(cases, needs, audit, moment, may_expand)
+            self._exchange(cases, gaps, audit, position, may_expand)
         elif settings.ablation != "no_expand":
-            self.expander.expand_some(needs, moment)
+            self.expander.expand_some(gaps, position)
         for case in cases:
-            finding = case.finding
-            library.record(finding.unit, moment, case.op, case.reason, finding.measurement, case.evidence.contribution)
+            result = case.result
+            library.record(result.unit, position, case.op, case.reason, result.measurement, case.evidence.contribution)
         self._measure_afresh_beside([case for case in cases if case.op == "retire"], audit)
         for env in library.envs:
-            audit_retired(library, env, play, settings.audit, settings, settings.revival, moment)
+            audit_retired(library, env, play, settings.audit, settings, settings.revival, position)
 
-    def _measure(self, audit: Audit) -> list[Finding]:
+    def _measure(self, audit: Audit) -> list[AuditResult]:
         active, retrievals = units(self.library.bank.active(self.library.env)), audit.retrievals()
         used = [unit for unit in active if unit[0].type != GENERAL and retrievals[unit[0].id]]
         chosen = [unit for unit in active if unit[0].type == GENERAL]
@@ -83,48 +83,50 @@ class Slim(GrowingSkills):
         chosen += longest_unaudited(waiting, self.library.decisions)[: self.settings.overdue]
         return list(filter(None, map(audit.measure, chosen)))
 
-    def _judge(self, finding: Finding, moment: Moment) -> _Case:
-        settings, skill = self.settings, finding.unit[0]
-        evidence = Evidence.of([*skill.current_measurements, finding.measurement], settings)
-        case = _Case(finding, evidence, *verdict(evidence, skill.exposure, settings))
+    def _judge(self, result: AuditResult, position: StagePosition) -> _Case:
+        settings, skill = self.settings, result.unit[0]
+        evidence = Evidence.of([*skill.current_measurements, result.measurement], settings)
+        case = _Case(result, evidence, *verdict(evidence, skill.exposure, settings))
         if settings.ablation == "random_audit":
-            case.op = "retire" if generator(moment, "retire", skill.id).random() < RANDOM_RETIRE else "hold"
+            case.op = "retire" if generator(position, "retire", skill.id).random() < RANDOM_RETIRE else "hold"
             case.reason = f"By lot. {evidence}."
         elif settings.ablation == "no_retire" and case.op == "retire":
             case.spare("this ablation retires nothing")
         return case
 
-    def _needs(self, cases: Sequence[_Case], success_by_type: dict[str, float], moment: Moment) -> Iterator[Need]:
+    def _gaps(
+        self, cases: Sequence[_Case], success_by_type: dict[str, float], position: StagePosition
+    ) -> Iterator[SkillGap]:
         """Weak skills, the weakest first, and then weak task types that no skill serves."""
         experience, limits = self.expander.experience, self.settings.expansion
         by_lot = self.settings.ablation == "random_audit"
-        for case in sorted(cases, key=lambda case: case.finding.measurement.success):
-            skill, success = case.finding.unit[0], case.finding.measurement.success
+        for case in sorted(cases, key=lambda case: case.result.measurement.success):
+            skill, success = case.result.unit[0], case.result.measurement.success
             if by_lot:
-                if generator(moment, "expand", skill.id).random() < RANDOM_EXPAND:
-                    yield Need(experience.failures_with(skill), f"By lot, for {skill.id}.", skill)
+                if generator(position, "expand", skill.id).random() < RANDOM_EXPAND:
+                    yield SkillGap(experience.failures_with(skill), f"By lot, for {skill.id}.", skill)
             elif success < limits.below_success and case.evidence.contribution < self.settings.keep:
                 failures = experience.failures_with(skill)
                 if len(failures) >= limits.min_failures:
-                    yield Need.measured(f"the tasks shown {skill.id}", success, failures, skill)
+                    yield SkillGap.measured(f"the tasks shown {skill.id}", success, failures, skill)
         for name, success in () if by_lot else sorted(success_by_type.items(), key=lambda pair: pair[1]):
             failures = experience.unaided_failures(name)
             if success < limits.below_success and len(failures) >= limits.min_failures:
-                yield Need.measured(f"the task type {name}", success, failures)
+                yield SkillGap.measured(f"the task type {name}", success, failures)
 
     def _exchange(
-        self, cases: Sequence[_Case], needs: Sequence[Need], audit: Audit, moment: Moment, may_expand: bool
+        self, cases: Sequence[_Case], gaps: Sequence[SkillGap], audit: Audit, position: StagePosition, may_expand: bool
     ) -> None:
         """A skill leaves only for a new one, and a new one pushes out the least useful of those audited."""
-        doubted = [case for case in cases if len(case.finding.unit) == 1 and case.op != "retain"]
+        doubted = [case for case in cases if len(case.result.unit) == 1 and case.op != "retain"]
         single: list[_Case] = []
         for case in sorted(doubted, key=lambda case: (case.op != "retire", case.evidence.contribution)):
-            if not any(_are_alike(case.finding, other.finding, audit) for other in single):
+            if not any(_are_alike(case.result, other.result, audit) for other in single):
                 single.append(case)
-        due = [case.finding.unit[0] for case in single if case.op == "retire"]
+        due = [case.result.unit[0] for case in single if case.op == "retire"]
         failures_with = self.expander.experience.failures_with
-        refills = [Need(failures_with(skill), f"To replace {skill.id}.", skill) for skill in due if may_expand]
-        written = self.expander.expand_some([*refills, *needs], moment, limit=len(single))
+        refills = [SkillGap(failures_with(skill), f"To replace {skill.id}.", skill) for skill in due if may_expand]
+        written = self.expander.expand_some([*refills, *gaps], position, limit=len(single))
         for case in cases:
             if case in single[: len(written)]:
                 case.op, case.reason = "retire", f"{case.evidence}. It makes room for a new skill."
@@ -136,22 +138,22 @@ class Slim(GrowingSkills):
         for unit in units(self.library.bank.active(self.library.env)) if retired else ():
             tasks, measured = list(audit.routed(unit)), unit[0].current_measurements
             doubted = tasks and measured and Evidence.of(measured, self.settings).contribution < self.settings.keep
-            if doubted and any(audit.overlap(tasks, case.finding.unit) >= MASKING_OVERLAP for case in retired):
+            if doubted and any(audit.overlap(tasks, case.result.unit) >= MASKING_OVERLAP for case in retired):
                 for skill in unit:
                     skill.outdate()
 
 
 def _one_retirement_among_alike(cases: Sequence[_Case], audit: Audit) -> None:
     """Each of two redundant skills measures zero while the other is there. The worse goes, and the other waits."""
-    going: list[Finding] = []
+    going: list[AuditResult] = []
     for case in sorted((case for case in cases if case.op == "retire"), key=lambda case: case.evidence.high):
-        finding = case.finding
-        if alike := next((other for other in going if _are_alike(finding, other, audit)), None):
+        result = case.result
+        if alike := next((other for other in going if _are_alike(result, other, audit)), None):
             case.spare(f"{alike.unit[0].id} is retired first, and may have masked it")
         else:
-            going.append(finding)
+            going.append(result)
 
 
-def _are_alike(one: Finding, other: Finding, audit: Audit) -> bool:
+def _are_alike(one: AuditResult, other: AuditResult, audit: Audit) -> bool:
     overlap = max(audit.overlap(one.tasks, other.unit), audit.overlap(other.tasks, one.unit))
     return one.unit[0].type == other.unit[0].type != ANY or overlap >= MASKING_OVERLAP

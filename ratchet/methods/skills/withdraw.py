@@ -10,7 +10,7 @@ from ratchet.methods.skills.static import StaticSkills
 from ratchet.skills.audit import Audit, PlayEpisodes
 from ratchet.skills.bank import Operation, Skill
 from ratchet.skills.evidence import counted, points
-from ratchet.skills.library import Library, Moment
+from ratchet.skills.library import Library, StagePosition
 from ratchet.training.stage import Kind, Stage, Step
 
 
@@ -37,9 +37,10 @@ class Withdraw(StaticSkills):
 
     def before_step(self, stage: Stage, step: Step) -> None:
         budget = self.settings.budget(step.number, stage.settings.steps)
-        self.cut_to(budget, player(stage, step, self.settings.audit), Moment(stage.seed, stage.name, step.number))
+        position = StagePosition(stage.seed, stage.name, step.number)
+        self.cut_to(budget, player(stage, step, self.settings.audit), position)
 
-    def cut_to(self, budget: int, play: PlayEpisodes, moment: Moment) -> None:
+    def cut_to(self, budget: int, play: PlayEpisodes, position: StagePosition) -> None:
         library = self.library
         groups: dict[str, list[Skill]] = {}
         for skill in library.bank.active(library.env):
@@ -47,9 +48,9 @@ class Withdraw(StaticSkills):
         if len(groups) <= budget:
             return
         if not budget:
-            library.record(library.bank.active(library.env), moment, "retire", "The budget has fallen to no groups.")
+            library.record(library.bank.active(library.env), position, "retire", "The budget has fallen to no groups.")
             return
-        audit = Audit(library, library.env, play, self.settings.audit, moment)
+        audit = Audit(library, library.env, play, self.settings.audit, position)
         measured = {name: found.measurement for name, group in groups.items() if (found := audit.measure(group))}
         worth = {name: measurement.difference for name, measurement in measured.items()}
         # A group that no task is shown comes last.
@@ -57,4 +58,4 @@ class Withdraw(StaticSkills):
             finding = f"adds {points(worth[name])} points" if name in worth else "is shown to no validation task"
             reason = f"The group {name} {finding}: number {place}, with a budget of {counted(budget, 'group')}."
             op: Operation = "retain" if place <= budget else "retire"
-            library.record(groups[name], moment, op, reason, measured.get(name), worth.get(name))
+            library.record(groups[name], position, op, reason, measured.get(name), worth.get(name))

@@ -11,7 +11,7 @@ from ratchet.training.samples import Row, rows_of
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class Remembering(Kind):
+class MemoryRecorder(Kind):
     def __init__(self) -> None:
         self.kept, self._has_played = EnvMemory(), False
 
