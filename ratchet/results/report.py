@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from ratchet.results.pages import render_page
-from ratchet.results.report_curves import HEIGHT, WIDTH, History, curves, journey
-from ratchet.results.report_drift import drift_charts
+from ratchet.results.report_curves import HEIGHT, WIDTH, History, curves, drift_charts, journey
 from ratchet.results.report_episodes import EpisodeViewer
 from ratchet.results.report_skills import skill_sections
 from ratchet.results.summary import Summary

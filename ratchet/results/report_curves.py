@@ -1,4 +1,4 @@
-"""The report's learning curves: of each stage, and across all of them."""
+"""The report's curves: learning in each stage and across all of them, and drift on earlier environments."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ _STAGE_METRICS = {
     "lambda": "λ",
 }
 _NOISY = ("success", "trigger_rate")
+_DRIFT, _ENERGY = "drift/", "energy/"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,18 @@ class RunCurves:
     """The x coordinates of the start of training and of the end of each stage."""
     training: list[Curve]
     evaluated: list[Curve]
+
+
+@dataclass(frozen=True)
+class DriftChart:
+    stage: str
+    env: str
+    drift: list[float]
+    energy: list[float]
+
+    @property
+    def top(self) -> float:
+        return max(*self.drift, *self.energy, 1e-9)
 
 
 def curves(history: History) -> list[Curve]:
@@ -61,6 +74,18 @@ def journey(summary: Summary, histories: Mapping[str, History]) -> RunCurves:
         for column, env in enumerate(summary.envs)
     ]
     return RunCurves(total, [WIDTH * end / total for end in starts], training, evaluated)
+
+
+def drift_charts(histories: Mapping[str, History]) -> list[DriftChart]:
+    """Chart how far each stage moved the policy on each earlier environment."""
+    charts = []
+    for stage, history in histories.items():
+        envs = [name.removeprefix(_DRIFT) for name in history[0] if name.startswith(_DRIFT)]
+        # A mixed stage also logs each drift as drift/ENV/TRAINED_ENV. Those copies are skipped.
+        for env in (env for env in envs if not any(env.startswith(f"{other}/") for other in envs)):
+            curves = ([step[f"{prefix}{env}"] for step in history] for prefix in (_DRIFT, _ENERGY))
+            charts.append(DriftChart(stage, env, *curves))
+    return charts
 
 
 def _series(history: History, metric: str) -> list[tuple[int, float]]:

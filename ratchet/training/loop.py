@@ -3,15 +3,17 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+from ratchet.common.errors import OutageError
 from ratchet.common.seeds import shuffled
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.evaluation import evaluate
 from ratchet.training.metrics import Metrics, episode_metrics, played_episodes, speed_metrics
-from ratchet.training.overlap import update_with_overlap
 from ratchet.training.samples import Sample
 from ratchet.training.stage import Kind, Stage, Step
 from ratchet.training.stopping import deferring_signals
@@ -71,18 +73,31 @@ def run_step(parts: Sequence[Stage], number: int) -> Metrics:
     batches, rate = minibatches(samples, settings.minibatch_rows, spread), settings.rate_at(number)
     first.note(f"updating on {len(samples) + len(spread):,} rows")
     learn = partial(first.learner.update, batches, rate)
-    update = update_with_overlap(parts, steps, learn) | {"learning_rate": rate}
+    update = _update_with_overlap(parts, steps, learn) | {"learning_rate": rate}
     for kind, stage, step in hooks:
         kind.after_step(stage, step)
-    own = _merged(parts, [episode_metrics(step) | step.metrics for step in steps]) | {
-        "episodes": played_episodes(steps)
-    }
+    own = _merged(parts, [episode_metrics(step) | step.metrics for step in steps])
+    own["episodes"] = played_episodes(steps)
     return own | update | speed_metrics(steps, gathered - started, time.perf_counter() - started)
 
 
 def minibatches(samples: Sequence[Sample], max_rows: int, spread: Sequence[Sample] = ()) -> list[Sequence[Sample]]:
     count = math.ceil(len(samples) / max_rows)
     return [[*samples[first::count], *spread[first::count]] for first in range(count)]
+
+
+def _update_with_overlap(parts: Sequence[Stage], steps: Sequence[Step], update: Callable[[], Metrics]) -> Metrics:
+    """Run the update, and meanwhile play the next step's rollouts if overlap is on. Hooks keep their usual order."""
+    first = parts[0]
+    if first.frozen_sampler is None or steps[0].number + 1 == first.settings.steps:
+        return update()
+    with first.frozen_sampler(), ThreadPoolExecutor(1) as thread:
+        updated = thread.submit(update)
+        for stage, step in zip(parts, steps, strict=True):
+            # The next step meets the same outage, at a point where stopping loses no update.
+            with suppress(OutageError):
+                stage.play_ahead(Step(step.number + 1, step.group_size))
+        return updated.result()
 
 
 def _resume(stage: Stage, kinds: Sequence[Kind], checkpoints: Checkpoints) -> list[Metrics]:
