@@ -19,10 +19,6 @@ class EmbeddedJudge:
         return [number for one in episodes for number in _changes(env, one)]
 
 
-def _progress(env: Environment, episode: Episode) -> Sequence[float]:
-    return env.progress(episode.task, episode.goal, episode.observations)
-
-
 def _endings(env: Environment, episode: Episode) -> list[bool]:
     """Whether each turn ends the episode. Running out of turns counts, or stalling would beat a wrong answer."""
     taken = len(episode.turns)
@@ -31,7 +27,7 @@ def _endings(env: Environment, episode: Episode) -> list[bool]:
 
 
 def _roles(env: Environment, episode: Episode, discoveries: int) -> list[Role]:
-    progress = _progress(env, episode)
+    progress = env.progress(episode.task, episode.goal, episode.observations)
     roles: list[Role] = []
     best, seen = progress[0], {observation.text for observation in episode.observations[:1]}
     tried: set[tuple[str | None, str]] = set()
@@ -63,7 +59,7 @@ def _is_invalid(action: str | None, before: Observation, after: Observation) -> 
 
 def _changes(env: Environment, episode: Episode) -> Iterator[float]:
     """Yield each turn's change in progress, scaled and not clipped so that a loop sums to 0. An ending gives ±1."""
-    progress = _progress(env, episode)
+    progress = env.progress(episode.task, episode.goal, episode.observations)
     span = max(max(progress) - min(progress), 1)
     for after, (was, now), ends in zip(
         episode.observations[1:], pairwise(progress), _endings(env, episode), strict=True

@@ -61,8 +61,8 @@ def probe_columns(probes: Sequence[ProbeSettings], rows: Sequence[Mapping[str, P
     ]
 
 
-def fallen(columns: Sequence[ProbeColumn], row: int = -1) -> list[str]:
-    return [column.finding(row) for column in columns if column.has_fallen(row)]
+def fallen(columns: Sequence[ProbeColumn]) -> list[str]:
+    return [column.finding(-1) for column in columns if column.has_fallen(-1)]
 
 
 def fallen_envs(base: Mapping[str, float], now: Mapping[str, float], tolerance: float) -> list[str]:

@@ -14,6 +14,7 @@ from ratchet.results.comparison import Comparison, Difference, mean_cost
 from ratchet.results.measured import Cost
 from ratchet.results.pages import render_page
 from ratchet.results.probe_comparison import ProbeDifference
+from ratchet.skills.evidence import counted
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def tables(comparison: Comparison) -> Iterator[Table]:
     baseline, *others = comparison.arms
     for arm in others:
         if own := [one for one in comparison.differences if one.arm == arm.name]:
-            seeds = f"{own[0].seeds} seed{'s' * (own[0].seeds > 1)}"
+            seeds = counted(own[0].seeds, "seed")
             title = f"{arm.name} against {baseline.name}, in % on {baseline.runs[0].summary.split} tasks, {seeds}"
             header = ("measure", baseline.name, arm.name, "difference", "95% interval", "verdict")
             yield Table(title, header, list(map(_row, own)), "lrrrrl", own)

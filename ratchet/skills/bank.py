@@ -1,6 +1,6 @@
 """skills.json: the skills of every environment so far, each with where it came from and what was decided about it."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from itertools import count
 from typing import Annotated, Literal
 
@@ -140,18 +140,14 @@ class Bank(BaseModel):
     def active(self, env: str) -> list[Skill]:
         return [skill for skill in self.of(env) if skill.active]
 
-    def add(self, skill: Skill) -> None:
-        self.add_all([skill])
-
     def add_all(self, skills: Iterable[Skill]) -> None:
         """Add skills, and rename any whose id is taken: published banks for different environments use the same ids."""
         taken = {other.id for other in self.skills}
         for skill in skills:
-            skill.id = unused_name(skill.id, taken) if skill.id in taken else skill.id
+            skill.id = unused_name(skill.id, taken)
             taken.add(skill.id)
             self.skills.append(skill)
 
 
-def unused_name(wanted: str, names: Iterable[str]) -> str:
-    taken = set(names)
+def unused_name(wanted: str, taken: Container[str]) -> str:
     return wanted if wanted not in taken else next(f"{wanted}-{n}" for n in count(2) if f"{wanted}-{n}" not in taken)

@@ -63,9 +63,8 @@ class Evidence:
 
 def _variance(measurement: Measurement) -> float:
     """Estimate the paired difference's variance. Half a pair is added each way, so that ties do not make it zero."""
-    return (measurement.helped + measurement.harmed + 1 - measurement.pairs * measurement.difference**2) / (
-        measurement.pairs**2
-    )
+    disagreeing = measurement.helped + measurement.harmed + 1
+    return (disagreeing - measurement.pairs * measurement.difference**2) / measurement.pairs**2
 
 
 def verdict(evidence: Evidence, exposure: int, settings: RuleSettings) -> tuple[Operation, str]:

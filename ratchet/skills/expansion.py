@@ -96,7 +96,7 @@ class Expander:
             self.refused += 1
             library.say(f"Step {position.step}: no new skill for {task_type}: {error}.")
             return None
-        library.bank.add(skill)
+        library.bank.add_all([skill])
         library.record([skill], position, "expand", gap.reason)
         return skill
 

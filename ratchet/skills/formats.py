@@ -80,16 +80,16 @@ def _document(path: Path) -> dict[str, Any]:
     if path.suffix.lower() == ".md":
         raise RatchetError(f"{path} is not a skill bank by itself. {_FORMATS}")
     document = read_json(path)
-    if isinstance(document, dict) and "skill_files" in document:
-        return {"skills": skill0.read_entries(path, document)}
-    if isinstance(document, dict) and "skills" in document:
-        check_version(document, FORMAT_VERSION, path)
-        _refuse_mistyped(document, Bank.model_fields, path)
-        return document | {"skills": _entries(document["skills"], path, "skills")}
-    if isinstance(document, dict) and {*_PUBLISHED_SECTIONS} & set(document):
-        _refuse_mistyped(document, _PUBLISHED_SECTIONS, path)
-        return {"skills": _published_entries(document, path)}
     if isinstance(document, dict):
+        if "skill_files" in document:
+            return {"skills": skill0.read_entries(path, document)}
+        if "skills" in document:
+            check_version(document, FORMAT_VERSION, path)
+            _refuse_mistyped(document, Bank.model_fields, path)
+            return document | {"skills": _entries(document["skills"], path, "skills")}
+        if document.keys() & _PUBLISHED_SECTIONS:
+            _refuse_mistyped(document, _PUBLISHED_SECTIONS, path)
+            return {"skills": _published_entries(document, path)}
         _refuse_mistyped(document, ("skills", "skill_files", *_PUBLISHED_SECTIONS), path)
     raise RatchetError(f"{path} is not a skill bank. {_FORMATS}")
 

@@ -10,7 +10,6 @@ from ratchet.storage.files import read_model, up_to
 from ratchet.storage.versions import VERSIONS
 from ratchet.training.samples import Row
 
-FORMAT_VERSION = VERSIONS["memory.json"]
 MEMORY_FILE = "memory.json"
 
 
@@ -23,7 +22,7 @@ class EnvMemory(BaseModel):
 
 
 class Memory(BaseModel):
-    version: Annotated[int, up_to(FORMAT_VERSION)] = FORMAT_VERSION
+    version: Annotated[int, up_to(VERSIONS[MEMORY_FILE])] = VERSIONS[MEMORY_FILE]
     envs: dict[str, EnvMemory] = Field(default_factory=dict)
 
 
