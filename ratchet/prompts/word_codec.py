@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ratchet.prompts.codec import Tokens
 
 _WORD = re.compile(r"\s*\S+|\s+")
+_SPECIAL = ("<|end|>", "<|reply|>")
 
 
 class WordCodec:
@@ -19,19 +20,14 @@ class WordCodec:
     context_length = 1 << 30
 
     def __init__(self) -> None:
-        self._words = ["<|end|>", "<|reply|>"]
         self._numbers: dict[str, int] = {}
 
     def encode(self, text: str) -> Tokens:
         # A word ends with the think block, so that a thought and its action never share a token.
         parts = re.split(r"(?<=</think>)", text if not text or text.startswith(" ") else f" {text}")
-        return tuple(self._number(word) for part in parts for word in _WORD.findall(part))
-
-    def _number(self, word: str) -> int:
-        if word not in self._numbers:
-            self._numbers[word] = len(self._words)
-            self._words.append(word)
-        return self._numbers[word]
+        words = (word for part in parts for word in _WORD.findall(part))
+        return tuple(self._numbers.setdefault(word, len(_SPECIAL) + len(self._numbers)) for word in words)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return "".join(self._words[token] for token in tokens)
+        words = [*_SPECIAL, *self._numbers]
+        return "".join(words[token] for token in tokens)

@@ -1,11 +1,11 @@
 """Text that the base model writes itself. Retention trains on one set of it, and a probe measures on another."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from ratchet.common.seeds import derive_seed
 from ratchet.prompts.codec import Tokens
@@ -98,10 +98,7 @@ def save_samples(folder: Path, samples: Sequence[BaseSample]) -> None:
 
 
 def load_samples(folder: Path) -> list[BaseSample]:
-    return [
-        BaseSample(one["prompt"], one["text"], tuple(one["context"]), tuple(one["written"]))
-        for one in json.loads((folder / _SAMPLES).read_bytes())
-    ]
+    return TypeAdapter(list[BaseSample]).validate_json((folder / _SAMPLES).read_bytes())
 
 
 def save_top_tokens(folder: Path, by_sample: Sequence[TopTokens]) -> None:
