@@ -17,8 +17,8 @@ def test_no_two_classes_share_a_name():
 
 def test_the_pipeline_and_the_settings_know_no_kind():
     kinds = {kind: one for axis in AXES.values() for kind, one in axis.kinds.items() if not one.is_empty}
-    # `value` is too common a word to be told from the kind.
-    names = (kinds.keys() - {"value"}) | {one.__name__ for one in kinds.values()}
+    # These three words have other uses too, such as the replay of a demonstration.
+    names = (kinds.keys() - {"replay", "static", "value"}) | {one.__name__ for one in kinds.values()}
     folders = [REPOSITORY / folder for folder in ("tasks", "flows", "models", "ratchet/config", "ratchet/cli")]
     found = [
         f"{file.name}: {word}"

@@ -1,12 +1,11 @@
 """memory.json: rollouts kept from each environment's last stage, to measure forgetting and to counter it."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ratchet.storage.files import read_model, up_to
+from ratchet.storage.files import up_to
 from ratchet.storage.versions import VERSIONS
 from ratchet.training.samples import Row
 
@@ -24,7 +23,3 @@ class EnvMemory(BaseModel):
 class Memory(BaseModel):
     version: Annotated[int, up_to(VERSIONS[MEMORY_FILE])] = VERSIONS[MEMORY_FILE]
     envs: dict[str, EnvMemory] = Field(default_factory=dict)
-
-
-def read_memory(path: Path) -> Memory:
-    return read_model(path, Memory)

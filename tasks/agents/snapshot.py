@@ -7,11 +7,11 @@ from typing import Self
 from ratchet.results.run_folder import MODEL
 from ratchet.skills.bank import BANK_FILE, Bank
 from ratchet.skills.formats import read_bank
-from ratchet.storage.files import content_digest
+from ratchet.storage.files import content_digest, read_model
 from ratchet.storage.store import RESULT_FILE
 from ratchet.storage.versions import refuse_newer
 from ratchet.tasks.runtime.runtime import Runtime
-from ratchet.training.memory import MEMORY_FILE, Memory, read_memory
+from ratchet.training.memory import MEMORY_FILE, Memory
 
 
 @dataclass(frozen=True)
@@ -35,4 +35,4 @@ class Snapshot:
         return read_bank(self.bank) if self.bank else Bank()
 
     def read_memory(self) -> Memory:
-        return read_memory(self.memory) if self.memory else Memory()
+        return read_model(self.memory, Memory) if self.memory else Memory()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.engines import RaySettings
@@ -32,7 +32,6 @@ from ratchet.training.weight_sync import SyncedSampler
 if TYPE_CHECKING:
     from ratchet.tasks.engines.cluster.connection import Cluster
 
-Opened = TypeVar("Opened")
 _WARN = logging.getLogger(__name__).warning
 
 
@@ -96,76 +95,52 @@ class Engines:
     def embedder(self, source: str) -> TextEmbedder:
         return TextEmbedder(source, pick_device(self.local_model.device), self.local_model.trust_remote_code)
 
-    def player(self, source: Path | str) -> AbstractContextManager[PromptedPolicy]:
-        return self._announcing(self._player(source))
-
-    def frozen(self, source: Path | str) -> AbstractContextManager[FrozenModel]:
-        """A frozen model is always torch on one device, since it must give the probability of any token."""
-        return self._announcing(self._frozen(source))
-
-    def trainee(
-        self, source: Path | str, train: TrainSettings, seed: int, scratch: Path, shrink: int = 1
-    ) -> AbstractContextManager[Trainee]:
-        """`scratch` is a folder for weights on their way to the sampler. Micro-batches are divided by `shrink`."""
-        return self._announcing(self._trainee(source, train, seed, scratch, shrink))
-
     @contextmanager
-    def _announcing(self, opening: AbstractContextManager[Opened]) -> Iterator[Opened]:
+    def player(self, source: Path | str) -> Iterator[PromptedPolicy]:
+        model, prompt = self._model(), self._config.prompt
         with ExitStack() as stack:
             with announcing_to(self._say_once):
-                opened = stack.enter_context(opening)
-            yield opened
+                if self._settings.samples_from_a_copy:
+                    places = self._reserve(stack, ranks=0)
+                    agent = PromptedPolicy(load_codec(source, model), self._replica(stack, source, places), prompt)
+                else:
+                    policy = Policy.load(source, model, training=False)
+                    agent = PromptedPolicy(policy.codec, TorchSampler(policy), prompt)
+            yield agent
 
     @contextmanager
-    def _player(self, source: Path | str) -> Iterator[PromptedPolicy]:
-        model = self._model()
-        if not self._settings.samples_from_a_copy:
-            policy = Policy.load(source, model, training=False)
-            yield PromptedPolicy(policy.codec, TorchSampler(policy), self._config.prompt)
-            return
-        with ExitStack() as stack:
-            places = self._reserve(stack, ranks=0)
-            yield PromptedPolicy(load_codec(source, model), self._replica(stack, source, places), self._config.prompt)
-
-    @contextmanager
-    def _frozen(self, source: Path | str) -> Iterator[FrozenModel]:
+    def frozen(self, source: Path | str) -> Iterator[FrozenModel]:
+        """A frozen model is always torch on one device, since it must give the probability of any token."""
         model = self._model()
         make = partial(TorchFrozenModel, source, model)
         if not self._cluster:
-            with closing(make()) as frozen:
+            with announcing_to(self._say_once), closing(make()) as frozen:
                 yield frozen
             return
         from ratchet.tasks.engines.cluster.frozen import RayFrozenModel
 
-        with self._cluster.reserved([int(self.device_type == "cuda")]) as [place]:
+        with self._cluster.reserved([int(self.device_type == "cuda")]) as [place], announcing_to(self._say_once):
             yield RayFrozenModel(place, make, load_codec(source, model), model.sampler_width)
 
     @contextmanager
-    def _trainee(
-        self, source: Path | str, train: TrainSettings, seed: int, scratch: Path, shrink: int
+    def trainee(
+        self, source: Path | str, train: TrainSettings, seed: int, scratch: Path, shrink: int = 1
     ) -> Iterator[Trainee]:
-        settings, model = self._settings, self._model(shrink)
-        if not settings.samples_from_a_copy:
-            policy = Policy.load(source, model, seed)
-            yield Trainee(
-                PromptedPolicy(policy.codec, TorchSampler(policy), self._config.prompt),
-                learner_of(policy, settings, train),
-            )
-            return
-        with ExitStack() as stack:
+        """`scratch` is a folder for weights on their way to the sampler. Micro-batches are divided by `shrink`."""
+        settings, model, prompt = self._settings, self._model(shrink), self._config.prompt
+        with announcing_to(self._say_once), ExitStack() as stack:
+            if not settings.samples_from_a_copy:
+                policy = Policy.load(source, model, seed)
+                agent = PromptedPolicy(policy.codec, TorchSampler(policy), prompt)
+                yield Trainee(agent, learner_of(policy, settings, train))
+                return
             shutil.rmtree(scratch, ignore_errors=True)
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-            codec = load_codec(source, model)
-            learner, replica = self._learner_and_replica(
-                stack, source, partial(open_learner, source, model, settings, train, seed)
-            )
+            codec, make_learner = load_codec(source, model), partial(open_learner, source, model, settings, train, seed)
+            learner, replica = self._learner_and_replica(stack, source, make_learner)
             tolerance = settings.sync_tolerance or (0.1 if self.bfloat16 else 1e-3)
             sampler = SyncedSampler(replica, learner, codec, scratch, tolerance)
-            yield Trainee(
-                PromptedPolicy(codec, sampler, self._config.prompt),
-                learner,
-                sampler.frozen if settings.overlap else None,
-            )
+            yield Trainee(PromptedPolicy(codec, sampler, prompt), learner, sampler.frozen if settings.overlap else None)
 
     def _model(self, shrink: int = 1) -> ModelSettings:
         model = self._config.model

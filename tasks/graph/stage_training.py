@@ -44,12 +44,9 @@ class StageTraining:
 
     def run(self, folder: Path) -> None:
         """On Ray, lost workers are replaced, and the stage goes on from its last checkpoint."""
-        runtime, settings, config = self.runtime, self.settings, self.runtime.config
-        losses, shrink = Counter[int](), 1
-        seed, scratch = (
-            derive_seed(config.seed, settings.name),
-            runtime.workspace.private / "sync" / self.checkpoints.name,
-        )
+        runtime, settings, ray = self.runtime, self.settings, self.runtime.config.engines.ray
+        seed, losses, shrink = derive_seed(runtime.config.seed, settings.name), Counter[int](), 1
+        scratch = runtime.workspace.private / "sync" / self.checkpoints.name
         while True:
             try:
                 with runtime.engines.trainee(self.start.model, settings.train, seed, scratch, shrink) as trainee:
@@ -59,7 +56,7 @@ class StageTraining:
                 runtime.progress.say(f"{error} Going on from the last checkpoint with half as many.")
             except WorkerLostError as error:
                 losses[saved := max(Checkpoints(self.checkpoints).steps(), default=0)] += 1
-                if config.engines.ray is None or losses[saved] > config.engines.ray.restarts:
+                if ray is None or losses[saved] > ray.restarts:
                     raise
                 runtime.progress.say(f"{error} Going on from step {saved} with new workers.")
 

@@ -31,7 +31,6 @@ from ratchet.tasks.checks.data_checks import findings
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.demonstrations import read_demonstrations
 from ratchet.training.evaluation import Evaluation
-from ratchet.training.memory import read_memory
 from tests.compatibility.stored import FIXTURES, PLACES, download, has, imported_shop, place, stopped_run
 
 VERSION = re.compile(r'(version"?: ?)(\d+)')
@@ -78,7 +77,7 @@ OPENERS = {
     "training-episodes.jsonl": [run_again, go_on_from, lambda old, path: read_training_episodes(path.parent)],
     "history.jsonl": [run_again, go_on_from, lambda old, path: read_history(path.parent)],
     "lifecycle.jsonl": [run_again, go_on_from, lambda old, path: list(read_records(path, TypeAdapter(Decision)))],
-    "memory.json": [run_again, go_on_from, lambda old, path: read_memory(path)],
+    "memory.json": [run_again, go_on_from, lambda old, path: Snapshot("", memory=path).read_memory()],
     "probes.json": [
         lambda old, path: read_readings(path.parent),
         lambda old, path: StoredAgent.of_run(path.parents[1]),

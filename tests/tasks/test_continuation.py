@@ -15,6 +15,7 @@ from ratchet.results.run_folder import open_run
 from ratchet.storage.files import content_digest
 from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.graph import run as running
+from ratchet.tasks.observers import tracking
 from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.tracking.registry import Registry
 from ratchet.training.settings import TrainSettings
@@ -35,7 +36,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def without_dear_extras(monkeypatch):
-    monkeypatch.setattr(running, "log_traces", lambda *_: None)
+    monkeypatch.setattr(tracking, "log_traces", lambda *_: None)
     monkeypatch.setattr(running, "render_report", lambda *_: "")
 
 

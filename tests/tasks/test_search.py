@@ -68,7 +68,7 @@ def test_any_key_is_searched_in_its_own_type(workspace, tmp_path):
         ("sweep.space={evaluation.temperature: [0, 1]}", "cannot search"),
         ("sweep.space={train.steps: {low: 0, high: 5}}", "In sweep.space"),
         ("sweep.space={train.steps: {low: 5, high: 5}}", "low must be below high"),
-        ("method.supervision.kind=none", "No stage uses TSRL"),
+        ("method.supervision.kind=none", "nothing that is searched by default"),
     ],
 )
 def test_a_space_that_makes_no_sense_is_refused(workspace, setting, message):

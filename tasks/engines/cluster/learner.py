@@ -1,12 +1,13 @@
 """A learner that runs in Ray actors, one for each rank."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ratchet.tasks.engines.cluster.team import Team
 from ratchet.training.ports import Learner
-from ratchet.training.samples import Row, Sample
+from ratchet.training.samples import Sample
 
 
 class RayLearner:
@@ -23,31 +24,16 @@ class RayLearner:
         for rank, actor in enumerate(team.actors):
             actor.set_variables.remote({**shared, **variables, "RANK": str(rank)})
         self._opening = [actor.open.remote(make) for actor in team.actors]
+        self.score, self.features = partial(team.ask, "score"), partial(team.ask, "features")
+        self.steer_around, self.start_afresh = partial(team.ask, "steer_around"), partial(team.ask, "start_afresh")
+        self.save_model, self.save_state = partial(team.ask, "save_model"), partial(team.ask, "save_state")
 
     def wait_until_open(self) -> None:
         self._team.wait_until_open(self._opening)
 
     def update(self, minibatches: Sequence[Sequence[Sample]], learning_rate: float) -> dict[str, float]:
         self.weights_version += 1
-        return dict(self._team.call_all("update", minibatches, learning_rate)[0])
-
-    def score(self, rows: Sequence[Row]) -> list[list[float]]:
-        return list(self._team.call_all("score", rows)[0])
-
-    def features(self, rows: Sequence[Row]) -> list[list[list[float]]]:
-        return list(self._team.call_all("features", rows)[0])
-
-    def steer_around(self, rows: Sequence[Row]) -> None:
-        self._team.call_all("steer_around", rows)
-
-    def start_afresh(self) -> None:
-        self._team.call_all("start_afresh")
-
-    def save_model(self, folder: Path) -> None:
-        self._team.call_all("save_model", folder)
-
-    def save_state(self, folder: Path) -> None:
-        self._team.call_all("save_state", folder)
+        return dict(self._team.ask("update", minibatches, learning_rate))
 
     def load_state(self, folder: Path) -> None:
         self.weights_version += 1

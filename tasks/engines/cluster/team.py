@@ -52,6 +52,10 @@ class Team:
         shared = [ray.put(argument) for argument in arguments] if len(self.actors) > 1 else arguments
         return self.answers([actor.call.remote(method, *shared) for actor in self.actors])
 
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Call a method of actors that all give the same answer, or none."""
+        return self.call_all(method, *arguments)[0]
+
     def answers(self, futures: Sequence[Any]) -> list[Any]:
         """A failure is raised without waiting for the others, who may be waiting for the one that failed."""
         results, pending = {}, list(futures)
