@@ -5,12 +5,12 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from time import sleep
 from typing import Any, TypeVar
 
 import httpx
 
 from ratchet.common.errors import OutageError, RatchetError, WorkerLostError
+from ratchet.common.http_calls import AttemptError, is_temporary, with_retries
 from ratchet.config.vllm import VllmSettings
 from ratchet.models.sampling.vllm_engine import Call, SampledTokens
 from ratchet.training.ports import NEIGHBOURS
@@ -19,7 +19,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PREFIX = "ratchet-"
-_MAX_PAUSE_SECONDS = 60
 _CONNECT_SECONDS = 10
 _SHOWN_CHARACTERS = 300
 _DEV_MODE = "Start it with VLLM_SERVER_DEV_MODE=1."
@@ -147,7 +146,11 @@ class _VllmServer:
     def _ask(
         self, path: str, body: dict[str, Any] | None = None, advice: str = "", wants_json: bool = True
     ) -> dict[str, Any]:
-        response = self._send(path, body)
+        try:
+            response = with_retries(lambda: self._send(path, body), self._attempts, first_pause=1)
+        except AttemptError as error:
+            problem = f"{error}, after {error.number} attempts"
+            raise OutageError(f"The vLLM server {self._url} is down ({problem}).") from None
         if response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
             raise RatchetError(f"The vLLM server {self._url} refuses the request: set VLLM_API_KEY to its key.")
         if not response.is_success:
@@ -161,20 +164,11 @@ class _VllmServer:
             raise RatchetError(f"{self._url} does not answer {path} as a vLLM server does.") from error
 
     def _send(self, path: str, body: dict[str, Any] | None) -> httpx.Response:
-        for attempt in range(self._attempts):
-            if attempt:
-                sleep(min(2 ** (attempt - 1), _MAX_PAUSE_SECONDS))
-            try:
-                response = self.http.request("GET" if body is None else "POST", path, json=body)
-                if not self._may_pass(response):
-                    return response
-                problem = f"{response.status_code} {response.reason_phrase}"
-            except httpx.HTTPError as error:
-                problem = type(error).__name__
-        raise OutageError(f"The vLLM server {self._url} is down ({problem}, after {self._attempts} attempts).")
-
-    def _may_pass(self, response: httpx.Response) -> bool:
-        if response.status_code == httpx.codes.INTERNAL_SERVER_ERROR:
-            # vLLM answers so when it cannot load the weights, and also when its engine has died.
-            return not self.http.get("/health").is_success
-        return response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS
+        try:
+            response = self.http.request("GET" if body is None else "POST", path, json=body)
+            # vLLM answers 500 when its engine has died, and also when it is well but cannot load the weights.
+            if is_temporary(response) and not (response.status_code == 500 and self.http.get("/health").is_success):
+                raise AttemptError(f"{response.status_code} {response.reason_phrase}")
+        except httpx.HTTPError as error:
+            raise AttemptError(type(error).__name__) from error
+        return response

@@ -3,7 +3,6 @@
 import json
 import sys
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,7 +12,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from ratchet.common.credentials import MASK
-from ratchet.common.http_calls import MAX_PAUSE_SECONDS, answer_within, asked_pause, may_pass
+from ratchet.common.http_calls import AttemptError, answer_within, is_temporary, refused, with_retries
 from ratchet.common.text import for_chat_server, for_terminal
 from ratchet.llm.completions import Completion
 from ratchet.llm.dialects import Dialect
@@ -35,12 +34,6 @@ _dialects_lock = threading.Lock()
 
 class LlmError(Exception):
     """No usable answer came. The caller decides what that costs."""
-
-
-class _AttemptError(Exception):
-    def __init__(self, problem: str, final: bool = False, pause: float | None = None) -> None:
-        super().__init__(problem)
-        self.final, self.pause = final, pause
 
 
 def tell_user(message: str) -> None:
@@ -75,7 +68,7 @@ class LlmClient:
                 # At temperature 0 the same question would get the same reply.
                 again = f"That does not fit ({first_problem(error)}). Send only the object."
                 request["messages"] += [{"role": "assistant", "content": reply}, {"role": "user", "content": again}]
-                raise _AttemptError(f"its reply does not fit the schema ({first_problem(error)})", pause=0) from error
+                raise AttemptError(f"its reply does not fit the schema ({first_problem(error)})", pause=0) from error
 
         return self._with_retries(attempt)
 
@@ -126,30 +119,22 @@ class LlmClient:
         if completion.is_cut:
             would_repeat = not settings.temperature and "temperature" not in self._dialect.refused
             limit = self.limit_text(settings.max_tokens, "max_tokens")
-            raise _AttemptError(f"its reply was cut at {limit}", final=would_repeat, pause=0)
+            raise AttemptError(f"its reply was cut at {limit}", final=would_repeat, pause=0)
         if completion.is_filtered:
-            raise _AttemptError("the server's content filter cut its reply", final=True)
+            raise AttemptError("the server's content filter cut its reply", final=True)
         if completion.is_still_thinking:
             limit = self.limit_text(settings.max_tokens, "max_tokens")
-            raise _AttemptError(f"its reply ends inside its think block, perhaps cut at {limit}", pause=0)
+            raise AttemptError(f"its reply ends inside its think block, perhaps cut at {limit}", pause=0)
         if not completion.content:
-            raise _AttemptError(_NO_TEXT)
+            raise AttemptError(_NO_TEXT)
         return completion.content
 
     def _with_retries(self, attempt: Callable[[], Result]) -> Result:
-        settings = self.settings
-        number = 0
-        while True:
-            number += 1
-            try:
-                return attempt()
-            except _AttemptError as error:
-                if error.final or number == settings.attempts:
-                    server = self._url.netloc.decode()
-                    raise LlmError(f"{settings.model} at {server} failed on attempt {number}: {error}") from None
-                pause = settings.pause_seconds * 2 ** (number - 1) if error.pause is None else error.pause
-                if pause:
-                    time.sleep(min(pause, MAX_PAUSE_SECONDS))
+        try:
+            return with_retries(attempt, self.settings.attempts, self.settings.pause_seconds)
+        except AttemptError as error:
+            server = self._url.netloc.decode()
+            raise LlmError(f"{self.settings.model} at {server} failed on attempt {error.number}: {error}") from None
 
     def _complete(self, request: Mapping[str, Any]) -> Completion:
         """Rewording a request for the server costs no attempt. It ends, since no change of dialect is ever undone."""
@@ -158,7 +143,7 @@ class LlmClient:
             worded = dialect.worded(request, self.settings.reasoning_tokens)
             response, body = self._post({"model": self.settings.model} | worded)
             if not response.is_success:
-                complaint = "" if may_pass(response) else body.decode(errors="replace")
+                complaint = "" if is_temporary(response) else body.decode(errors="replace")
                 if (mended := dialect.after_refusal(complaint)) == dialect:
                     raise self._refusal(response, body)
                 dialect = mended
@@ -177,18 +162,14 @@ class LlmClient:
         for option in newly_refused:
             tell_user(f"{self.settings.model} refuses the {option} that it was given, so it uses its own.")
 
-    def _refusal(self, response: httpx.Response, body: bytes) -> _AttemptError:
+    def _refusal(self, response: httpx.Response, body: bytes) -> AttemptError:
         # Some servers quote the key that they refuse.
         detail = "" if response.status_code in (401, 403) else " ".join(body.decode(errors="replace").split())
         for authorization in self._headers.values():
             detail = detail.replace(authorization.removeprefix("Bearer "), MASK)
         if response.status_code == 404:
             detail = f"for {self._url.path} {detail}"
-        return _AttemptError(
-            f"it answered {response.status_code} {response.reason_phrase} {detail[:_SHOWN_CHARACTERS]}".strip(),
-            final=not may_pass(response),
-            pause=asked_pause(response),
-        )
+        return refused(response, detail[:_SHOWN_CHARACTERS])
 
     def _post(self, request: dict[str, Any]) -> tuple[httpx.Response, bytes]:
         seconds = self.settings.timeout_seconds
@@ -198,18 +179,18 @@ class LlmClient:
             )
             return answer_within(seconds, call)
         except httpx.TimeoutException as error:
-            raise _AttemptError(f"it took more than {seconds:g} s") from error
+            raise AttemptError(f"it took more than {seconds:g} s") from error
         except httpx.HTTPError as error:
-            raise _AttemptError(f"it could not be reached ({type(error).__name__})") from error
+            raise AttemptError(f"it could not be reached ({type(error).__name__})") from error
 
 
 def _completion(body: bytes) -> Completion:
     try:
         completion = Completion.of(body)
     except ValueError as error:
-        raise _AttemptError(_NO_TEXT) from error
+        raise AttemptError(_NO_TEXT) from error
     if completion.is_interrupted:
-        raise _AttemptError(f"the server broke off its reply ({completion.finish_reason})")
+        raise AttemptError(f"the server broke off its reply ({completion.finish_reason})")
     return completion
 
 

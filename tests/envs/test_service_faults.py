@@ -32,9 +32,8 @@ faults = pytest.mark.parametrize("fault", ["down", "slow", "limited"])
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
     """What the clients would have slept."""
-    clock = SimpleNamespace(sleep=(slept := []).append)
-    for client in ("ratchet.llm.client", "ratchet.envs.service"):
-        monkeypatch.setattr(f"{client}.time", clock)
+    clock = SimpleNamespace(sleep=(slept := []).append, monotonic=time.monotonic, time=time.time)
+    monkeypatch.setattr("ratchet.common.http_calls.time", clock)
     return slept
 
 

@@ -5,6 +5,7 @@ import math
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError
@@ -14,7 +15,6 @@ from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
 from ratchet.models.loading.adapter_base import BASE_FILES
 from ratchet.models.policy import Policy
-from ratchet.models.sampling import vllm_servers
 from ratchet.models.sampling.vllm_local import engine_arguments
 from ratchet.models.sampling.vllm_sampler import VllmSampler, open_vllm
 from ratchet.prompts.choices import masks_along
@@ -149,7 +149,7 @@ def completed(log_prob):
 @pytest.fixture
 def pauses(monkeypatch):
     pauses = []
-    monkeypatch.setattr(vllm_servers, "sleep", pauses.append)
+    monkeypatch.setattr("ratchet.common.http_calls.time", SimpleNamespace(sleep=pauses.append))
     return pauses
 
 

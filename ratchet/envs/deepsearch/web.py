@@ -5,9 +5,10 @@ from typing import Any
 
 import httpx
 
+from ratchet.common.http_calls import AttemptError
 from ratchet.envs.deepsearch.viewer import PageError, PageViewer
 from ratchet.envs.searchqa.corpus import Corpus, Passage
-from ratchet.envs.service import JsonService, NoAnswerError
+from ratchet.envs.service import JsonService
 
 CONTROL_QUERY = "test"
 """Any search engine that works finds something for it."""
@@ -54,7 +55,7 @@ class OpenWeb:
             # The answer does not list the engines that worked, so a query that must find something has to tell.
             all_are_down = len(down) > 1 and (query == CONTROL_QUERY or not self.search(CONTROL_QUERY, 1))
         if all_are_down:
-            raise NoAnswerError(f"its engines did not answer ({', '.join(sorted(down))})")
+            raise AttemptError(f"its engines did not answer ({', '.join(sorted(down))})")
 
     def view(self, address: str) -> Passage:
         return _page(address, *self._viewer.view(address))
