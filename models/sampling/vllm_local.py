@@ -2,8 +2,7 @@
 
 import os
 import signal
-import subprocess
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from itertools import count
@@ -15,6 +14,7 @@ from typing import Any, get_args
 import torch
 
 from ratchet.common.errors import OutageError, RatchetError, WorkerLostError
+from ratchet.common.process_group import start_keeper
 from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
 from ratchet.models.devices import uses_bfloat16
@@ -46,7 +46,8 @@ class LocalEngine:
                 "If it lacks memory, change engines.sampler.gpu_memory_share or gpus."
             ) from error
         self._processes = [child for child in active_children() if child not in others]
-        self._watch = _end_with_this_process(process.pid for process in self._processes)
+        # An engine does not notice that a run was killed, and would keep the memory that the resumed run needs.
+        self._keeper = start_keeper("TERM", *(process.pid for process in self._processes), start_new_session=True)
         self._adapter: Any = None
         self._adapter_ids = count(1)
 
@@ -82,8 +83,8 @@ class LocalEngine:
         self._drop_cache()
 
     def close(self) -> None:
-        with self._watch:
-            self._watch.kill()
+        with self._keeper:
+            self._keeper.kill()
         self._llm.llm_engine.engine_core.shutdown()
 
     def _drop_adapter(self) -> None:
@@ -148,12 +149,6 @@ def _room_for_adapters(rank: int) -> dict[str, Any]:
     if rank > max(offered):
         raise RatchetError(f"vLLM takes adapters of rank {max(offered)} at most, not {rank}.")
     return {"enable_lora": True, "max_lora_rank": min(size for size in offered if size >= rank)}
-
-
-def _end_with_this_process(children: Iterable[int | None]) -> subprocess.Popen[bytes]:
-    """An engine does not notice that a run was killed, and would keep the memory that the resumed run needs."""
-    command = ["sh", "-c", 'read -r _; kill "$@"', "sh", *map(str, children)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
 
 
 @contextmanager

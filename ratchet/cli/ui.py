@@ -7,14 +7,14 @@ import subprocess
 import sys
 import time
 import webbrowser
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
 
 from ratchet.common.credentials import without_credentials
 from ratchet.common.errors import RatchetError
+from ratchet.common.process_group import ProcessGroup
 from ratchet.config.workspace import Workspace
 from ratchet.tasks.orchestration.connection import configure_prefect
 from ratchet.tasks.tracking.tracker import Tracker
@@ -44,7 +44,7 @@ def ui(mlflow_port: int, prefect_port: int, open_browser: bool) -> None:
                 _UiServer(["prefect", "server", "start"], prefect_port, "api/health", variables, workspace.private)
             )
         for server in servers:
-            stack.enter_context(server.running())
+            stack.callback(server.start().kill)
         while not all(server.answers() for server in servers):
             time.sleep(0.5)
         for name, page in {"MLflow": f"{mlflow}/{runs_page(tracker)}", "Prefect": prefect}.items():
@@ -69,28 +69,14 @@ class _UiServer:
         except OSError as error:
             raise RatchetError(f"Port {port} is not free. Choose another with --{self._name}-port.") from error
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        # In a group of its own, so that its workers stop with it.
-        with (
-            self._log.open("w") as log,
-            subprocess.Popen(
-                self._command,
-                env=os.environ | self._variables,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                process_group=0,
-            ) as self._process,
-        ):
-            try:
-                yield
-            finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(self._process.pid, signal.SIGTERM)
+    def start(self) -> ProcessGroup:
+        with self._log.open("w") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self._group = ProcessGroup(self._command, grace_seconds=30, env=os.environ | self._variables, **streams)
+        return self._group
 
     def require_alive(self) -> None:
-        if self._process.poll() is not None:
+        if self._group.process.poll() is not None:
             raise RatchetError(f"The {self._name} server has stopped. See {self._log}.")
 
     def answers(self) -> bool:

@@ -10,13 +10,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ratchet.common.errors import RatchetError
+from ratchet.common.process_group import ProcessGroup
 from ratchet.config.workspace import Workspace
 
-_SECONDS_TO_STOP = 5
+# A server that is creating its database finishes that first, since not all of Prefect's migrations are atomic.
+_SECONDS_TO_STOP = 60
 
 
 def configure_prefect(workspace: Workspace) -> None:
-    """Prefect reads its settings as it is imported, so this comes first."""
+    """Keep Prefect's files in the workspace. Call this first, since Prefect reads its settings as it is imported."""
     home = _home(workspace)
     home.mkdir(parents=True, exist_ok=True)
     defaults = {"PREFECT_LOCAL_STORAGE_PATH": str(home / "storage")}
@@ -49,27 +51,21 @@ def _start_server(home: Path, log: Path) -> subprocess.Popen[bytes]:
     # No flow uses a block, and registering their types takes two seconds.
     no_blocks = {"PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "0", "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "0"}
     with socket.create_server(("127.0.0.1", 0)) as listener, log.open("w") as errors:
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", "ratchet.tasks.orchestration.prefect_server", home, str(listener.fileno())],
+        descriptor = listener.fileno()
+        # Ctrl-C does not reach the group, so the server can still record how the flow ended.
+        server = ProcessGroup(
+            [sys.executable, "-P", "-m", "ratchet.tasks.orchestration.prefect_server", str(home), str(descriptor)],
+            grace_seconds=_SECONDS_TO_STOP,
             env=no_blocks | os.environ,
-            stdin=subprocess.PIPE,
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=errors,
-            pass_fds=[listener.fileno()],
-            # So that it outlasts a Ctrl-C, and can still record how the flow ended.
-            process_group=0,
+            pass_fds=[descriptor],
         )
         os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-    # Before Prefect is imported, so that this runs after Prefect has sent its last logs and events.
-    atexit.register(_stop, server)
-    return server
-
-
-def _stop(server: subprocess.Popen[bytes]) -> None:
-    with suppress(subprocess.TimeoutExpired):
-        server.communicate(timeout=_SECONDS_TO_STOP)
-    server.kill()
-    server.wait()
+    # Registered before Prefect is imported, this runs after Prefect has sent its last logs and events.
+    atexit.register(server.kill)
+    return server.process
 
 
 def require_prefect() -> None:

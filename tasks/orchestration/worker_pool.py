@@ -3,7 +3,6 @@
 import gc
 import multiprocessing
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,12 +11,13 @@ from prefect import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.task_runners import ProcessPoolTaskRunner
 
+from ratchet.common.process_group import start_keeper
 from ratchet.common.process_setup import turn_off_chatter
 
 
 @contextmanager
 def process_pool(workers: int) -> Iterator[ProcessPoolTaskRunner]:
-    """Each of its tasks should begin with `become_worker`."""
+    """Yield a pool of processes. Each task that is submitted to it must begin by calling `become_worker`."""
     with get_client(sync_client=True) as client:
         address = str(client.api_url)
     # Each process would otherwise start an embedded server of its own.
@@ -36,15 +36,7 @@ def become_worker() -> None:
     # The command has done both, but a new process inherits neither.
     gc.set_threshold(100_000)
     turn_off_chatter()
-    _end_with_parent()
-
-
-def _end_with_parent() -> None:
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    # Out of reach of Ctrl-C, which would end only the task at hand, and leave the worker to take the next.
-    os.setpgid(0, 0)
-    threading.Thread(target=watch, daemon=True).start()
+    if parent := multiprocessing.parent_process():
+        # Its own group is out of reach of Ctrl-C, which would end only the task at hand, and let it take the next.
+        os.setpgid(0, 0)
+        start_keeper("KILL", 0, stdin=parent.sentinel)

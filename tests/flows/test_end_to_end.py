@@ -24,15 +24,13 @@ def metrics_of(root, name):
     return json.loads((root / "runs" / name / "metrics.json").read_text())
 
 
-def test_two_first_runs_at_once(workspace, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def test_two_first_runs_at_once(workspace):
     with ThreadPoolExecutor(2) as threads:
         finished = list(threads.map(lambda seed: ratchet("run", "--set", f"seed={seed}", cwd=workspace.root), (1, 2)))
     assert [one.stderr for one in finished] == ["", ""]
     assert len(list(workspace.root.glob("runs/*/metrics.json"))) == 2
-    # Later workspaces start from the cached database, so it must hold nothing of this one.
-    databases = [workspace.private / "prefect" / "prefect.db", *tmp_path.glob("cache/ratchet/*.db")]
-    assert [sqlite3.connect(one).execute("SELECT count(*) FROM flow_run").fetchone()[0] for one in databases] == [4, 0]
+    database = sqlite3.connect(workspace.private / "prefect" / "prefect.db")
+    assert database.execute("SELECT count(*) FROM flow_run").fetchone() == (4,)
 
 
 def test_question_stages_with_probes_and_an_environment_with_no_expert(workspace, archives):

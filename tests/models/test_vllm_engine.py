@@ -207,7 +207,7 @@ def test_an_engine_ends_with_a_killed_run_and_its_death_is_a_lost_worker(base):
     policy = Policy.load(base, FULL)
     with closing(open_vllm(base, FULL, EAGER)) as replica:
         # As when this process dies, and in the middle of a batch.
-        threading.Timer(1, replica._engine._watch.stdin.close).start()
+        threading.Timer(1, replica._engine._keeper.stdin.close).start()
         with pytest.raises(WorkerLostError, match="engine died"):
             replica.sample([ask(policy, seed, max_tokens=2000) for seed in range(500)], 1)
 
