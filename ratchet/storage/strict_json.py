@@ -1,44 +1,39 @@
-"""JSON that is refused where it repeats a key or nests without end, with the line at which it does."""
+"""Parses JSON, and refuses it where it repeats a key or nests without end."""
 
 import json
-import re
-from collections.abc import Iterator
+from collections import Counter
 from typing import Any
 
 from ratchet.common.errors import RatchetError
 
 MAX_DEPTH = 100
-_STRING_OR_BRACKET = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}\[\]]')
-
-
-class _RepeatedKeyError(Exception):
-    pass
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        raise _RepeatedKeyError
+        raise KeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
     return found
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object)
 
 
-def parse_json(text: str, source: object, first_line: int = 1) -> Any:
+def parse_json(text: str, source: object, line: int | None = None) -> Any:
+    """`source` names the file in an error, and `line` is the text's line in that file if it is JSONL."""
+    problem = f"nested deeper than the limit, {MAX_DEPTH} levels"
     try:
-        value = _DECODER.decode(text)
-        if not _is_too_deep(value):
+        if not _is_too_deep(value := _DECODER.decode(text)):
             return value
     except json.JSONDecodeError as error:
+        line = line or error.lineno
         problem = f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
-        raise RatchetError(f"{source}, line {first_line + error.lineno - 1}: {problem}.") from error
-    except ValueError as error:
-        raise RatchetError(f"{source}, from line {first_line}: a number has too many digits.") from error
-    except (_RepeatedKeyError, RecursionError):
+    except ValueError:
+        problem = "a number has too many digits"
+    except KeyError as repeated:
+        problem = f"duplicate key {repeated}"
+    except RecursionError:
         pass
-    place, problem = next(_faults(text))
-    line = first_line + text.count("\n", 0, place)
-    raise RatchetError(f"{source}, line {line}: {problem}.")
+    raise RatchetError(f"{source}, line {line}: {problem}." if line else f"{source}: {problem}.")
 
 
 def _is_too_deep(value: Any) -> bool:
@@ -48,19 +43,3 @@ def _is_too_deep(value: Any) -> bool:
         if not (level := [part for part in parts if type(part) is dict or type(part) is list]):
             return False
     return True
-
-
-def _faults(text: str) -> Iterator[tuple[int, str]]:
-    """The decoder does not say where they are."""
-    open_keys: list[set[str]] = []
-    for token in _STRING_OR_BRACKET.finditer(text):
-        if token[2]:
-            if (key := json.loads(token[1])) in open_keys[-1]:
-                yield token.start(), f"duplicate key {key!r}"
-            open_keys[-1].add(key)
-        elif token[0] in "{[":
-            open_keys.append(set())
-            if len(open_keys) > MAX_DEPTH:
-                yield token.start(), f"nested deeper than the limit, {MAX_DEPTH} levels"
-        elif not token[1]:
-            open_keys.pop()

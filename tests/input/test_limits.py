@@ -34,7 +34,7 @@ def nested(depth):
         (read_layer, "- " * 100_000, "nested deeper than the limit, 50"),
         (read_layer, "#" * (2**20 + 1), "larger than the limit for such a file, 1 MiB"),
         (read_bank, f"---\n{ALIASES}---\nAct.", "more values than the limit"),
-        (read_json, f"\n{nested(101)}", "line 2: nested deeper than the limit, 100"),
+        (read_json, f"\n{nested(101)}", "SKILL.md: nested deeper than the limit, 100"),
         (read_json, "[" * 1_000_000, "nested deeper than the limit, 100"),
         (read_json, "1" * 5000, "too many digits"),
         (read_demonstrations, f'\n\n{{"task": {nested(5000)}}}', "line 3: nested deeper than the limit, 100"),

@@ -142,7 +142,6 @@ def test_spaces_around_a_demonstrated_action_do_not_count(tmp_path):
         ("demonstrations.jsonl", '\n\n{"task": "a",\n', "line 3: not valid JSON"),
         ("demonstrations.jsonl", '{"task": "a", "actions": ["\\ud800"]}', "line 1: actions.0"),
         ("test.jsonl", '{"id": 1, "question": "Q", "golden_answer": ["a"]}', "line 1: … (is golden_answer meant"),
-        ("skills.json", '{"version": 1, "skills": [\n{"id": "{",\n"id": "b"}]}', "line 3: duplicate key 'id'"),
         ("skills.json", CLEAN["skills.json"].replace("principle", "principal"), "line 5, … did you mean principle?"),
         ("params.yaml", f"{STAGES}method:\n  skills:\n    rule: paper", "line 4: … another kind than none."),
         ("SKILL.md", "\n---\nname: a\nname: b\n---\nAct.", "line 4: duplicate key 'name'"),
@@ -163,6 +162,7 @@ def test_a_mistake_is_named_with_its_file_and_line(tmp_path, name, content, mess
         ("params.yaml", "", "The setting stages is missing"),
         ("profile.yml", "\n", "is empty"),
         ("skills.json", '{"version": "one", "skills": []}', "needs a format version"),
+        ("skills.json", '{"version": 1, "skills": [\n{"title": "t", "id": "a",\n"id": "b"}]}', "duplicate key 'id'"),
         ("params.yaml", "seed: !!bool maybe", "not valid YAML"),
     ],
 )
