@@ -15,7 +15,7 @@ from ratchet.common.errors import EnvironmentFaultError, InvalidOutcomeError, Ra
 from ratchet.common.seeds import derive_seed, shuffled
 from ratchet.common.settings import Settings
 from ratchet.envs.data import DataFolder
-from ratchet.envs.own_code import source_digest
+from ratchet.envs.own_code import is_ratchet_module, source_digest
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -203,7 +203,7 @@ class Environment(ABC):
     @property
     def is_built_in(self) -> bool:
         """Whether all its code is Ratchet's own. The calls of any other environment are supervised."""
-        return type(self).__module__.startswith("ratchet.")
+        return is_ratchet_module(type(self).__module__)
 
     def overrides(self, method: str) -> bool:
         """Whether the environment has its own version of an optional method, such as `progress`."""
@@ -253,7 +253,7 @@ class Environment(ABC):
         """Changes when the environment's behaviour may have, which outdates its stored results."""
         module = type(self).__module__
         # Ratchet's own code is part of every key already.
-        return "" if module.startswith("ratchet.") else source_digest(module)
+        return "" if is_ratchet_module(module) else source_digest(module)
 
     def forget(self) -> None:  # noqa: B027 (most environments remember nothing)
         """Drop any remembered observations, so that the next episodes are really played."""

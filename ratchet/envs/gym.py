@@ -1,5 +1,6 @@
 """Any Gymnasium or GEM environment whose observations and actions are text. A task is a seed for `reset`."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -85,7 +86,8 @@ class GymSession(Session):
 
 
 def _is_gem(game: object) -> bool:
-    return any(base.__module__.startswith("gem.") for base in type(game).__mro__)
+    """GEM is optional, and is not imported for this. If the game is one of its own, it has been imported already."""
+    return isinstance(game, getattr(sys.modules.get("gem.core"), "Env", ()))
 
 
 def _with_suffix(text: str, info: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from ratchet.envs.own_code import imported_by, is_installed, module_file, reachable, source_of
+from ratchet.envs.own_code import imported_by, is_installed, is_ratchet_module, module_file, reachable, source_of
 from ratchet.storage.files import content_digest
 
 _EVENTS = frozenset(
@@ -114,7 +114,7 @@ def _users(frame: FrameType | None) -> set[Path]:
     sources = []
     while frame:
         module = str(frame.f_globals.get("__name__"))
-        if module.startswith("ratchet.") and not module.startswith(_HELPERS):
+        if is_ratchet_module(module) and module not in _HELPERS:
             break
         if source := source_of(frame.f_code.co_filename):
             sources.append(source)

@@ -20,6 +20,11 @@ _RATCHET = Path(__file__).parents[1]
 _RATCHET_FOLDERS = [(_RATCHET / name).resolve() for name in ("", "flows", "tasks", "models")]
 
 
+def is_ratchet_module(name: str) -> bool:
+    """Tell Ratchet's code from a user's. A flag on a class would not do, since a user's subclass would inherit it."""
+    return name.partition(".")[0] == "ratchet"
+
+
 @cache
 def source_of(file: str | Path) -> Path | None:
     """A user's own file stands for itself, and an installed one for its whole package. Python and Ratchet have none."""

@@ -33,6 +33,7 @@ from ratchet.envs.base import (
     checked_reward,
 )
 from ratchet.envs.global_random import Generators, global_state
+from ratchet.envs.own_code import is_ratchet_module
 from ratchet.envs.time_limit import call_within
 from ratchet.envs.wrapper import EnvironmentWrapper
 
@@ -92,7 +93,7 @@ class SupervisedEnvironment(EnvironmentWrapper):
         self.full_wording, self.brief_wording = map(self._supervised_wording, (self.full_wording, self.brief_wording))
 
     def _supervised_wording(self, wording: Wording) -> Wording:
-        is_built_in = type(wording).__module__.startswith("ratchet.")
+        is_built_in = is_ratchet_module(type(wording).__module__)
         return wording if is_built_in else _SupervisedWording(wording, self._caller, self._seconds)
 
     def _ask(self, name: str, method: Callable[..., Result], *arguments: object) -> Result:

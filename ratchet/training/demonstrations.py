@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 from ratchet.common.errors import EnvironmentFaultError, OutageError, RatchetError, as_fault
 from ratchet.common.seeds import generator
 from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Task, is_refusal
+from ratchet.envs.own_code import is_ratchet_module
 from ratchet.envs.time_limit import call_within
 from ratchet.storage.files import read_records, up_to
 from ratchet.storage.versions import VERSIONS
@@ -71,7 +72,7 @@ def record(env: Environment, task: Task, random_actions: int = 0) -> Demonstrati
 
 def ask(expert: Expert, goal: str, history: History, observation: Observation, seconds: float) -> Advice | None:
     """An expert that does not answer in time has had a fault."""
-    if type(expert).__module__.startswith("ratchet."):
+    if is_ratchet_module(type(expert).__module__):
         # Ratchet's own experts cannot hang, and those that stand in front of a user's keep the time themselves.
         return expert.advise(goal, history, observation)
     return call_within(seconds, partial(expert.advise, goal, history, observation))
@@ -154,17 +155,12 @@ def load_own(env: Environment, path: Path) -> list[Demonstration]:
     """A user's demonstrations. One that fails is an error, since the user would expect it to be trained on."""
     demonstrations = read_demonstrations(path)
     replays = zip(demonstrations, replay_all(env, demonstrations), strict=True)
-    _refuse_any(path, [f"task {own.task!r}: {played.problem}" for own, played in replays if played.problem])
+    if problems := [f"task {own.task!r}: {played.problem}" for own, played in replays if played.problem]:
+        heading = f"{len(problems)} of the demonstrations in {path} cannot be used:"
+        raise RatchetError("\n  ".join([heading, *problems[:5]]))
     if not demonstrations:
         raise RatchetError(f"{path} holds no demonstrations.")
     return demonstrations
-
-
-def _refuse_any(path: Path, problems: Sequence[str]) -> None:
-    if problems:
-        raise RatchetError(
-            "\n  ".join([f"{len(problems)} of the demonstrations in {path} cannot be used:", *problems[:5]])
-        )
 
 
 def _in_lanes(

@@ -1,5 +1,7 @@
 import random
+import sys
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -118,3 +120,16 @@ def test_a_game_whose_starts_never_repeat_keeps_its_seeds_even_where_one_breaks_
 def test_a_game_with_few_starts_or_hidden_state_keeps_its_seeds_and_the_check_says_so(size, hidden):
     assert plain_seeds(env := quiz(size, hidden=hidden))
     assert "100 of 100 test tasks start like a train task" in next(overlap_warnings(env))
+
+
+def test_a_game_is_gems_by_its_base_class(monkeypatch):
+    class Ours(Scripted):
+        __module__ = "gem.of_our_own"
+
+    class Theirs(Scripted):
+        pass
+
+    monkeypatch.setitem(sys.modules, "gem.core", SimpleNamespace(Env=Theirs))
+    options = {"rewards": [0], "ending": TERMINATED, "info": {}}
+    games = [opened(adapted("game", game), options=options) for game in (Ours, type("Derived", (Theirs,), {}))]
+    assert [game.takes_whole_reply for game in games] == [False, True]

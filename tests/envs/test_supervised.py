@@ -14,6 +14,7 @@ from ratchet.cli.play import play
 from ratchet.common.errors import EnvironmentFaultError, RatchetError, as_fault
 from ratchet.envs import Task
 from ratchet.envs.time_limit import call_within
+from ratchet.envs.webshop.env import Webshop
 from ratchet.envs.workers.environment import open_with_workers
 from ratchet.training import demonstrations
 from ratchet.training.evaluation import evaluate
@@ -154,3 +155,10 @@ def test_the_exit_of_a_signal_handler_is_no_fault_of_the_code_that_it_interrupts
 
 def test_a_supervised_environment_tells_which_methods_are_its_own():
     assert [faulty().overrides(method) for method in ("progress", "hints")] == [True, False]
+
+
+def test_a_users_subclass_of_a_built_in_environment_is_not_built_in():
+    class Mine(Webshop):
+        pass
+
+    assert [object.__new__(kind).is_built_in for kind in (Webshop, Mine)] == [True, False]
