@@ -24,13 +24,13 @@ def _fed_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, feed: Feed, **options: Any
 ) -> tuple[Tensor, None]:
     if options.get("softcap") or options.get("s_aux") is not None:
-        raise NotImplementedError("soft-capped attention and attention sinks")
+        raise ValueError("soft-capped attention and attention sinks")
     # A short trial would not show that a long sequence is masked in some way that only the model's own mask knows.
     config = module.config
     if set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
-        raise NotImplementedError("other kinds of layer")
+        raise ValueError("other kinds of layer")
     if getattr(config, "sliding_window", None) and "sliding_window" not in options:
-        raise NotImplementedError("a window that the layer does not name")
+        raise ValueError("a window that the layer does not name")
     return feed.attend(module, query, key, value, scaling, options.get("sliding_window")), None
 
 

@@ -1,5 +1,8 @@
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import torch
 
 from ratchet.common.errors import RatchetError
 
@@ -7,8 +10,8 @@ DOES_NOT_FIT = "The model does not fit in memory. `ratchet run --dry-run` says w
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """Only CUDA has a class for it. The CPU's allocator and Apple's raise a plain RuntimeError."""
-    return any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+    # Only CUDA's allocator has a class for this. The CPU's, Apple's and CUDA's driver say it in their text alone.
+    return isinstance(error, torch.OutOfMemoryError) or bool(re.search("out of memory|can't allocate", str(error)))
 
 
 @contextmanager

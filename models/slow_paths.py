@@ -7,13 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 # A model raises these when it is given an argument or an attention function that it was not written for.
-_REFUSALS = (TypeError, ValueError, LookupError, AttributeError, NotImplementedError)
-# torch raises a plain RuntimeError for nearly everything. Only tensors that do not fit each other point to the model.
-_SHAPE_WORDS = re.compile(r"\b(size|shape|dimension)s?\b", re.IGNORECASE)
-_DEVICE_WORDS = re.compile(
-    r"cuda|cublas|cudnn|cusparse|cusolver|cutlass|nccl|triton|out of memory|can't allocate|\b(hip|mps|devices?)\b",
-    re.IGNORECASE,
-)
+_REFUSALS = (TypeError, ValueError, LookupError, AttributeError)
+# torch has no class for tensors that do not fit each other: only the text tells them from a failure of a GPU library.
+_SHAPE_MISMATCH = re.compile(r"(?!.*\b(cuda|cublas|cudnn)).*\b(size|shape|dimension)s?\b", re.IGNORECASE | re.DOTALL)
 _listener: ContextVar[Callable[[str], object]] = ContextVar("listener", default=logging.getLogger(__name__).warning)
 
 
@@ -27,16 +23,11 @@ def passes_trial(agrees: Callable[[], bool], otherwise: str) -> bool:
             return True
         cause = "its results differ"
     except Exception as error:
-        if not _shows_unsuitable_model(error):
+        if not (isinstance(error, _REFUSALS) or (type(error) is RuntimeError and _SHAPE_MISMATCH.match(str(error)))):
             raise
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
     announce(f"A fast path does not suit this model ({cause}), so {otherwise}.")
     return False
-
-
-def _shows_unsuitable_model(error: Exception) -> bool:
-    is_shape_error = type(error) is RuntimeError and _SHAPE_WORDS.search(str(error))
-    return bool(isinstance(error, _REFUSALS) or is_shape_error) and not _DEVICE_WORDS.search(str(error))
 
 
 def announce(message: str) -> None:

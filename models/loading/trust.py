@@ -20,6 +20,7 @@ def loading(title: str) -> Iterator[None]:
         raise RatchetError(f"Cannot load {title}: its weights are damaged, or hold more than tensors.") from error
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).partition("\n")[0]
-        if "trust_remote_code" in str(error):
+        # transformers refuses untrusted code with a plain ValueError, which only its text tells from the others.
+        if isinstance(error, ValueError) and "trust_remote_code" in str(error):
             cause = "it comes with code of its own. If you trust that code, set model.trust_remote_code to true."
         raise RatchetError(f"Cannot load {title}: {cause}") from error

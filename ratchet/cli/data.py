@@ -11,7 +11,7 @@ from ratchet.common.errors import RatchetError
 from ratchet.config.loading import env_settings
 from ratchet.config.workspace import Workspace, importable
 from ratchet.envs.downloads import download
-from ratchet.envs.source_files import data_files, listed
+from ratchet.envs.source_files import data_files, listed, named_as
 from ratchet.storage.archives import is_archive, unpack
 from ratchet.tasks.tracking.versioning import record_raw_data
 
@@ -28,10 +28,8 @@ def import_data(env: str, source: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="unpacked-", dir=workspace.private) as unpacked:
         if source.is_file():
             unpack(source, Path(unpacked))
-        try:
+        with named_as(Path(unpacked), source):
             summary = workspace.import_data(env, Path(unpacked) if source.is_file() else source)
-        except RatchetError as error:
-            raise RatchetError(str(error).replace(unpacked, str(source))) from error
     print(f"Imported {summary}.")
     if gone := [path for path in earlier if not path.exists()]:
         print(f"This replaces the earlier import, which also had {listed(gone, imported)}.")

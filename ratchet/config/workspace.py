@@ -15,6 +15,7 @@ from ratchet.config.secret_settings import with_credentials
 from ratchet.envs.base import Environment, EnvSettings
 from ratchet.envs.data import DataFolder
 from ratchet.envs.registry import BENCHMARKS, Benchmark, environment_class
+from ratchet.envs.source_files import named_as
 from ratchet.skills.agent_skills import slug
 from ratchet.storage.files import replacing_folder, write_json
 from ratchet.storage.store import Store
@@ -112,15 +113,9 @@ class Workspace:
             write_json(folder / IMPORT_MARKER, {"version": VERSIONS[IMPORT_MARKER]})
             for earlier in filter(Path.exists, (destination / name for name in benchmark.separable)):
                 shutil.copy(earlier, folder)
-            try:
-                return str(
-                    resolve_name(f"ratchet.envs.{benchmark.importer}")(
-                        source, DataFolder(folder, "official", self.store)
-                    )
-                )
-            except RatchetError as error:
-                # The user knows the files by where they came from, and the copy is about to vanish.
-                raise RatchetError(str(error).replace(str(folder), str(source))) from error
+            importer = resolve_name(f"ratchet.envs.{benchmark.importer}")
+            with named_as(folder, source):
+                return str(importer(source, DataFolder(folder, "official", self.store)))
 
 
 def importable(name: str) -> tuple[str, Benchmark]:

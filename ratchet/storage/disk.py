@@ -3,13 +3,14 @@
 import errno
 import os
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ratchet.common.errors import OutageError, RatchetError
 
-_NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "disk is full")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _NEARLY_NOTHING = 2**20
 
 
@@ -52,14 +53,24 @@ def link_folder(source: Path, destination: Path) -> None:
 
 @contextmanager
 def explaining_full_disk(folder: Path) -> Iterator[None]:
-    """Each library has an error of its own for it, and torch's does not name the cause, so the disk is asked too."""
+    """Report a full disk as an OutageError. torch's error does not name the cause, so the free space is checked too."""
     try:
         yield
     except RatchetError:
         raise
     except Exception as error:
-        if not any(words in str(error) for words in _NO_ROOM) and shutil.disk_usage(folder).free > _NEARLY_NOTHING:
+        if not _reports_no_room(error) and shutil.disk_usage(folder).free > _NEARLY_NOTHING:
             raise
         raise OutageError(
             f"There is no room left in {folder}. Free some, and the same command goes on from the last checkpoint."
         ) from error
+
+
+def _reports_no_room(error: BaseException) -> bool:
+    if isinstance(error, OSError) and error.errno:
+        return error.errno in _NO_ROOM
+    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+        return True
+    # safetensors, tokenizers and shutil.copytree keep no number, and pass on only the system's wording.
+    is_quoted = any(os.strerror(number) in str(error) for number in _NO_ROOM)
+    return is_quoted or (error.__cause__ is not None and _reports_no_room(error.__cause__))
