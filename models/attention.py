@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 _NAME = "ratchet_feed"
-# Not cuDNN's, which makes a plan for each new shape, and nearly every call here has one.
+# cuDNN's kernel is left out, since it makes a plan for each new shape, and nearly every call here has one.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
@@ -17,7 +17,7 @@ class Feed(Protocol):
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
     ) -> Tensor:
-        """From three of (1, head, token, width), one of (1, token, head, width)."""
+        """Take a query, a key and a value of shape (1, head, token, width), and return (1, token, head, width)."""
 
 
 def _fed_attention(

@@ -46,7 +46,7 @@ def _has_visible_nvidia_gpu() -> bool:
 
 @cache
 def _gpus_listed_by(nvidia_smi: str) -> int:
-    """It lists only the GPUs that this container or job has been given, whichever build of torch is installed."""
+    """Count the GPUs that this container or job has been given, whichever build of torch is installed."""
     listing = subprocess.run([nvidia_smi, "-L"], capture_output=True, text=True, check=False).stdout
     # A driver that was upgraded with no restart lists nothing, and reports a mismatch.
     return len(re.findall(r"^GPU \d+:|version mismatch", listing, re.MULTILINE))

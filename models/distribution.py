@@ -8,14 +8,14 @@ from torch import Tensor
 
 from ratchet.prompts.codec import Tokens
 
-# Not −∞, which would make the entropy's gradient NaN.
+# A forbidden token's logit is finite, since −∞ would make the entropy's gradient NaN.
 _FORBIDDEN = -1e9
 LARGE_VOCABULARY = 8192
 """From this size on, it pays to leave out the logits of tokens that no mask allows."""
 
 
 def log_distribution(logits: Tensor, masks: Sequence[Tokens | None], temperature: float | Tensor) -> Tensor:
-    """There is no top-k and no top-p, whatever the model's own defaults say."""
+    """Return the masked log-probabilities. No top-k or top-p applies, whatever the model's own defaults say."""
     if isinstance(temperature, Tensor) or temperature != 1:
         logits = logits / temperature
     if any(masks):
@@ -29,7 +29,7 @@ def log_distribution(logits: Tensor, masks: Sequence[Tokens | None], temperature
 
 
 def narrowed(masks: Sequence[Tokens]) -> tuple[list[int], list[Tokens]]:
-    """The tokens that any of the masks allows, in rising order, and each mask as places in that list."""
+    """Return the tokens that any mask allows, in rising order, and each mask as indices into that list."""
     tokens = sorted(set().union(*masks))
     places = {token: place for place, token in enumerate(tokens)}
     return tokens, [tuple(map(places.__getitem__, mask)) for mask in masks]

@@ -18,7 +18,7 @@ _POOLING_FILE = "1_Pooling/config.json"
 
 
 class TextEmbedder:
-    """Takes one text at a time, since padding would make a vector depend on its batch. It loads when first called."""
+    """Embeds one text at a time, since padding would make a vector depend on its batch. It loads when first called."""
 
     def __init__(self, source: str, device: torch.device, trust_remote_code: bool = False) -> None:
         self._source, self._device, self._trust = source, device, trust_remote_code
@@ -27,7 +27,7 @@ class TextEmbedder:
     def _parts(self) -> tuple[Any, Any, dict[str, Any]]:
         with loading(f"the embedder {self._source}"):
             options = load_options(self._source, self._trust)
-            # First, so that a cache with the weights has this too.
+            # This is fetched first, so that a cache that has the weights has it too.
             pooling = cached_file(
                 self._source,
                 _POOLING_FILE,

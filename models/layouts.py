@@ -32,13 +32,13 @@ class Input:
 
 class Layout(Protocol):
     def cut(self, rows: Sequence[Row], most_tokens: int) -> Iterator[list[int]]:
-        """The numbers of the rows in each micro-batch."""
+        """Cut rows into micro-batches, and return the indices of the rows in each."""
 
     def lay_out(self, rows: Sequence[Row], device: torch.device) -> Input: ...
 
 
 def cut_for_ranks(layout: Layout, rows: Sequence[Row], most_tokens: int, ranks: int) -> list[list[int]]:
-    """The smallest micro-batches that take no more rounds, so that no rank idles while another has several rows."""
+    """Cut the smallest micro-batches that need no more rounds, so that no rank idles while another has several rows."""
     batches = list(layout.cut(rows, most_tokens))
     if ranks == 1:
         return batches
@@ -49,7 +49,7 @@ def cut_for_ranks(layout: Layout, rows: Sequence[Row], most_tokens: int, ranks: 
 
 @dataclass(frozen=True)
 class Banded:
-    """Another layout, whose micro-batches never mix rows that get different rotary frequencies."""
+    """Wraps another layout, so that no micro-batch mixes rows that get different rotary frequencies."""
 
     layout: Layout
     bands: LengthBands
@@ -64,7 +64,7 @@ class Banded:
 
 
 def _read_tokens(row: Row) -> Indices:
-    """Nothing is predicted from the last target or from what follows it."""
+    """Return the tokens that the model must read. Nothing is predicted from the last target or what follows it."""
     return np.array(row.tokens[: max(row.positions)], dtype=np.int64)
 
 
@@ -75,7 +75,7 @@ def common_length(first: Indices, second: Indices) -> int:
 
 
 class Packed:
-    """One sequence with no padding. A row adds only what follows the prefix that it shares with the row before it."""
+    """Packs rows into one sequence with no padding. A prefix shared with the row before is not repeated."""
 
     def cut(self, rows: Sequence[Row], most_tokens: int) -> Iterator[list[int]]:
         members: list[int] = []
@@ -109,13 +109,13 @@ class Packed:
         def joined(parts: Sequence[Indices]) -> Tensor:
             return torch.as_tensor(np.concatenate(parts), device=device)
 
-        attention = _Paths(joined(paths), [len(part) for part in fresh], [len(path) for path in paths])
+        attention = _PackedAttention(joined(paths), [len(part) for part in fresh], [len(path) for path in paths])
         arguments = {"input_ids": joined(fresh)[None], "position_ids": joined(positions)[None], "feed": attention}
         return Input(arguments, joined(sources))
 
 
 @dataclass
-class _Paths:
+class _PackedAttention:
     """Attention in which each row's own tokens see the whole of that row, wherever its prefix lies."""
 
     key_places: Tensor
@@ -156,7 +156,7 @@ def _visible(queries: int, keys: int, window: int | None, device: torch.device) 
 
 
 class Padded:
-    """A rectangle, which every architecture takes. Padding on the right needs no mask: no token sees a later one."""
+    """Pads rows into a rectangle, which every architecture takes. Padding on the right needs no attention mask."""
 
     def cut(self, rows: Sequence[Row], most_tokens: int) -> Iterator[list[int]]:
         members: list[int] = []

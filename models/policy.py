@@ -32,7 +32,7 @@ class Policy:
             torch.set_num_threads(settings.threads)
         self.device = pick_device(settings.device)
         self.bfloat16 = uses_bfloat16(settings)
-        # Always in eval mode: dropout would make the learner disagree with the sampler.
+        # The model is always in eval mode, since dropout would make the learner disagree with the sampler.
         self.model = model.eval()
         if on_device:
             with out_of_memory_as(DOES_NOT_FIT):
@@ -47,7 +47,7 @@ class Policy:
     def load(
         cls, source: str | Path, settings: ModelSettings, seed: int = 0, training: bool = True, on_device: bool = True
     ) -> Self:
-        """`source` is a model or an adapter. Given LoRA settings, a model gets a new adapter and an adapter goes on."""
+        """Load a model or an adapter. With LoRA settings a model gets a new adapter, and an adapter is trained on."""
         # Weights that are trained must be float32, or small updates would be rounded away.
         dtype = torch.bfloat16 if (settings.lora or not training) and uses_bfloat16(settings) else torch.float32
         trust = settings.trust_remote_code
@@ -70,7 +70,7 @@ class Policy:
         return policy
 
     def save(self, folder: Path, trained: Mapping[str, Tensor] | None = None) -> None:
-        """`trained` stands in for the weights that are saved, where the model itself holds only shards of them."""
+        """Save the model. `trained` gives the weights to save where the model itself holds only shards of them."""
         if adapter := getattr(self.model, "active_peft_config", None):
             self._describe_adapter(adapter, folder)
         # To decide this itself, peft would ask the Hub about the base, whose embeddings an adapter never changes.
@@ -81,7 +81,7 @@ class Policy:
             options["state_dict"] = buffers | dict(trained)
         self.model.save_pretrained(folder, **options)
         if adapter:
-            # A blank model card, with this machine's path to the base in it.
+            # peft writes a blank model card, which holds the local path to the base.
             (folder / "README.md").unlink(missing_ok=True)
         else:
             add_stops(folder, self.codec.stops)
@@ -117,14 +117,14 @@ class Policy:
         }
 
     def logits_at(self, places: Tensor, inputs: dict[str, Any]) -> tuple[Tensor, Tensor]:
-        """Float32 logits, and the hidden states behind them, at `places` in the flattened batch only."""
+        """Return float32 logits, and the hidden states behind them, only at `places` in the flattened batch."""
         with self._head_restricted_to(places) as hidden, self.autocast():
             output = self.model(**inputs)
         return output.logits[0].float(), hidden[0]
 
     @contextmanager
     def only_logits_of(self, tokens: Sequence[int]) -> Iterator[None]:
-        """Within it the head makes only these tokens' logits. A small model spends most of a pass on the rest."""
+        """Make the head compute only these tokens' logits. A small model spends most of a pass on the others."""
         head, rows = self.model.get_output_embeddings(), torch.tensor(tokens, device=self.device)
         if type(head) is not torch.nn.Linear:
             with head.register_forward_hook(lambda _, __, logits: logits[..., rows]):
@@ -143,7 +143,7 @@ class Policy:
 
     @contextmanager
     def _head_restricted_to(self, places: Tensor) -> Iterator[list[Tensor]]:
-        """A hook, and not a call of the head, so that the model can still scale or cap its logits afterwards."""
+        """Restrict the head to `places` by a hook, so that the model can still scale or cap its logits afterwards."""
         kept: list[Tensor] = []
 
         def restrict(_: object, arguments: tuple[Tensor]) -> Tensor:
@@ -155,7 +155,7 @@ class Policy:
 
 
 def load_codec(source: str | Path, settings: ModelSettings) -> ChatCodec:
-    """That of `Policy.load`, for a process that holds no weights."""
+    """Load the codec that `Policy.load` would give, for a process that holds no weights."""
     trust = settings.trust_remote_code
     with loading(f"the model {source}"):
         base = base_of(source)

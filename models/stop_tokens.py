@@ -31,7 +31,7 @@ def add_stops(folder: Path, stops: Iterable[int]) -> None:
 
 
 def complete_stops(folder: Path, trust: bool) -> None:
-    """For a copy of a stored model or adapter, which may have been saved with its base's stops only."""
+    """Add the stop tokens to a copy of a stored model or adapter, which may have been saved with its base's only."""
     with loading(f"the model {folder}"):
         if not (folder / _GENERATION_CONFIG).is_file():
             base = base_of(folder)

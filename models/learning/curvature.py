@@ -15,11 +15,11 @@ from torch import Tensor
 _DAMPING = 0.1
 
 Whitening = tuple[Tensor, Tensor]
-"""What a change to a layer's matrix is multiplied by, from the left and from the right."""
+"""The two matrices by which a change to a layer's weights is multiplied, from the left and from the right."""
 
 
 def whitenings(layers: Mapping[str, torch.nn.Linear], run: Callable[[], None]) -> dict[str, Whitening]:
-    """`run` passes the text through the model, and the gradient of its log-probability back."""
+    """Estimate each layer's whitening. `run` passes the text forward, and its log-probability's gradient back."""
     outputs, inputs = (
         {name: layer.weight.new_zeros((layer.weight.shape[side],) * 2) for name, layer in layers.items()}
         for side in (0, 1)
@@ -44,7 +44,7 @@ def _add_covariance(total: Tensor, vectors: Tensor) -> None:
 
 
 def _inverse_root(covariance: Tensor) -> Tensor:
-    """Scaled so that the median direction keeps about its length, and the learning rate its meaning."""
+    """Return the inverse square root, scaled so that the median direction, and so the learning rate, stays the same."""
     variances, directions = torch.linalg.eigh(covariance.cpu().double())
     # Directions that the text never took are left out of the median, or a short text would forbid all that it took.
     taken = variances[variances > 1e-9 * variances.max()]

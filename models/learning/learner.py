@@ -24,7 +24,7 @@ from ratchet.training.samples import ClippedRatio, Entropy, ReferenceKL, Row, Sa
 
 MOST_SKIPPED_IN_A_ROW = 3
 Result = TypeVar("Result")
-# What a rank computes in a round that has nothing for it, since each pass of ZeRO needs every rank.
+# A rank computes this row in a round that has nothing for it, since each pass of ZeRO needs every rank.
 _IDLE_ROW = Row((0, 0), 1.0, (1,), (None,), (0.0,), (0,))
 
 
@@ -34,7 +34,7 @@ class _Scored:
 
     sample: Sample
     old: Sequence[float] | None
-    """None where the weights have yet to change, so that the training pass itself gives them."""
+    """The old log-probabilities, or None if the weights have yet to change, so that the training pass gives them."""
     reference: Sequence[float]
 
 
@@ -176,7 +176,7 @@ class TorchLearner:
         return joined(len(rows), owners, results)
 
     def _passes(self, rows: Sequence[Row], with_entropy: bool = False) -> Iterator[tuple[list[int], Prediction]]:
-        """This rank's micro-batches. All ranks make as many passes."""
+        """Yield the forward pass of each of this rank's micro-batches. All ranks make the same number of passes."""
         rank, ranks = self._optimiser.rank, self._optimiser.ranks
         batches = cut_for_ranks(self._predictor.cutter, rows, self._microbatch_tokens, ranks)
         for first in range(0, len(batches), ranks):

@@ -52,7 +52,7 @@ def importance_weights(old: Tensor, sampled: Tensor, cap: float) -> Tensor:
 
 @dataclass
 class Predictions:
-    """One entry for each target of a micro-batch."""
+    """Holds what the losses are computed from, with one entry for each target of a micro-batch."""
 
     log_probs: Tensor
     entropy: Tensor

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# AdamW's first moment has the same. The published 0.95 is meant for runs of thousands of steps.
+# This equals the decay of AdamW's first moment. The published 0.95 is meant for runs of thousands of steps.
 _MOMENTUM = 0.9
 # An odd polynomial that is steep at zero, so that five rounds of it lift even small singular values.
 _LINEAR, _CUBIC, _QUINTIC, _ROUNDS = 3.4445, -4.7750, 2.0315, 5
-# The usual root mean square of AdamW's update (Liu et al., 2025). With it, the two optimisers take like rates.
+# AdamW's update usually has this root mean square (Liu et al., 2025), so the two can take like learning rates.
 _ADAMW_SIZE = 0.2
 
 
@@ -22,7 +22,7 @@ class Muon(torch.optim.Optimizer):
         super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay})
 
     def steer(self, matrix: Tensor, left: Tensor, right: Tensor) -> None:
-        """From now on the matrix's updates are orthogonal in the coordinates that these two symmetric ones give."""
+        """Orthogonalise the matrix's later updates in the coordinates that the symmetric `left` and `right` give."""
         self.state[matrix] |= {"left": left, "right": right}
 
     @torch.no_grad()

@@ -1,4 +1,4 @@
-"""From the terms that samples carry to the one number that is minimised."""
+"""Adds up the loss terms that samples carry into the one number that is minimised."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def carries(sample: Sample, kind: type[Loss]) -> bool:
 
 
 def with_gradients_only(samples: Sequence[Sample]) -> list[Sample]:
-    """Without the targets at which every term is zero whatever the weights, and the rows that have no others."""
+    """Drop the targets at which every term is zero whatever the weights, and the rows that have no others."""
     kept = []
     for sample in samples:
         live = [any(places) for places in zip(*map(_live_places, sample.terms), strict=True)]
@@ -51,7 +51,7 @@ class _Targets:
 
 
 def objective_of(samples: Sequence[Sample], predictions: Predictions) -> dict[str, Tensor]:
-    """Each term's value without its coefficient, and as `loss/total` their weighted sum."""
+    """Return each term's value without its coefficient, and their weighted sum as `loss/total`."""
     zero = predictions.log_probs.new_zeros(())
     values: dict[str, Tensor] = defaultdict(lambda: zero)
     for (name, coefficient, loss), targets in _by_term(samples).items():

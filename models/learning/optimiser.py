@@ -1,4 +1,4 @@
-"""What holds the weights while the learner works: one device here, or several in `zero`."""
+"""Holds and updates the weights for the learner, on one device. `zero.py` does the same on several."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,22 +20,22 @@ Value = TypeVar("Value")
 
 
 class Optimiser(Protocol):
-    """Every rank makes the same calls in the same order."""
+    """Holds the weights and updates them. Every rank must make the same calls in the same order."""
 
     rank: int
     ranks: int
     predictor: Predictor
     forward: torch.nn.Module
-    """The predictor, as it is to be called."""
+    """The module to call for a forward pass: the predictor, or the DeepSpeed engine around it."""
 
     def backward(self, loss: Tensor) -> None:
-        """The gradients of all ranks are added up."""
+        """Add the loss's gradient. The gradients of all ranks are summed."""
 
     def step(self, learning_rate: float) -> float:
         """Returns the gradient's norm. If that is not finite, the gradient is dropped and nothing changes."""
 
     def as_reference(self) -> Any:
-        """A context in which the weights are the KL reference."""
+        """Return a context within which the model has the weights of the KL reference."""
 
     def start_afresh(self) -> None: ...
 
@@ -72,7 +72,7 @@ class Reference:
                 tensor.data = own[name]
 
     def state(self) -> dict[str, Tensor]:
-        """Nothing while it is the model that the stage starts from, which a resumed stage loads anyway."""
+        """Return what a checkpoint must hold: nothing while this is the stage's starting model, which is reloaded."""
         return self._copies if self._has_moved else {}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
@@ -103,7 +103,7 @@ class LocalOptimiser:
         self._reference = Reference(self._weights)
         self.as_reference = self._reference.swapped_in
         matrices = policy.layer_matrices() if with_muon else {}
-        # By their keys in the saved state.
+        # Each optimiser is kept under the key that it has in the saved state.
         self._rules: dict[str, torch.optim.Optimizer] = {}
         if others := [weight for name, weight in self._weights.items() if name not in matrices]:
             self._rules["optimiser"] = torch.optim.AdamW(others, weight_decay=weight_decay, fused=True)

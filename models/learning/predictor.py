@@ -19,17 +19,17 @@ from ratchet.models.slow_paths import passes_trial
 from ratchet.training.samples import Row, text_row
 
 MOST_LOGITS = 1 << 26
-"""In one chunk: 256 MB, or some 440 targets of a vocabulary of 152,000."""
+"""The most logits in one chunk. They take 256 MB, and cover some 440 targets of a vocabulary of 152,000."""
 
 
 class Prediction(NamedTuple):
-    """One entry for each target."""
+    """Holds the model's predictions, with one entry for each target in each tensor."""
 
     log_probs: Tensor
     entropy: Tensor
-    """Zeros, unless it was asked for."""
+    """The entropy at each target, or zeros if it was not asked for."""
     divergence: Tensor
-    """From the teacher of a `TaughtRow`, and zeros for other rows."""
+    """The divergence from the teacher at each target of a `TaughtRow`, and zeros for other rows."""
     hidden: Tensor
 
 
@@ -43,11 +43,11 @@ class Predictor(torch.nn.Module):
         self._recomputes = policy.device.type == "cuda" if asked is None else asked
         self.layout: Layout = Padded()
         self._head_is_last = False
-        plain = self._trial()
+        plain = self._trial_log_probs()
         self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
-        self._head_is_last = self._head_is_last and self._gives(plain, "its logits are made all at once")
+        self._head_is_last = self._head_is_last and self._agrees_with(plain, "its logits are made all at once")
         self.layout = Packed()
-        self.layout = self.layout if self._gives(plain, "it trains on padded rows") else Padded()
+        self.layout = self.layout if self._agrees_with(plain, "it trains on padded rows") else Padded()
 
     @property
     def cutter(self) -> Layout:
@@ -55,12 +55,12 @@ class Predictor(torch.nn.Module):
         return Banded(self.layout, self._policy.bands)
 
     def head_weights(self) -> list[Tensor]:
-        """Those that this module uses itself, and not by calling their owner."""
+        """Return the head's weights if this module uses them directly, without calling the head."""
         return list(self.model.get_output_embeddings().parameters()) if self._head_is_last else []
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Around a forward pass and its backward pass, which may compute the layers again."""
+        """Wrap a forward pass and its backward pass in this, since the backward pass may compute the layers again."""
         with ExitStack() as stack:
             if isinstance(self.layout, Packed):
                 stack.enter_context(fed_attention(self._policy.config))
@@ -92,21 +92,21 @@ class Predictor(torch.nn.Module):
     def _read(self, hidden: Tensor, targets: Targets, with_entropy: bool) -> tuple[Tensor, Tensor, Tensor]:
         head = self.model.get_output_embeddings()
         bias = None if head.bias is None else targets.narrow(head.bias)
-        # Not a call of the head, which ZeRO-3 would need every rank to make equally often.
+        # The head itself is not called, since ZeRO-3 would need every rank to call it equally often.
         with self._policy.autocast():
             logits = linear(hidden, targets.narrow(head.weight), bias)
         return targets.read(logits.float(), with_entropy)
 
     @torch.no_grad()
-    def _trial(self) -> Tensor:
+    def _trial_log_probs(self) -> Tensor:
         texts = ("a red door is open to the hall", "a red door was shut", "one two three four five six")
         rows = [text_row(tokens[:1], tokens[1:]) for tokens in map(self._policy.codec.encode, texts)]
         with self.running():
             return self.forward(rows).log_probs
 
-    def _gives(self, plain: Tensor, otherwise: str) -> bool:
+    def _agrees_with(self, plain: Tensor, otherwise: str) -> bool:
         tolerance = 0.1 if self._policy.bfloat16 else 1e-4
-        return passes_trial(lambda: bool((self._trial() - plain).abs().mean() <= tolerance), otherwise)
+        return passes_trial(lambda: bool((self._trial_log_probs() - plain).abs().mean() <= tolerance), otherwise)
 
 
 def _recomputed(function: Any) -> Any:
@@ -115,7 +115,7 @@ def _recomputed(function: Any) -> Any:
 
 @contextmanager
 def _layers_recomputed(model: torch.nn.Module) -> Iterator[None]:
-    """The model's own switch works only in training mode, which would also turn dropout on."""
+    """Turn on gradient checkpointing. The model's own switch needs training mode, which would turn on dropout too."""
     layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
     for layer in layers:
         layer.forward = _recomputed(layer.forward)

@@ -29,7 +29,7 @@ class Targets:
     places: list[int]
     """Where each target stands among all those of the micro-batch."""
     columns: list[int] | None
-    """The only tokens whose logits are needed, if that is not all. `tokens` and `masks` are then places in it."""
+    """The only tokens whose logits are needed, or None for all. `tokens` and `masks` are indices into this list."""
     tokens: Sequence[int]
     temperatures: Sequence[float]
     masks: Sequence[Tokens | None]
@@ -75,11 +75,11 @@ class Targets:
         return by_token.index_select(axis, torch.tensor(self.columns, device=by_token.device))
 
     def read(self, logits: Tensor, with_entropy: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """Each target's log-probability, entropy and divergence from its teacher. What is not wanted is zero."""
+        """Return each target's log-probability, entropy and divergence from its teacher. What is not wanted is 0."""
         temperatures = set(self.temperatures)
         temperature = temperatures.pop() if len(temperatures) == 1 else logits.new_tensor(self.temperatures)[:, None]
         log_probs = distribution.log_distribution(logits, self.masks, temperature)
-        # One gather for both, since the gradient of each is as large as the logits.
+        # One gather serves both, since the gradient of each gather is as large as the logits.
         wanted = np.column_stack([self.tokens, self.teacher.tokens] if self.teacher else [self.tokens])
         picked = log_probs.gather(-1, torch.as_tensor(wanted, dtype=torch.int64, device=logits.device))
         own, zeros = picked[:, 0], picked.new_zeros(len(picked))

@@ -24,7 +24,7 @@ _TAG = "zero"
 
 
 def join_ranks(device: torch.device) -> None:
-    """From RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT in the environment."""
+    """Join the other ranks, as RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT in the environment say."""
     if device.type == "cpu":
         # Ranks on a CPU are a rehearsal, for which gloo will do. The alternative takes a C++ compiler and a minute.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
@@ -32,7 +32,7 @@ def join_ranks(device: torch.device) -> None:
 
 
 class TensorsOnly(TorchCheckpointEngine):  # type: ignore[misc]
-    """DeepSpeed's own reader would run any code that a checkpoint holds."""
+    """Reads checkpoints as tensors only. DeepSpeed's own reader would run any code that a checkpoint holds."""
 
     def save(self, state_dict: object, path: str) -> None:
         with Path(path).open("wb") as file:
@@ -119,9 +119,9 @@ class ZeroOptimiser:
 
 
 def _configuration(settings: DeepSpeedSettings, max_grad_norm: float, trained: int) -> dict[str, Any]:
-    """No bf16 section: the trained weights stay float32, and the policy's own autocast sets the precision."""
+    """Configure DeepSpeed without bf16: the trained weights stay float32, and the policy's autocast sets precision."""
     zero: dict[str, Any] = {"stage": settings.zero, "overlap_comm": False}
-    # In elements. DeepSpeed's defaults would take 2 GB for each bucket, however small the model.
+    # The size is in elements. DeepSpeed's defaults would take 2 GB for each bucket, however small the model.
     zero |= dict.fromkeys(["reduce_bucket_size", "allgather_bucket_size"], min(max(trained // 8, 1024), 50_000_000))
     # By default 4 GB of weights would stay gathered.
     zero |= dict.fromkeys(["stage3_max_live_parameters", "stage3_max_reuse_distance"], ZERO_GATHERED_WEIGHTS)

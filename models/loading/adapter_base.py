@@ -69,7 +69,7 @@ def is_adapter(source: str | Path) -> bool:
 
 
 def base_of(source: str | Path) -> Base:
-    """Everything that loads an adapter's base asks for it here, so that nothing loads a changed one."""
+    """Find the base model of `source`. Every loader asks here, so that none loads a base that has changed."""
     if not is_adapter(source):
         return Base(str(source))
     adapter = Path(source).absolute()
@@ -153,7 +153,7 @@ def _base_folder(adapter: Path, named: Path, in_workspace: str | None) -> Path:
 
 
 def _places(adapter: Path, named: Path, in_workspace: str | None) -> Iterator[Path]:
-    """The adapter's own workspace comes first, since a copied workspace must not depend on the original."""
+    """List where the base may lie. The adapter's workspace is first, so a copy does not depend on the original."""
     own, current = _workspace_around(adapter), _workspace_around(Path.cwd())
     if own and in_workspace:
         yield own / in_workspace
@@ -164,7 +164,7 @@ def _places(adapter: Path, named: Path, in_workspace: str | None) -> Iterator[Pa
 
 
 def _workspace_around(path: Path) -> Path | None:
-    """Links are not followed, since a workspace may keep its results on another disk."""
+    """Find the workspace above a path. Links are not followed, since results may be kept on another disk."""
     folder = Path(os.path.normpath(path.absolute()))
     return next((root for root in (folder, *folder.parents) if (root / PARAMS_FILE).is_file()), None)
 

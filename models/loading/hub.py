@@ -27,14 +27,14 @@ def hub_revision(name: str, revision: str | None = None) -> str:
 
 
 def load_options(source: str | Path, trust_remote_code: bool, revision: str | None = None) -> dict[str, Any]:
-    """For `from_pretrained`. Trusted code may lie in another repository, which the cache need not hold."""
+    """Return options for `from_pretrained`. Trusted code may lie in another repository, so it is not loaded offline."""
     is_offline = not trust_remote_code and is_local(source, revision)
     options = {"trust_remote_code": trust_remote_code, "local_files_only": is_offline}
     return options | ({"revision": revision} if revision else {})
 
 
 def weights_options(source: str | Path, trust_remote_code: bool, revision: str | None = None) -> dict[str, Any]:
-    """A model's loader first looks for an adapter, and does that by options of its own."""
+    """Return options for loading weights. The loader first looks for an adapter, with options of its own."""
     options = load_options(source, trust_remote_code, revision)
     return options | {"adapter_kwargs": {"local_files_only": options["local_files_only"]}}
 

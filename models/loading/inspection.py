@@ -15,7 +15,7 @@ from ratchet.storage.files import content_digest
 
 
 def model_identity(source: str, setting: str = "model.name") -> str:
-    """What tells one model from another: a folder's content, or the revision that a hub name points to."""
+    """Return what tells one model from another: a folder's content, or the revision that a Hub name points to."""
     folder = Path(source)
     if folder.is_dir():
         if not ((folder / "config.json").is_file() or is_adapter(folder)):
@@ -33,7 +33,7 @@ def model_identity(source: str, setting: str = "model.name") -> str:
 
 
 def check_lora_targets(settings: ModelSettings) -> None:
-    """On the model's shape alone, so that a mistyped name costs no loading of weights."""
+    """Check the names in `lora.targets` against the model's shape, so that a typo costs no loading of weights."""
     if settings.lora is None or isinstance(settings.lora.targets, str) or is_adapter(settings.name):
         return
     trust = settings.trust_remote_code

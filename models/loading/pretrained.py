@@ -34,7 +34,7 @@ def load_generation_config(base: Base, config: Any) -> Any:
 
 
 def auto_class(config: Any) -> Any:
-    """Some language models are published only inside a wrapper with a vision tower, which text never reaches."""
+    """Choose the class to load with. Some language models are published only in a wrapper with a vision tower."""
     is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", ())
     is_wrapper = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder
     return AutoModelForImageTextToText if is_wrapper and not is_causal else AutoModelForCausalLM
@@ -62,7 +62,7 @@ def load_tokenizer(source: str | Path, trust: bool) -> Any:
 
 
 def _from_tekken(file: str, chat_template: str | None) -> Any:
-    """For a model that ships Mistral's own tokenizer file alone."""
+    """Convert the tokenizer of a model that ships only Mistral's own tokenizer file, tekken.json."""
     from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 
     tokenizer: Any = convert_tekken_tokenizer(file, chat_template)

@@ -25,7 +25,7 @@ class Decoder(Protocol):
 
 
 class PackedDecoder:
-    """Batched, for models whose only memory of earlier tokens is standard attention."""
+    """Decodes all slots in one batch. It suits models whose only memory of earlier tokens is standard attention."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy, self._is_pocket = policy, PocketPass.suits(policy)
@@ -75,7 +75,7 @@ class PackedDecoder:
 
 
 class SerialDecoder:
-    """One sequence at a time through the model's own cache, which works for every architecture."""
+    """Decodes one sequence at a time through the model's own cache, which works for every architecture."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
@@ -102,7 +102,7 @@ class SerialDecoder:
 
 
 def best_decoder(policy: Policy) -> Decoder:
-    """The packed decoder, if on a trial it gives what the model's plain forward pass gives."""
+    """Return the packed decoder if a trial shows that it agrees with the model's own pass, or else the serial one."""
     packed = PackedDecoder(policy)
     first, second = policy.codec.encode("one two three four five six"), policy.codec.encode("a red door is open")
 

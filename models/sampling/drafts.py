@@ -11,7 +11,7 @@ from ratchet.training.ports import Request
 class ReplyDraft:
     def __init__(self, request: Request, stops: frozenset[int]) -> None:
         self.request, self._stops = request, stops
-        # Its own generator, so that a reply does not depend on what else is in the batch.
+        # Each reply has its own generator, so that it does not depend on what else is in the batch.
         self.rng = random.Random(request.seed)
         self.tokens: list[int] = []
         self._log_probs: list[float] = []

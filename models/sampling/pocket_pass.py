@@ -18,7 +18,7 @@ from ratchet.models.sampling.slots import SlotFeed
 
 @dataclass(frozen=True)
 class _Layer:
-    """Projections that read the same input are joined, and take in the weights of the norm before them."""
+    """One layer's weights. Projections of the same input are joined, with the norm before them folded in."""
 
     query_key_value: Tensor
     head_norms: Tensor
@@ -42,7 +42,7 @@ class _Layer:
 
 
 class PocketPass:
-    """Of the weights as they are when it is made."""
+    """Runs the pocket model with the weights as they were when this object was made."""
 
     @staticmethod
     def suits(policy: Policy) -> bool:
@@ -60,7 +60,7 @@ class PocketPass:
         self._turns = torch.stack([cosines, torch.cat([-first, second], -1)])
 
     def __call__(self, feed: SlotFeed) -> Tensor:
-        """The logits after each slot's last token."""
+        """Return the logits after each slot's last token."""
         states, heads = self._body.embed_tokens(feed.tokens[None])[0], self._heads
         cosines, sines = self._turns[:, feed.positions]
         for number, layer in enumerate(self._layers):

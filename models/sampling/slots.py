@@ -22,7 +22,7 @@ _COUNT_STEPS = (1, 16, 64, 256, 1024)
 
 
 def shared_length(held: Tokens, wanted: Tokens) -> int:
-    """How much of `wanted` need not be fed again. Its last token always is, since that gives the logits."""
+    """Count the leading tokens of `wanted` that the cache holds. The last is always fed, since it gives the logits."""
     low, high = 0, min(len(held), len(wanted) - 1)
     if wanted[:high] == held[:high]:
         return high
@@ -39,7 +39,7 @@ class Growth:
     slot: int
     tokens: Tokens
     start: int
-    """Of the part that is fed."""
+    """The position of the first token that is fed to the model."""
     lenders: Indices | None = None
     """For each of the places just before `start` that are copied, the slot that computed it."""
 
@@ -49,7 +49,7 @@ class Growth:
 
 
 def with_prefixes_borrowed(growths: list[Growth]) -> list[Growth]:
-    """So that a prefix which several slots lack is computed once. Each lender comes before those who borrow from it."""
+    """Let slots copy a shared prefix from the slot that computes it. Each lender comes before its borrowers."""
     if all(growth.count <= _LEAST_BORROWED for growth in growths):
         return growths
     ordered = sorted(growths, key=lambda growth: growth.tokens)
@@ -65,7 +65,7 @@ def with_prefixes_borrowed(growths: list[Growth]) -> list[Growth]:
 
 
 def _spread(counts: Indices) -> tuple[Indices, Indices]:
-    """For runs of these lengths laid end to end: each element's run, and its place in that run."""
+    """Lay runs of these lengths end to end, and return each element's run and its place in that run."""
     return np.repeat(np.arange(len(counts)), counts), np.arange(counts.sum()) - np.repeat(
         counts.cumsum() - counts, counts
     )
@@ -96,7 +96,7 @@ class _Block:
         attention = partial(
             scaled_dot_product_attention, key=keys, value=values, attn_mask=self._mask(window), scale=scale
         )
-        # Query heads that share a key head, without `enable_gqa`: given a mask, that may copy the cache for each.
+        # Queries are grouped by key head here, since `enable_gqa` with a mask may copy the cache for each head.
         grouped = queries.unflatten(2, (keys.shape[1], -1))
         if grouped.shape[1] == 1:
             attended = attention(grouped[:, 0])[:, None]

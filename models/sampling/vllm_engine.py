@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from ratchet.prompts.codec import Tokens
 
 SampledTokens = list[tuple[int, float]]
-"""Each token with its log-probability."""
+"""The tokens of a continuation, each with its log-probability."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +16,7 @@ class Call:
     slot: int
     prompt: Tokens
     parameters: dict[str, Any]
-    """Under the names that `SamplingParams` and /v1/completions share."""
+    """The sampling parameters, under the names that `SamplingParams` and /v1/completions share."""
 
 
 class Engine(Protocol):

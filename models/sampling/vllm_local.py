@@ -123,7 +123,7 @@ def engine_arguments(model: ModelSettings, settings: VllmSettings) -> dict[str, 
     first_gpu = None if model.device == "auto" else torch.device(model.device).index
     return {
         "dtype": "bfloat16" if uses_bfloat16(model) else "float32",
-        # Of the tempered and masked distribution, which is the learner's.
+        # These are the log-probabilities after the temperature and the mask, as the learner's are.
         "logprobs_mode": "processed_logprobs",
         "trust_remote_code": model.trust_remote_code,
         "generation_config": "vllm",
@@ -131,7 +131,7 @@ def engine_arguments(model: ModelSettings, settings: VllmSettings) -> dict[str, 
         "enable_prefix_caching": True,
         "use_tqdm_on_load": False,
         "max_num_seqs": model.sampler_width,
-        # The longest that fits. Otherwise vLLM refuses to start without room for the model's whole context.
+        # -1 means the longest that fits. Otherwise vLLM does not start without room for the model's whole context.
         "max_model_len": -1,
         "gpu_memory_utilization": settings.gpu_memory_share,
         "tensor_parallel_size": settings.gpus,

@@ -82,7 +82,7 @@ class VllmSampler:
         return Call(request.slot, (*request.prompt, *draft.tokens), parameters)
 
     def reset(self) -> None:
-        """The cache is dropped with the weights that it came from, so rollouts on the same weights share it."""
+        """Do nothing. The cache is dropped when the weights change, so rollouts on the same weights share it."""
 
     def load_weights(self, folder: Path) -> None:
         if is_adapter(folder):
@@ -95,14 +95,14 @@ class VllmSampler:
 
 
 def open_vllm(source: Path | str, model: ModelSettings, settings: VllmSettings) -> Replica:
-    """A replica that samples from `source`: a model's folder or Hub name, or an adapter's folder."""
+    """Open a replica that samples from `source`: a model's folder or Hub name, or an adapter's folder."""
     stops = load_codec(source, model).stops
     with ExitStack() as cleanup:
         with loading(f"the model {source}"):
             base = _base_for_vllm(source, cleanup)
             weights = _weights_for_servers(base) if settings.urls else None
         source_rank = read_json(Path(source, ADAPTER_CONFIG))["r"] if is_adapter(source) else None
-        # As in Policy.load, an adapter goes on at its own rank.
+        # As in Policy.load, an existing adapter keeps its own rank, whatever the settings say.
         rank = source_rank or (model.lora.rank if model.lora else None)
         engine: Engine = (
             ServerEngine(weights, model.sampler_width, settings)

@@ -95,7 +95,7 @@ class _VllmServer:
             raise RatchetError(f"{self._url} does not answer with token ids and log-probabilities.") from error
 
     def check_log_probs(self) -> None:
-        """After a mask, the only allowed token is certain."""
+        """Check that log-probabilities are taken after the mask, in which case the only allowed token is certain."""
         probe = Call(0, (0,), {"max_tokens": 1, "logprobs": 0, "allowed_token_ids": [1]})
         if any(log_prob < -1e-6 for _, log_prob in self.complete(probe)):
             raise RatchetError(f"Start the vLLM server {self._url} with --logprobs-mode processed_logprobs.")

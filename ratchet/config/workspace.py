@@ -22,7 +22,7 @@ from ratchet.storage.store import Store
 from ratchet.storage.versions import VERSIONS, refuse_newer
 
 IMPORT_MARKER = "imported.json"
-"""Its version is that of the folder's layout, and of the files that an import adds, such as WebShop's prices."""
+"""Its version covers the folder's layout, and the files that an import adds, such as WebShop's prices."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Workspace:
         return next(filter(Path.is_file, (self.imported_bank(env), seeds / f"{slug(env)}.json")), None)
 
     def import_data(self, name: str, source: Path) -> str:
-        """Returns a summary. If the import fails, the data that was there stays."""
+        """Import a benchmark's official data, and return a summary. If it fails, the earlier data stays."""
         _, benchmark = importable(name)
         if not source.exists():
             raise RatchetError(f"{source} does not exist.")

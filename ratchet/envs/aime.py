@@ -31,7 +31,7 @@ class Problem(BaseModel):
 
 
 def problem_file(folder: Path, year: str) -> Path | None:
-    """The file is named for its year, or it is the file `test` in a folder that is."""
+    """Find a year's problems: a file that is named for the year, or the file `test` in a folder that is."""
     tables = (path for path in data_files(folder) if path.suffix.lower() in TABLE_SUFFIXES)
     found = (path for path in tables if (path.parent.name if path.stem == "test" else path.stem).lower() == year)
     return min(found, key=lambda path: (path.name != f"{year}.jsonl", path), default=None)

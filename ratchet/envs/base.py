@@ -21,7 +21,7 @@ Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 WIN_REWARD = 10.0
 ROUNDING = 1e-6
-"""The relative error that a sum of rewards may have, even if they are in single precision."""
+"""A sum of rewards may be off by this relative error, which allows for single precision."""
 OPENING_SECONDS = 600
 """The least time that an environment is given to start a worker or to list its tasks, which may load a dataset."""
 _DAY_SECONDS = 86_400
@@ -31,27 +31,27 @@ class EnvSettings(Settings):
     resource_keys: ClassVar[tuple[str, ...]] = ("workers", "call_seconds", "schedule")
 
     data: Literal["auto", "sample", "official"] = "auto"
-    """`auto` is the official data once it has been imported, and the sample until then."""
+    """Which data to use. `auto` means the official data once it has been imported, and the sample until then."""
     demonstrations: Path | None = None
-    """A file of your own demonstrations, as JSONL or one JSON list, used in place of the expert's."""
+    """A file of your own demonstrations, as JSONL or one JSON list, to use instead of the expert's."""
     expert_seconds: float = Field(default=120, gt=0, le=_DAY_SECONDS)
     """How long your own expert may take over one action before that counts as a hang."""
     max_turns: PositiveInt = 30
-    """An episode that is not over by then has failed."""
+    """Most turns in an episode. One that is not over by then has failed."""
     invalid_penalty: NonNegativeFloat = 0.1
-    """Taken off the reward of a turn whose reply is out of format."""
+    """Penalty that is subtracted from the reward of a turn whose reply is out of format."""
     train_tasks: PositiveInt | None = None
-    """Train on a fixed sample of this many tasks, or on all."""
+    """Number of training tasks to use, as a fixed sample. With null, all are used."""
     evaluation_tasks: PositiveInt | None = None
-    """Evaluate on a fixed sample of this many tasks, or on all."""
+    """Number of evaluation tasks to use, as a fixed sample. With null, all are used."""
     evaluation_samples: PositiveInt = 1
-    """Episodes of each of those."""
+    """Number of episodes to play of each evaluation task."""
     history: NonNegativeInt | None = None
-    """In place of `prompt.history`."""
+    """Overrides `prompt.history` for this environment."""
     max_reply_tokens: PositiveInt | None = None
-    """In place of `prompt.max_reply_tokens`."""
+    """Overrides `prompt.max_reply_tokens` for this environment."""
     workers: NonNegativeInt = 0
-    """Processes that hold the episodes and the experts. With 0, they run in Ratchet's own."""
+    """Number of worker processes that run the episodes and the experts. With 0, they run in Ratchet's own process."""
     call_seconds: float = Field(default=120, gt=0, le=_DAY_SECONDS)
     """How long your own environment, a worker or a simulator may take over one call before that counts as a hang."""
     schedule: Literal["cohorts", "together", "no_barrier"] = "cohorts"
@@ -132,23 +132,23 @@ class Session(ABC):
         """Take any text as an action, and set and return the new observation."""
 
     def every_action(self) -> Sequence[str]:
-        """For a person: the whole list, where it costs too much to put in each observation."""
+        """List every admissible action for a person who plays, where that costs too much to do in each observation."""
         return self.observation.actions
 
     def close(self) -> None:  # noqa: B027 (most sessions hold nothing)
-        """Give back what the episode held."""
+        """Release whatever the episode holds, such as a simulator."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # The episode has been played by now, and stands.
+        # The episode has been played by now, so a fault in closing it does not void it.
         with suppress(EnvironmentFaultError), as_fault():
             self.close()
 
 
 def opening_digest(session: Session) -> int:
-    """Stands for all that a player sees at the start of an episode. The order of the actions makes no difference."""
+    """Hash all that a player sees at the start of an episode. The order of the actions makes no difference."""
     seen = session.observation
     return derive_seed(str(session.goal), str(seen.text), sorted(map(str, seen.actions)))
 
@@ -158,7 +158,7 @@ class Expert(ABC):
 
     @abstractmethod
     def advise(self, goal: str, history: History, observation: Observation) -> Advice | None:
-        """The next action, or None where the expert knows no way on."""
+        """Return the next action with its reason, or None if the expert knows no way on."""
 
 
 class Wording:
@@ -171,11 +171,11 @@ class Wording:
         return observation.text
 
     def choices(self, goal: str, observation: Observation) -> dict[str, str]:
-        """What the policy may say in `choice` mode, and the action that each saying stands for."""
+        """Map each thing that the policy may say in `choice` mode to the action that it stands for."""
         return {action: action for action in observation.actions}
 
     def menu(self, goal: str, observation: Observation) -> str:
-        """The actions as the prompt lists them for a policy that writes its own."""
+        """Return the list of actions that the prompt shows to a policy that writes its own."""
         return "; ".join(observation.actions)
 
 
@@ -186,9 +186,9 @@ class Environment(ABC):
     """What a player must know before the first turn."""
     full_wording = Wording()
     brief_wording = Wording()
-    """The same facts in few tokens, for the pocket model."""
+    """A wording that gives the same facts as `full_wording` in few tokens, for the pocket model."""
     lanes: int | None = None
-    """For a simulator outside Python: how many episodes it runs at once. They are stepped in threads."""
+    """Number of episodes that a simulator outside Python can run at once. They are stepped in threads."""
     free_actions = False
     """True where the sensible actions cannot be listed, so that `choice` decoding does not apply."""
     takes_whole_reply = False
@@ -218,7 +218,7 @@ class Environment(ABC):
 
     @abstractmethod
     def all_tasks(self, split: Split) -> Sequence[Task]:
-        """Every task of a split, in a stable order. No id is in two splits."""
+        """Return every task of a split, in a stable order. No id may be in two splits."""
 
     @abstractmethod
     def start(self, task: Task) -> Session: ...
@@ -227,30 +227,30 @@ class Environment(ABC):
         return None
 
     def hints(self, task: Task) -> tuple[str, ...]:
-        """Advice for a training task, in the words of a skill's `brief`. The pocket base learns to read from it."""
+        """Return advice for a training task, worded like a skill's `brief`. The pocket base learns from it to read."""
         return ()
 
     def skill_types(self, task: Task) -> tuple[str, ...]:
-        """The names, other than its own type, under which banks file the skills for a task."""
+        """Return the names, besides the task's own type, under which skill banks file the skills for it."""
         return ()
 
     def progress(self, task: Task, goal: str, observations: Sequence[Observation]) -> Sequence[float]:
-        """How far an episode had come at each observation, on any scale. Only the embedded judge sees it."""
+        """Return how far the episode had come at each observation, on any scale. Only the embedded judge sees it."""
         return [observation.score for observation in observations]
 
     def reward(self, final: Observation) -> float:
         return WIN_REWARD * final.success
 
     def subset(self, task: Task) -> str | None:
-        """A part of the split that is reported on its own, such as ALFWorld's unseen rooms."""
+        """Name the task's part of its split, if that part is reported on its own, like ALFWorld's unseen rooms."""
         return None
 
     def reportable(self, action: str) -> str:
-        """An action, or any other text of an episode, as results may store it."""
+        """Return an action, or any other text of an episode, in the form in which results may store it."""
         return action
 
     def code_version(self) -> str:
-        """Changes when the environment's behaviour may have, which outdates its stored results."""
+        """Return a text that changes whenever the environment's behaviour may have, which outdates its results."""
         module = type(self).__module__
         # Ratchet's own code is part of every key already.
         return "" if is_ratchet_module(module) else source_digest(module)
@@ -262,7 +262,7 @@ class Environment(ABC):
         """Stop any process that the environment started."""
 
     def tasks(self, split: Split) -> list[Task]:
-        """The tasks in use. Their order ignores the run's seed, so every run is measured on the same sample."""
+        """Return the tasks in use. Their order ignores the run's seed, so all runs are measured on the same sample."""
         limit = self.settings.train_tasks if split == "train" else self.settings.evaluation_tasks
         if split not in self._tasks_in_use:
             self._tasks_in_use[split] = shuffled(self.all_tasks(split), "tasks", split)[:limit]

@@ -54,7 +54,7 @@ def _hash(term: str) -> int:
 
 
 def stored_length(length: int) -> int:
-    """Exact up to 24, and with four significant bits above."""
+    """Round a document's length as Lucene does: it is exact up to 24, and keeps four significant bits above."""
     dropped = max((length - 24).bit_length() - 4, 0)
     return length if length < 24 else 24 + ((length - 24) >> dropped << dropped)
 
@@ -90,7 +90,7 @@ class Index:
         )
 
     def search(self, query: str, limit: int) -> list[int]:
-        """The numbers of the best documents that share a term with the query. Ties go to the earlier document."""
+        """Return the numbers of the best documents that share a term with the query. Ties go to the earlier one."""
         scores = np.zeros(self._size)
         for wanted in map(_hash, terms(query)):
             place = np.searchsorted(self._hashes, wanted)

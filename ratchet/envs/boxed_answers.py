@@ -41,7 +41,7 @@ def final_answer(reply: str) -> int | None:
 
 
 def integer_in(answer: str) -> int | None:
-    """The one integer that LaTeX or plain text states. It may have a unit, and what it equals before it."""
+    """Return the one integer that LaTeX or plain text states. A unit may follow it, and `x =` may come before it."""
     if len(text := _plain(answer)) > _LONGEST_ANSWER:
         return None
     *equals, last = (side.strip() for side in _LABEL.sub("", text).split("="))

@@ -25,7 +25,7 @@ NONSENSE = "nonsense <&> 'text'"
 
 
 def conformance_problems(env: Environment) -> list[str]:
-    """What is wrong with the environment. Its own exceptions are left to propagate, with their tracebacks."""
+    """List what is wrong with the environment. Its own exceptions are left to propagate, with their tracebacks."""
     if problems := list(_task_problems(env)):
         return problems
     first_seen: dict[str, str] = {}
@@ -40,7 +40,7 @@ def conformance_problems(env: Environment) -> list[str]:
 
 
 def overlap_warnings(env: Environment) -> Iterator[str]:
-    """Tasks that start alike may still differ in hidden state, so an overlap is not sure to be a problem."""
+    """Warn of tasks in different splits that start alike. It is no error, since they may differ in hidden state."""
     if env.is_built_in:
         return
 

@@ -14,7 +14,7 @@ from ratchet.storage.files import read_json
 
 
 def copied_tasks(env: Environment) -> dict[str, str]:
-    """For the id of each copy, the id of the task that it copies. Only imported benchmarks are examined."""
+    """Map the id of each copy to the id of the task that it copies. Only imported benchmarks are examined."""
     while isinstance(env, EnvironmentWrapper):
         env = env.inner
     if isinstance(env, QuestionEnvironment):
@@ -46,7 +46,7 @@ def _digest(content: str) -> bytes:
 
 
 def _game_content(env: Alfworld, task: Task) -> str:
-    """This is the room and the goal, without the name of the trial that the problem opens with."""
+    """Return a game's room and goal, without the name of the trial with which its problem opens."""
     problem = str(read_json(env.game_file(task)).get("pddl_problem", task.id)).lower()
     return problem.partition("(:domain")[2] or problem
 

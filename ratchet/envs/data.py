@@ -13,7 +13,7 @@ class DataFolder:
 
     path: Path
     origin: str
-    """What results say they were measured on: `sample`, `official` or `custom`."""
+    """The source of the data, as results report it: `sample`, `official` or `custom`."""
     store: Store
 
     @cached_property
@@ -21,5 +21,5 @@ class DataFolder:
         return content_digest(self.path)
 
     def derived(self, name: str, build: Callable[[Path, Path], object], code: Iterable[str]) -> Path:
-        """A folder that `build(source, folder)` fills once, and that all processes then share."""
+        """Return a folder that `build(source, folder)` fills once, and that all processes then share."""
         return self.store.get(result_key(name, self.digest, code), lambda folder: build(self.path, folder))

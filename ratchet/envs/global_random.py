@@ -32,7 +32,7 @@ def global_state() -> GlobalState:
 
 
 class Generators:
-    """What `random` and `numpy.random` stand for during the calls that go through `run`."""
+    """Holds the generators that `random` and `numpy.random` use during the calls that go through `run`."""
 
     def __init__(self, python_seed: int, numpy_seed: int) -> None:
         _route_global_functions()

@@ -39,9 +39,9 @@ class GymSettings(EnvSettings):
     options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for making the environment."""
     success_reward: PositiveFloat = 1.0
-    """Where `info` does not say, an episode succeeds if it terminates with a total or a last reward of this much."""
+    """Total or last reward with which a terminated episode counts as a success, unless `info` says whether it is."""
     reply: Literal["auto", "action", "whole"] = "auto"
-    """Pass on the action alone, or the whole reply. `auto` is the whole reply for GEM, which parses it itself."""
+    """Whether `step` gets the `action` alone or the `whole` reply. `auto` gives the whole reply only to GEM's games."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +91,7 @@ def _is_gem(game: object) -> bool:
 
 
 def _with_suffix(text: str, info: dict[str, Any]) -> str:
-    """GEM keeps the closing instruction of each observation apart."""
+    """Append the closing instruction that GEM keeps in `info`, apart from the observation."""
     return "\n".join(filter(None, [text, info.get("suffix")]))
 
 

@@ -22,7 +22,7 @@ _EVENTS = frozenset(
 )
 _WRITING = os.O_WRONLY | os.O_RDWR
 # An environment may read through Ratchet's helpers. Any other frame of Ratchet's is its caller.
-_HELPERS = ("ratchet.storage.files", "ratchet.storage.tables")
+_READING_HELPERS = ("ratchet.storage.files", "ratchet.storage.tables")
 _IMPORT_MACHINERY = ("importlib._bootstrap", "_frozen_importlib", "zipimport", "linecache")
 
 _roots: dict[str, set[Path]] = {}
@@ -38,14 +38,14 @@ class Loaded:
 
     @property
     def inputs(self) -> set[Path]:
-        """A log, a cache or a policy's program is the environment's own output, and so is the list of its folder."""
+        """Return what was used, without the environment's own output, such as logs, and the folders that hold it."""
         return self.used - self.written - {file.parent for file in self.written}
 
 
 @cache
 def start_watching() -> None:
     """Call it before a user's module is imported. Python cannot remove a hook, so it is added once."""
-    sys.addaudithook(_hear)
+    sys.addaudithook(_on_audit_event)
 
 
 def name_modules(env: str, modules: Iterable[str]) -> None:
@@ -54,7 +54,7 @@ def name_modules(env: str, modules: Iterable[str]) -> None:
 
 
 def loaded_by(env: str) -> Loaded:
-    """Each file, folder and installed package so far. A built-in environment has none."""
+    """Return the files, folders and packages that the environment has used so far. A built-in one has none."""
     roots = _roots.get(env, set())
 
     def next_to(source: Path) -> set[Path]:
@@ -78,7 +78,7 @@ def has_run(path: Path) -> bool:
 
 
 def present_digest(path: Path) -> str:
-    """What the environment would get now. Python loads code once, so an edit reaches only the next process."""
+    """Hash what the environment would get from the path now. An edit of loaded code reaches only the next process."""
     if path in _code_as_loaded:
         return _code_as_loaded[path]
     if is_installed(path):
@@ -88,33 +88,37 @@ def present_digest(path: Path) -> str:
     return content_digest(path) if path.is_file() else ""
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _EVENTS:
         # An error here would be raised in whatever called `open`.
         with suppress(OSError, ValueError, TypeError, RuntimeError):
-            _note(event, arguments, sys._getframe().f_back)
+            _record_use(event, arguments, sys._getframe().f_back)
 
 
-def _note(event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
+def _record_use(event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
     if event == "exec":
         if (source := source_of(getattr(arguments[0], "co_filename", "<>"))) and not is_installed(source):
             _code_as_loaded[source] = content_digest(source)
         if source:
-            for user in _users(frame):
+            for user in _sources_on_stack(frame):
                 _used_by[user].add(source)
-    elif frame and not str(frame.f_globals.get("__name__")).startswith(_IMPORT_MACHINERY) and (users := _users(frame)):
+    elif (
+        frame
+        and not str(frame.f_globals.get("__name__")).startswith(_IMPORT_MACHINERY)
+        and (users := _sources_on_stack(frame))
+    ):
         for path in _paths(event, arguments):
             if source_of(path.parent) and not is_installed(path):
                 for user in users:
                     (_written_by if event == "open" and arguments[2] & _WRITING else _used_by)[user].add(path)
 
 
-def _users(frame: FrameType | None) -> set[Path]:
-    """The user's files on the stack or, with none there, the installed package that Ratchet has called."""
+def _sources_on_stack(frame: FrameType | None) -> set[Path]:
+    """Return the user's files on the stack or, with none there, the installed package that Ratchet has called."""
     sources = []
     while frame:
         module = str(frame.f_globals.get("__name__"))
-        if is_ratchet_module(module) and module not in _HELPERS:
+        if is_ratchet_module(module) and module not in _READING_HELPERS:
             break
         if source := source_of(frame.f_code.co_filename):
             sources.append(source)
@@ -123,7 +127,7 @@ def _users(frame: FrameType | None) -> set[Path]:
 
 
 def _paths(event: str, arguments: tuple[Any, ...]) -> Iterator[Path]:
-    """A file that was looked for and is missing counts too, since making it would change what the environment does."""
+    """Yield the paths that an event names. A missing file counts too, since making it would change the environment."""
     if event == "subprocess.Popen":
         _, command, folder, _ = arguments
         words = [command] if isinstance(command, str | bytes | os.PathLike) else command

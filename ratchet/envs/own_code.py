@@ -27,7 +27,7 @@ def is_ratchet_module(name: str) -> bool:
 
 @cache
 def source_of(file: str | Path) -> Path | None:
-    """A user's own file stands for itself, and an installed one for its whole package. Python and Ratchet have none."""
+    """Return a user's file itself, an installed file's whole package, or None for a file of Python or Ratchet."""
     # Code with no file has a name such as <string>.
     if str(file).startswith("<") or any(map((path := Path(file).resolve()).is_relative_to, _RATCHET_FOLDERS)):
         return None
@@ -41,7 +41,7 @@ def is_installed(source: Path) -> bool:
 
 
 def module_file(name: str) -> Path | None:
-    """Where a module is or would be loaded from. Nothing is imported to find out."""
+    """Return the file from which a module is or would be loaded. Nothing is imported to find out."""
     if isinstance(file := getattr(sys.modules.get(name), "__file__", None), str):
         return Path(file)
     top_level, *within = name.split(".")
@@ -72,7 +72,7 @@ def imported_by(source: Path) -> frozenset[Path]:
 
 @cache
 def string_literals(source: Path) -> tuple[str, ...]:
-    """Without docstrings, which only talk about files."""
+    """Return the string literals of a source file, without its docstrings, which only talk about files."""
     nodes = list(_syntax_of(source))
     docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
     constants = (node.value for node in nodes if isinstance(node, ast.Constant) and id(node) not in docstrings)
@@ -80,7 +80,7 @@ def string_literals(source: Path) -> tuple[str, ...]:
 
 
 def files_named_in(strings: tuple[str, ...], folder: Path) -> Iterator[Path]:
-    """The data files that exist. A string may be a path, or hold one, as a query or a command does."""
+    """Yield the existing data files that the strings name. A string may be a path, or hold one, as a command does."""
     paths = (folder / os.path.expanduser(name) for name in _data_file_names(strings))  # noqa: PTH111
     return (path.resolve() for path in paths if os.path.isfile(path))  # noqa: PTH113 (Path raises on a long name)
 

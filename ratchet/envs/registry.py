@@ -1,4 +1,4 @@
-"""From the name in a configuration to an environment. Nothing is imported until it is asked for."""
+"""Finds the environment class that a name in the settings stands for. Nothing is imported until it is asked for."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -17,11 +17,11 @@ _MAKERS = {"gym": "gymnasium:make", "gem": "gem:make"}
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Each part as `module:name` within `ratchet.envs`."""
+    """The parts of a built-in benchmark. Its class and its functions are named as `module:name` in `ratchet.envs`."""
 
     environment: str
     data: str
-    """The name of its folder, which several may share."""
+    """The name of its data folder, which several benchmarks may share."""
     sample: str | None = None
     importer: str | None = None
     separable: tuple[str, ...] = ()

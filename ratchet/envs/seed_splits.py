@@ -34,7 +34,7 @@ class SeedSplits:
         self._turns: Iterator[Split] = cycle(_TURNS)
 
     def seeds(self, split: Split, size: int) -> list[int]:
-        """There are fewer than `size` only if the split has passed over a great many seeds in a row."""
+        """Return `size` seeds of a split, or fewer if it has had to pass over a great many seeds in a row."""
         if len(self._survey) < FEWEST_TO_DIVIDE:
             return list(islice(count(SPLITS.index(split) * SEEDS_APART), size))
         while len(self._seeds[split]) < size and split not in self._exhausted:

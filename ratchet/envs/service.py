@@ -17,7 +17,7 @@ Answer = TypeVar("Answer")
 
 
 def _logins() -> httpx.Auth | None:
-    """A password cannot be part of the address, which is stored with the results."""
+    """Read logins from the file that NETRC names. The address is stored with the results, so it cannot hold them."""
     if not (file := os.environ.get("NETRC")):
         return None
     try:

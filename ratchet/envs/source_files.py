@@ -15,7 +15,7 @@ _NO_DATA_STEMS = ("readme", "license", "licence", "notice")
 
 
 def data_files(folder: Path) -> list[Path]:
-    """Every file but documents, programs and pictures, in sorted order. Links to folders are followed."""
+    """List every file but documents, programs and pictures, in sorted order. Links to folders are followed."""
     return sorted(_walk(folder, ()))
 
 
@@ -35,13 +35,13 @@ def _walk(folder: Path, above: Collection[Path]) -> Iterator[Path]:
 
 
 def left_out(source: Path, read: Iterable[Path], unneeded_names: Collection[str] = ()) -> str:
-    """Text to put before the full stop of a summary. It is empty if every data file was read."""
+    """Name the data files that were not read, as text to put before a summary's full stop. It is empty if none."""
     others = [path for path in set(data_files(source)) - set(read) if path.name not in unneeded_names]
     return f".\nThese files were not imported: {listed(others, source)}" if others else ""
 
 
 def listed(files: Collection[Path], folder: Path) -> str:
-    """The files nearest to the top come first, since a deep tree could crowd them out."""
+    """Name some files for a message. Those nearest to the top come first, since a deep tree could crowd them out."""
     first = sorted(files, key=lambda path: (len(path.parts), path))[:FILES_NAMED]
     more = f" and {len(files) - len(first):,} more" if len(files) > len(first) else ""
     return for_terminal(", ".join(path.relative_to(folder).as_posix() for path in first)) + more
@@ -49,7 +49,7 @@ def listed(files: Collection[Path], folder: Path) -> str:
 
 @contextmanager
 def named_as(copy: Path, original: Path) -> Iterator[None]:
-    """An error about a copy names the file that the user knows."""
+    """Make errors about a temporary copy of a file or folder name the original, which the user knows."""
     try:
         yield
     except RatchetError as error:

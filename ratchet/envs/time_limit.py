@@ -41,7 +41,7 @@ def call_within(seconds: float, function: Callable[[], Result]) -> Result:
 
 
 class _Overdue(BaseException):
-    """It is not an Exception, so that the environment's own `except Exception` lets it through."""
+    """Interrupts a call that hangs. It is no Exception, so the environment's `except Exception` lets it through."""
 
 
 @dataclass
@@ -96,7 +96,7 @@ def _watchdog(process_id: int) -> _Watchdog:
 
 
 class _StandIn:
-    """It lasts from call to call, since objects such as SQLite's connections work only in the thread that made them."""
+    """A thread that makes another's calls. It is kept, since objects such as SQLite connections need one thread."""
 
     def __init__(self) -> None:
         self.work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()

@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 Thinking = Literal["as asked", "without the schema", "never"]
 _NO_TEXT = "its answer is not a chat completion with text"
 _SHOWN_CHARACTERS = 200
-# Or every request would read all the certificates again.
+# The TLS context is cached, or every request would read all the certificates again.
 _tls_context = cache(httpx.create_ssl_context)
 # A judge is built afresh for every step, so what is learnt of a served model is kept for the whole process.
 _dialects: dict[tuple[str, str], Dialect] = {}
@@ -41,7 +41,7 @@ def tell_user(message: str) -> None:
 
 
 class LlmClient:
-    """It holds no connection, so threads can share it."""
+    """Asks one served model. It holds no connection, so threads can share it."""
 
     def __init__(self, settings: LlmSettings) -> None:
         self.settings, self._headers = settings, settings.headers()
@@ -73,7 +73,7 @@ class LlmClient:
         return self._with_retries(attempt)
 
     def chat(self, messages: Sequence[Mapping[str, str]], options: Mapping[str, object]) -> Completion:
-        """`options` must hold `max_tokens`. A reply that was cut is returned as such."""
+        """Return the next reply, even if it was cut at the limit. `options` must hold `max_tokens`."""
         return self._with_retries(lambda: self._complete({"messages": messages, **options}))
 
     def let_think(self, instructions: str, question: str, form: type[BaseModel]) -> Thinking:
@@ -137,7 +137,7 @@ class LlmClient:
             raise LlmError(f"{self.settings.model} at {server} failed on attempt {error.number}: {error}") from None
 
     def _complete(self, request: Mapping[str, Any]) -> Completion:
-        """Rewording a request for the server costs no attempt. It ends, since no change of dialect is ever undone."""
+        """Send a request, and reword it until the server takes it. The loop ends, since no rewording is undone."""
         dialect = known = self._dialect
         while True:
             worded = dialect.worded(request, self.settings.reasoning_tokens)
@@ -195,6 +195,6 @@ def _completion(body: bytes) -> Completion:
 
 
 def _json_within(reply: str) -> str:
-    """Models think aloud first, and put fences or a sentence around the object."""
+    """Cut the JSON object out of a reply. Models think aloud first, and put fences or a sentence around it."""
     answer = reply.rpartition("</think>")[2]
     return answer[answer.find("{") : answer.rfind("}") + 1]

@@ -12,7 +12,7 @@ _OPTIONAL = ("temperature", "seed")
 
 @dataclass(frozen=True)
 class Dialect:
-    """The default is what the most servers take. Some ignore `max_completion_tokens`, and would never stop."""
+    """How requests are worded for a server. The default is `max_tokens`, since some ignore `max_completion_tokens`."""
 
     limit_key: str = "max_tokens"
     hides_reasoning: bool = False

@@ -18,12 +18,12 @@ from ratchet.training.ports import Request
 from ratchet.training.rollout import PromptedPolicy
 
 _TO_REPLY, _END = -1, -2
-# About as long as a real tokenizer's tokens, so that the limits on a prompt cut it at about the same place.
+# A piece is about as long as a real token, so that the limits on a prompt cut it at about the same place.
 _PIECE = re.compile(r" ?\w{1,7}|\s+|.")
 
 
 class PieceCodec:
-    """The server has the tokenizer. This one numbers pieces of text, and marks where a reply begins and ends."""
+    """Stands in for the server's tokenizer. It numbers pieces of text, and marks where a reply begins and ends."""
 
     opening: Tokens = ()
     to_reply: Tokens = (_TO_REPLY,)
@@ -66,7 +66,7 @@ class EndpointSampler:
         self._limits_named: set[int] = set()
 
     def reset(self) -> None:
-        """It holds no cache."""
+        """Do nothing, since there is no cache to drop."""
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
         def complete(request: Request) -> Completion:
@@ -86,7 +86,7 @@ class EndpointSampler:
         return list(map(self._reply, completions))
 
     def _reply(self, completion: Completion) -> Reply:
-        """Like a local policy's, a reply that was cut lacks the token that ends it."""
+        """Encode a reply. One that was cut lacks the token that ends it, as a local policy's does."""
         tokens = self._codec.encode(self._as_written(completion))
         if not (tokens and (completion.is_cut or completion.is_filtered)):
             tokens = (*tokens, _END)

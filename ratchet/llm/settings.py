@@ -17,25 +17,25 @@ class LlmSettings(Settings):
     )
 
     url: HttpUrl
-    """What comes before /chat/completions, such as http://localhost:8000/v1."""
+    """Base address of the endpoint, without /chat/completions, such as http://localhost:8000/v1."""
     model: str = Field(min_length=1)
-    """As the server names it."""
+    """Name of the model, as the server knows it."""
     api_key_variable: str | None = Field(default=None, pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds the key. Settings are stored with results, so the key is never one."""
+    """Name of the environment variable that holds the key. The key itself is no setting, since settings are stored."""
     temperature: NonNegativeFloat = 0.0
-    """The temperature of its replies. It is left out for a model that refuses it."""
+    """Sampling temperature of the replies. It is not sent to a model that refuses it."""
     max_tokens: PositiveInt = 2048
     """The most tokens in one reply. A reply that is cut at this limit is a failure."""
     reasoning_tokens: NonNegativeInt = 25_000
-    """Added to `max_tokens` for a model such as o3 or GPT-5, whose limit also counts its hidden reasoning."""
+    """Tokens that are added to `max_tokens` for a model such as o3 or GPT-5, whose limit counts hidden reasoning."""
     enforce_schema: bool = True
     """Ask the server to hold its output to the schema. Replies are checked either way."""
     timeout_seconds: PositiveFloat = 120
-    """For one attempt."""
+    """Time limit for one attempt at a request."""
     attempts: PositiveInt = 3
-    """At one question."""
+    """Number of attempts at one question before it counts as unanswered."""
     pause_seconds: NonNegativeFloat = 1.0
-    """Before the second attempt, doubling after that, unless the server says how long to wait."""
+    """Pause before the second attempt. It doubles each time, unless the server says how long to wait."""
 
     @field_validator("url")
     @classmethod

@@ -25,7 +25,7 @@ ALWAYS_ALLOWED_BYTES = 1 << 30
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 _CHUNK_BYTES = 1 << 20
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, FileExistsError)
-# zipfile's, for a password and for a compression method that it lacks.
+# zipfile raises these for a password, and for a compression method that it lacks.
 _UNSUPPORTED = (RuntimeError, NotImplementedError)
 
 
@@ -43,7 +43,7 @@ def is_archive(path: Path) -> bool:
 
 def unpack(archive: Path, folder: Path) -> None:
     """Each member is checked by its header, before any of it is written."""
-    room = _room(archive)
+    room = _unpacked_size_limit(archive)
     members = _zip_members if archive.suffix.lower() in (".zip", ".whl") else _tar_members
     with _naming_damage(archive):
         for number, member in enumerate(members(archive), start=1):
@@ -51,7 +51,7 @@ def unpack(archive: Path, folder: Path) -> None:
             name, room = PurePosixPath(member.name.replace("\\", "/")), room - member.size
             if name.is_absolute() or ".." in name.parts:
                 raise RatchetError(f"{archive}: its member {member.name!r} would land outside its folder.")
-            if problem := _excess(member, number, len(name.parts), room):
+            if problem := _broken_limit(member, number, len(name.parts), room):
                 raise RatchetError(f"{archive} {problem}. If you trust it, unpack it yourself and name the folder.")
             # macOS adds a ._NAME beside each file, which would be taken for data.
             if not (member.name.endswith(("/", "\\")) or name.name.startswith("._")):
@@ -78,7 +78,7 @@ def unpack_file(packed: Path, destination: Path) -> None:
 
 
 def _gunzip(packed: Path, destination: Path) -> None:
-    room = _room(packed)
+    room = _unpacked_size_limit(packed)
     with gzip.open(packed) as source, destination.open("wb") as file:
         while chunk := source.read(_CHUNK_BYTES):
             if (room := room - len(chunk)) < 0:
@@ -86,7 +86,7 @@ def _gunzip(packed: Path, destination: Path) -> None:
             file.write(chunk)
 
 
-def _room(archive: Path) -> int:
+def _unpacked_size_limit(archive: Path) -> int:
     return max(ALWAYS_ALLOWED_BYTES, MAX_GROWTH * archive.stat().st_size)
 
 
@@ -99,13 +99,13 @@ def _naming_damage(archive: Path) -> Iterator[None]:
     except _UNSUPPORTED as error:
         raise RatchetError(f"{archive} cannot be unpacked: {error}.") from error
     except OSError as error:
-        # gzip and bz2 report damage so. What has a number is the disk's trouble.
+        # gzip and bz2 report damage as an OSError with no errno. One with an errno comes from the disk.
         if error.errno:
             raise
         raise RatchetError(f"{archive} is damaged or incomplete: {error}.") from error
 
 
-def _excess(member: _Member, number: int, depth: int, room: int) -> str | None:
+def _broken_limit(member: _Member, number: int, depth: int, room: int) -> str | None:
     if not member.is_plain:
         return f"holds a link or a device, {member.name!r}"
     if number > MAX_MEMBERS:

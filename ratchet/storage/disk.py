@@ -1,4 +1,4 @@
-"""What must hold when the power fails or the disk fills."""
+"""File operations that stay safe when the power fails or the disk fills."""
 
 import errno
 import os
@@ -25,7 +25,7 @@ def flush(*paths: Path) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    """It loses its name first, so that nobody finds half of it."""
+    """Remove a folder. It is renamed first, so that nobody finds half of it under its name."""
     doomed = folder.with_name(f".{folder.name}.removed")
     shutil.rmtree(doomed, ignore_errors=True)
     try:
@@ -36,7 +36,7 @@ def remove_folder(folder: Path) -> None:
 
 
 def link_folder(source: Path, destination: Path) -> None:
-    """A copy that appears whole, and takes no room where the file system has hard links. Its files must not change."""
+    """Copy a folder by hard links if possible, so its files must not change. The copy appears whole or not at all."""
 
     def link(file: str, copy: str) -> None:
         try:

@@ -18,7 +18,7 @@ from ratchet.common.errors import RatchetError, closest
 from ratchet.storage.strict_json import parse_json
 
 MAX_FILE_BYTES = 512 << 20
-"""Of a file that is read whole. JSONL is not."""
+"""The size limit of a file that is read whole. JSONL is read line by line, and may be larger."""
 MAX_LINE_CHARACTERS = 32_000_000
 _LONGEST_INDENT = 4096
 _LARGE_FILE_BYTES = 16 << 20
@@ -62,7 +62,7 @@ def read_model(path: Path, model: type[Model]) -> Model:
 
 
 def read_records(path: Path, record_type: TypeAdapter[Record]) -> Iterator[Record]:
-    """The rows of a JSONL file or of one JSON list, checked one at a time."""
+    """Yield the rows of a JSONL file or of one JSON list, and check each as it is read."""
     with opened_text(path) as file:
         is_list = file.read(_LONGEST_INDENT).lstrip().startswith("[")
     rows = ((f"item {n}", row) for n, row in enumerate(read_json(path), start=1)) if is_list else _json_lines(path)
@@ -86,12 +86,12 @@ def _json_lines(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def open_read_only(database: Path) -> sqlite3.Connection:
-    """For a database that never changes, which any number of threads and processes can then share without locks."""
+    """Open a database that never changes, so that any number of threads and processes can share it without locks."""
     return sqlite3.connect(f"{database.absolute().as_uri()}?immutable=1", uri=True, check_same_thread=False)
 
 
 def first_problem(error: ValidationError, keys: Iterable[str] = ()) -> str:
-    """With no full stop. `keys` are those that the record may have. A newer version explains any other problem."""
+    """Word the most telling problem, with no full stop. A newer version comes first. `keys` are the record's fields."""
     problem = min(error.errors(), key=lambda one: (one["loc"][-1:] != ("version",), one["type"] != "extra_forbidden"))
     where, cause = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
@@ -118,7 +118,7 @@ def check_version(record: object, supported: int, path: Path) -> None:
 
 
 def up_to(supported: int) -> AfterValidator:
-    """For a model's `version: Annotated[int, up_to(1)]`."""
+    """Make a validator that refuses a newer format version, as in `version: Annotated[int, up_to(1)]`."""
 
     def check(version: int) -> int:
         if problem := _version_problem(version, supported):
@@ -169,7 +169,7 @@ def copy_folder(source: Path, destination: Path, leaving_out: Iterable[str] = ()
 
 
 def content_digest(root: Path, pattern: str = "*") -> str:
-    """A hash of a file, or of the names and bytes of a folder's files. Where it lies makes no difference."""
+    """Hash a file, or the names and bytes of a folder's files. Where it lies makes no difference."""
     digest = hashlib.sha256()
     for path in [root] if root.is_file() else sorted(one for one in _files_in(root) if one.match(pattern)):
         digest.update(path.relative_to(root).as_posix().encode())
@@ -180,7 +180,7 @@ def content_digest(root: Path, pattern: str = "*") -> str:
 
 
 def _files_in(folder: Path, above: Collection[Path] = ()) -> Iterator[Path]:
-    """It follows links to folders, which `rglob` does not, unless they lead in a circle."""
+    """Yield a folder's files. Unlike `rglob`, it follows links to folders, unless they lead in a circle."""
     # Python writes its bytecode beside any module that it imports.
     if folder.is_dir() and folder.name != "__pycache__" and (real := folder.resolve()) not in above:
         for path in folder.iterdir():
@@ -194,5 +194,5 @@ def _file_digest(path: Path) -> bytes:
 
 @cache
 def _remembered_digest(path: Path, stamp: object) -> bytes:
-    """A model's weights take many seconds to hash, and are asked for at every step."""
+    """Hash a large file once for each `stamp`. A model's weights take many seconds, and are asked for at every step."""
     return _file_digest(path)

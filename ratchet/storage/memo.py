@@ -11,8 +11,8 @@ _LOCK_SECONDS = 60
 
 
 def remembered(folder: Path, key: str, compute: Callable[[], bytes]) -> bytes:
-    """Nothing is kept where `compute` raises."""
-    # The text of some tasks must not be stored.
+    """Return the value stored under `key`, or compute and store it. Nothing is stored if `compute` raises."""
+    # The key is hashed, since the text of some tasks must not be stored.
     key = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
     folder.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(folder / f"v{FORMAT_VERSION}.sqlite", timeout=_LOCK_SECONDS)) as database, database:

@@ -13,13 +13,13 @@ from ratchet.common.errors import RatchetError
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 50
 MAX_VALUES = 100_000
-"""With every alias written out, since a few lines of aliases can stand for billions of values."""
+"""The most values in a document with its aliases written out, since a few lines of them can stand for billions."""
 _TOO_DEEP = f"nested deeper than the limit, {MAX_DEPTH} levels"
 _Place = tuple[str, ...]
 
 
 def parse_yaml(text: str, source: object, scalars: Literal["safe", "base"] = "safe") -> Any:
-    """With `base`, every scalar is a string."""
+    """Parse a document. `source` names it in errors. With `scalars="base"`, every scalar is read as a string."""
     reader = YAML(typ=scalars, pure=True)
     try:
         if (root := reader.compose(text)) is None:
@@ -33,7 +33,7 @@ def parse_yaml(text: str, source: object, scalars: Literal["safe", "base"] = "sa
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
         if pasted := re.search(r"(?m)(?:^[ -]*+|:)\xa0", text):
             problem += f"; line {_line_at(pasted.end(), text)} has a no-break space in place of a space"
-        # Without the cause, which quotes the line, and that may hold a password.
+        # The cause is dropped, since it quotes the line, which may hold a password.
         raise RatchetError(f"{source}{_line_of(error, text)}: not valid YAML ({problem}).") from None
 
 

@@ -36,7 +36,7 @@ VERSIONS = {
 
 
 def refuse_newer(paths: Iterable[Path], format_name: str | None = None) -> None:
-    """For files that would be replaced, or taken on trust, without being read. A lost or damaged one passes."""
+    """Refuse files of a newer format before they are replaced or trusted unread. A lost or damaged file passes."""
     for path in paths:
         if (supported := VERSIONS.get(format_name or path.name)) and (version := _version_of(path)) > supported:
             check_version({"version": version}, supported, path)

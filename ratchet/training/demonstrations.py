@@ -46,7 +46,7 @@ def read_demonstrations(path: Path) -> list[Demonstration]:
 
 
 def record(env: Environment, task: Task, random_actions: int = 0) -> Demonstration | None:
-    """The expert's episode, if it wins within the turn limit. `random_actions` go first, to test its recovery."""
+    """Record the expert's episode, or return None if it does not win. `random_actions` go first, to test recovery."""
     expert = env.expert(task)
     if expert is None:
         return None
@@ -71,7 +71,7 @@ def record(env: Environment, task: Task, random_actions: int = 0) -> Demonstrati
 
 
 def ask(expert: Expert, goal: str, history: History, observation: Observation, seconds: float) -> Advice | None:
-    """An expert that does not answer in time has had a fault."""
+    """Ask an expert for its advice. One that does not answer within `seconds` has had a fault."""
     if is_ratchet_module(type(expert).__module__):
         # Ratchet's own experts cannot hang, and those that stand in front of a user's keep the time themselves.
         return expert.advise(goal, history, observation)
@@ -81,7 +81,7 @@ def ask(expert: Expert, goal: str, history: History, observation: Observation, s
 @dataclass(frozen=True)
 class ReplayOutcome:
     reward: float
-    """1 for a win, and otherwise the score."""
+    """The reward is 1 for a win, and otherwise the episode's score."""
     problem: str | None = None
     """Why the demonstration cannot be used."""
 
@@ -109,7 +109,7 @@ def replay(env: Environment, task: Task, demonstration: Demonstration) -> Replay
 
 
 def collect(env: Environment, advance: Callable[[], None] = lambda: None) -> list[Demonstration]:
-    """The expert's demonstrations of the training tasks. `advance` is called twice for each task."""
+    """Record and verify the expert's demonstrations of the training tasks. `advance` is called twice for each task."""
     tasks = env.tasks("train")
     faults: list[EnvironmentFaultError] = []
 
@@ -137,7 +137,7 @@ def collect(env: Environment, advance: Callable[[], None] = lambda: None) -> lis
 def replay_all(
     env: Environment, demonstrations: Sequence[Demonstration], advance: Callable[[], None] = lambda: None
 ) -> list[ReplayOutcome]:
-    """A fault is raised, since it says nothing of the demonstration."""
+    """Replay each demonstration. A fault that recurs is raised, since it says nothing about the demonstration."""
     training = {task.id: task for task in env.all_tasks("train")}
 
     def replayed(one: Demonstration) -> ReplayOutcome:
@@ -152,7 +152,7 @@ def replay_all(
 
 
 def load_own(env: Environment, path: Path) -> list[Demonstration]:
-    """A user's demonstrations. One that fails is an error, since the user would expect it to be trained on."""
+    """Load a user's demonstrations. One that fails is an error, since the user would expect it to be trained on."""
     demonstrations = read_demonstrations(path)
     replays = zip(demonstrations, replay_all(env, demonstrations), strict=True)
     if problems := [f"task {own.task!r}: {played.problem}" for own, played in replays if played.problem]:

@@ -22,7 +22,7 @@ class EngineComparison:
 
 
 def compare_game(fast: Environment, official: Environment, task: Task) -> EngineComparison:
-    """One expert walk and one random walk."""
+    """Compare the two engines on one walk by the expert and one random walk through the task's game."""
     result, expert, rng = EngineComparison(), fast.expert(task), generator("engine comparison", task.id)
 
     def advised(goal: str, history: History, observation: Observation) -> str | None:

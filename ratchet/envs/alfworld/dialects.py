@@ -33,7 +33,7 @@ def help_text(grammar: str) -> str | None:
 
 
 def dialect(domain: str, grammar: str) -> str:
-    """A hash of the rules. The task sentence, the help's text and place, comments and layout do not change it."""
+    """Hash a game's rules. The task sentence, the help's text and place, comments and layout make no difference."""
     return _hash(domain, *_HELP.subn("", _TASK.sub(r"\1", grammar, count=1)))
 
 

@@ -192,7 +192,7 @@ class AlfworldSession(Session):
     def _put(self, thing: str, receptacle: str) -> str:
         self.held = None
         self._taken_from.discard((thing, receptacle))
-        # A set, because an object that started in two receptacles may still be listed in this one.
+        # This is a set, because an object that started in two receptacles may still be listed in this one.
         self.contents[receptacle] = sorted({thing, *self.contents[receptacle]}, key=self.game.rank.__getitem__)
         self.object_locations.add((thing, self.location))
         template = "You put the {} in/on the {}." if self.game.old_grammar else "You move the {} to the {}."

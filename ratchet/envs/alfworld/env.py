@@ -28,12 +28,12 @@ SKILL_TYPES = {
     "look_at_obj_in_light": ("examine",),
     **{f"pick_{treatment}_then_place_in_recep": (treatment,) for treatment in APPLIANCES},
 }
-# Enough games for the expert to know where things usually lie.
+# This many games are enough for the expert to learn where things usually lie.
 SURVEYED_GAMES = 600
 
 
 def games_root(folder: Path) -> Path:
-    """Users name the download, the folder above it, or the folder of splits inside it."""
+    """Find the folder of splits. Users may name that folder, the download that holds it, or the folder above."""
     return next((root for root in (folder / GAMES_FOLDER, folder / "alfworld" / GAMES_FOLDER) if root.is_dir()), folder)
 
 
@@ -42,9 +42,9 @@ class AlfworldSettings(EnvSettings):
 
     max_turns: PositiveInt = 50
     engine: Literal["fast", "official"] = "fast"
-    """`official` needs the `alfworld` extra."""
+    """Which engine plays the games: Ratchet's `fast` one, or the `official` one, which needs the `alfworld` extra."""
     simulators: PositiveInt = 2
-    """How many processes the official engine gets, each with one episode at a time."""
+    """Number of processes for the official engine. Each plays one episode at a time."""
 
 
 class Alfworld(Environment):

@@ -42,7 +42,7 @@ class Game:
 
 
 class UnknownRulesError(RatchetError):
-    """The game may be sound, and the fast engine cannot tell what it does."""
+    """The fast engine does not know the game's rules, though the game itself may be sound."""
 
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(
@@ -103,7 +103,7 @@ def _build(domain: str, grammar: str, facts: Facts, goal: PddlGoal) -> Game:
 
 
 def display_names(ids: Iterable[str]) -> dict[str, str]:
-    """ALFWorld's naming: sort the ids, then count down within each type. Types and the agent keep their ids."""
+    """Name things as ALFWorld does: sort the ids, then count down in each type. Types and the agent keep their ids."""
     stems = {
         entity: entity.partition("_bar_")[0] + ("basin" if "basin" in entity else "") if "_bar_" in entity else None
         for entity in sorted(ids)

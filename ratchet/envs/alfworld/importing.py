@@ -46,7 +46,7 @@ def import_games(source: Path, destination: DataFolder) -> str:
 
 
 def _playable(path: Path) -> object:
-    """The game's content, unless the official loader would skip it."""
+    """Return the game's content, or None if the official loader would skip the game."""
     task = path.parent.parent.name
     if "movable" in task or "Sliced" in task:
         return None

@@ -1,4 +1,4 @@
-"""Runs the official engine, one request a line. It ends when its input closes, so it never outlives its parent."""
+"""A program that runs the official engine. It reads one request from each line, and answers on one line."""
 
 import json
 import os
@@ -14,7 +14,7 @@ def main() -> None:
     from textworld import EnvInfos
     from textworld.envs import PddlEnv
 
-    # One instance for all games, since each leaks a 34 MB copy of the planner.
+    # One instance serves all games, since each instance leaks a 34 MB copy of the planner.
     engine = AlfredDemangler(PddlEnv(EnvInfos(won=True, admissible_commands=True)))
     loaded = None
     for line in sys.stdin:

@@ -20,7 +20,7 @@ def progress_of(errand: Errand, observations: Sequence[Observation]) -> Iterator
 
 
 def _has_delivered(errand: Errand, memory: Recollection) -> bool:
-    """The first of two. With one object, the episode is over by then."""
+    """Whether the first of a task's two objects is in place. With one object, the episode is over by then."""
     return any(
         type_of(place) == errand.place and type_of(thing) == errand.thing and _is_ready(errand, memory, thing)
         for place, things in memory.seen.items()

@@ -13,7 +13,7 @@ from ratchet.envs.alfworld.sample_rules import DOMAIN, grammar
 GAME_COUNTS = {"train": 2400, "valid_train": 200, "valid_seen": 100, "valid_unseen": 100}
 SEEN_FLOOR_PLANS, UNSEEN_FLOOR_PLANS = range(30), range(30, 36)
 
-# Each receptacle with the most that a room has of it.
+# Maps each type of receptacle to the most of them that one room has.
 FURNITURE = {
     "kitchen": "CounterTop:3 Cabinet:7 Drawer:4 DiningTable:1 Shelf:2 StoveBurner:3 Fridge:1 Microwave:1 SinkBasin:1 "
     "GarbageCan:1",
@@ -21,7 +21,7 @@ FURNITURE = {
     "bedroom": "Bed:1 Desk:2 Dresser:1 SideTable:2 Drawer:5 Shelf:4 Safe:1 GarbageCan:1",
     "lounge": "Sofa:1 ArmChair:2 CoffeeTable:1 SideTable:2 Dresser:1 Drawer:4 Shelf:3 Cabinet:3 GarbageCan:1",
 }
-# Each object with the receptacles that take it, likeliest first.
+# Maps each object to the receptacles that can hold it, likeliest first.
 BELONGINGS = {
     "kitchen": {
         "Apple Tomato Potato Egg": "Fridge CounterTop DiningTable SinkBasin Microwave GarbageCan",

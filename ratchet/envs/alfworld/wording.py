@@ -1,4 +1,4 @@
-"""ALFWorld in few tokens."""
+"""Words ALFWorld's observations and actions in few tokens, for the pocket model."""
 
 import re
 from functools import lru_cache

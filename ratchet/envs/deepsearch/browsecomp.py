@@ -17,7 +17,7 @@ from ratchet.envs.searchqa.questions import Question, QuestionSets
 from ratchet.envs.source_files import data_files
 from ratchet.storage.tables import SPREADSHEET_SUFFIXES, column_names, read_table
 
-# Of the questions that are not for testing.
+# This share of the questions that are not for testing is held out for validation.
 VALIDATION_SHARE = 0.15
 
 

@@ -24,22 +24,22 @@ class DeepSearchSettings(QuestionSettings):
     max_turns: PositiveInt = 80
     invalid_penalty: NonNegativeFloat = 0.01
     results: PositiveInt = 5
-    """How many a search shows."""
+    """Number of results that a search shows."""
     page_characters: PositiveInt = 4000
-    """How much of a page is shown."""
+    """Number of characters of a page that a view shows."""
     endpoint: HttpUrl | None = None
     """A SearXNG /search address, which may have parameters such as `?engines=bing&language=en`. With one, searches and
     views go to the web and not to the local corpus."""
     timeout_seconds: PositiveFloat = 20
-    """For one search or view, redirects included."""
+    """Time limit for one search or one view of a page, redirects included."""
     max_page_bytes: PositiveInt = 2_000_000
-    """Of a page that is viewed."""
+    """Most bytes that are read of a page that is viewed."""
     allowed_networks: tuple[IPvAnyNetwork, ...] = ()
-    """Private networks that the viewer may reach all the same."""
+    """Private networks that the page viewer may reach. Otherwise it reaches only the public internet."""
     requests_at_once: PositiveInt = 16
-    """To the endpoint and the web."""
+    """Most requests to the search endpoint and the web that are under way at once."""
     test_share: float = Field(default=0.3, gt=0, le=1)
-    """BrowseComp has no split of its own. 1 keeps every question for testing."""
+    """Share of BrowseComp's questions that is kept for testing, since it has no splits. 1 keeps all of them."""
 
 
 class DeepSearch(QuestionEnvironment):
@@ -104,7 +104,7 @@ def load_sets(folder: Path, settings: DeepSearchSettings) -> QuestionSets:
 
 
 def import_questions(source: Path, destination: DataFolder) -> str:
-    """An encrypted file is copied as it is."""
+    """Import question files and return a summary. An encrypted file is copied without being decrypted."""
     if files := encrypted_files(source):
         return importing.import_sets(load_sets(source, DeepSearchSettings()), files, source, destination)
     if not question_files(source):

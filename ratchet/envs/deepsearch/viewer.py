@@ -16,7 +16,7 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 
 
 class PageError(Exception):
-    """Why a page cannot be shown. It is the agent's to read, and no fault of the environment."""
+    """A page cannot be shown. The agent reads the message, and it is no fault of the environment."""
 
 
 def is_public(address: IPv4Address | IPv6Address) -> bool:
@@ -33,14 +33,14 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
 @dataclass(frozen=True)
 class PageViewer:
     timeout_seconds: float
-    """For everything together, redirects included."""
+    """Time limit for viewing one page, redirects included."""
     max_bytes: int
     allowed_networks: Sequence[IPv4Network | IPv6Network] = ()
 
     def view(self, url: str) -> tuple[str, str]:
-        """The page's title and text."""
+        """Fetch a page, and return its title and its text."""
         try:
-            # Not asyncio.run, which would wait for a name look-up that has outlasted the time limit.
+            # asyncio.run would not do, since it waits for a name look-up that has outlasted the time limit.
             with closing(asyncio.new_event_loop()) as loop:
                 try:
                     return loop.run_until_complete(asyncio.wait_for(self._follow(url), self.timeout_seconds))
@@ -61,7 +61,7 @@ class PageViewer:
             # The request goes to the very address that was checked, so a second look-up cannot swap it.
             checked = url.copy_with(host=await self._permitted_address(url), userinfo=b"")
             headers = {"Host": url.netloc.decode(), "Accept-Encoding": "identity"}
-            # With no proxy, for the same reason, and a client for each hop, so that no connection is reused.
+            # A proxy would look the name up again. Each hop has its own client, so no connection is reused.
             async with (
                 httpx.AsyncClient(transport=httpx.AsyncHTTPTransport(), timeout=None) as client,
                 client.stream(
@@ -102,7 +102,7 @@ class PageViewer:
 
 
 def _html_text(page: str) -> tuple[str, str]:
-    """In one pass, since html.parser can take minutes over a page that was made to slow it."""
+    """Extract the title and the text in one pass. html.parser can take minutes over a page made to slow it."""
     words: dict[str, list[str]] = {"title": [], "body": [], "script": [], "style": []}
     inside = "body"
     for piece in re.split(r"(<[^<>]*>)", page):

@@ -11,11 +11,11 @@ from ratchet.envs.searchqa.corpus import Corpus, Passage
 from ratchet.envs.service import JsonService
 
 CONTROL_QUERY = "test"
-"""Any search engine that works finds something for it."""
+"""Any search engine that works finds something for this query."""
 
 
 class LocalWeb:
-    """A page's address is its id in the corpus. Nothing reaches the network."""
+    """Searches and views a local corpus, in which a page's address is its id. Nothing reaches the network."""
 
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus

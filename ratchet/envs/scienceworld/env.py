@@ -31,11 +31,11 @@ class ScienceworldSettings(EnvSettings):
     max_turns: PositiveInt = 50
     invalid_penalty: NonNegativeFloat = 0.5
     tasks: Literal["all"] | tuple[str, ...] = "all"
-    """Which of the 30 tasks to use."""
+    """Names of the ScienceWorld tasks to use, or `all` for all 30."""
     simulators: PositiveInt = 2
-    """How many JVMs run at once, each with one episode."""
+    """Number of JVMs that run at once. Each plays one episode at a time."""
     heap_megabytes: int = Field(default=512, ge=256)
-    """Of each JVM."""
+    """Size of each JVM's heap, in megabytes."""
 
     @field_validator("tasks")
     @classmethod

@@ -52,7 +52,7 @@ class Simulator:
                 cwd=self._scratch.name,
                 javaopts=[f"-Xmx{heap_megabytes}m", *_JAVA_OPTIONS],
                 die_on_exit=True,
-                # Or Ctrl-C would kill it, and pass for a fault.
+                # Otherwise Ctrl-C would kill the JVM, and that would pass for a fault.
                 create_new_process_group=True,
                 enable_auth=True,
                 return_proc=True,
@@ -86,7 +86,7 @@ class Simulator:
             raise EnvironmentFaultError(f"The ScienceWorld simulator failed: {error.args[0]}") from error
 
     def strings(self, java_list: Any) -> list[str]:
-        """One call for the whole list, where iterating would make one for each item."""
+        """Fetch a Java list of strings in one call. Iterating over it would make one call for each item."""
         return str(self._join("\n", java_list)).splitlines()
 
     def close(self) -> None:

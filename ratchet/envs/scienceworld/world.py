@@ -25,7 +25,7 @@ class Variation:
 
 
 class World:
-    """Use it within `simulator.guarded()`.
+    """One variation of a task, loaded in a simulator. Use it only within `simulator.guarded()`.
 
     The interface's own step also describes the room and the inventory, and lists every name of every object, for a log.
     """

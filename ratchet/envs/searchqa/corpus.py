@@ -44,7 +44,7 @@ class Passage(BaseModel):
 
 
 def corpus_file(folder: Path) -> Path | None:
-    """Where a download lies beside what was unpacked from it, the unpacked file is taken."""
+    """Find the folder's corpus. If a download lies beside what was unpacked from it, the unpacked file is taken."""
     found = (path for path in data_files(folder) if path.name.lower() in _NAMES)
     return min(found, key=lambda path: (path.suffix.lower() != ".jsonl", path), default=None)
 
@@ -79,7 +79,7 @@ def _index(path: Path, folder: Path) -> None:
 
 class Corpus:
     def __init__(self, data: DataFolder, alternative: str) -> None:
-        """`alternative` is the setting that does without a corpus."""
+        """`alternative` names the setting with which no corpus is needed, for the message if there is none."""
         if corpus_file(data.path) is None:
             raise RatchetError(f"{data.path} has no {CORPUS_FILE} to search. Import one with it, or set {alternative}.")
         folder = data.derived("corpus", _build, code=("envs/searchqa/corpus.py", "envs/bm25.py"))

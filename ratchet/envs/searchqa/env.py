@@ -40,7 +40,7 @@ class QuestionEnvironment(Environment):
         return QuestionSession(self.questions[task.id], self.tools)
 
     def progress(self, task: Task, goal: str, observations: Sequence[Observation]) -> Sequence[float]:
-        """1 from the moment that a passage has shown the answer."""
+        """Progress is 0 until a passage has shown the answer, and 1 from then on."""
         question = self.questions[task.id]
         shown = (question.answer_in(observation.view.passages) is not None for observation in observations)
         return list(accumulate(map(float, shown), max))
@@ -64,15 +64,15 @@ class SearchQaSettings(QuestionSettings):
     max_turns: PositiveInt = 4
     invalid_penalty: NonNegativeFloat = 0.01
     passages: PositiveInt = 3
-    """How many a search returns."""
+    """Number of passages that a search returns."""
     retriever: HttpUrl | None = None
     """A retrieval server's /retrieve address, to use in place of the embedded BM25."""
     protocol: Protocol = "search-r1"
-    """`search-r1` posts a list of queries, and `skillrl` one query."""
+    """The retriever's request format: `search-r1` posts a list of queries, and `skillrl` one query."""
     timeout_seconds: PositiveFloat = 30
-    """For one request to the retriever."""
+    """Time limit for one request to the retriever."""
     requests_at_once: PositiveInt = 64
-    """To the retriever."""
+    """Most requests to the retriever that are under way at once."""
 
 
 class SearchQa(QuestionEnvironment):

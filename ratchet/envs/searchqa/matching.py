@@ -25,7 +25,7 @@ def is_match(answer: str, golden: str) -> bool:
 
 
 def question_key(question: str) -> str:
-    """Copies of a question share it. Operators and articles stay, since `2+2` and `2-2` are different questions."""
+    """Return a key that copies of a question share. Operators and articles stay, since `2+2` is not `2-2`."""
     return " ".join(_SENTENCE_MARK.sub(" ", _folded(question)).split()) or question
 
 

@@ -19,11 +19,11 @@ _SUFFIXES = tuple(dict.fromkeys([".jsonl", ".parquet", *TABLE_SUFFIXES]))
 _ROLES = {name: name for name in (*SPLITS, "dev")} | {"val": "validation", "valid": "validation"}
 
 QuestionSets = dict[Split, dict[str, Question]]
-"""By split, and then by task id."""
+"""The questions, keyed by split and then by task id."""
 
 
 def question_files(folder: Path) -> list[Path]:
-    """A file is left out only if files in another format hold all of its questions, in the same split."""
+    """List the question files, leaving out any whose questions are all in the same split in another format."""
     files = [path for path in data_files(folder) if path.suffix.lower() in _SUFFIXES and _role(path)]
     formats = [found for suffix in _SUFFIXES if (found := [path for path in files if path.suffix.lower() == suffix])]
     if len(formats) < 2:

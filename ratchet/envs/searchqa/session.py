@@ -13,7 +13,7 @@ class Findings:
 
     passages: tuple[Passage, ...] = ()
     are_previews: bool = False
-    """Search results that can be opened by their id."""
+    """Whether these are search results, which the player can open by their ids."""
 
 
 Tool = Callable[[str], tuple[str, Findings]]
@@ -24,7 +24,7 @@ def tagged(verb: str, argument: str) -> str:
 
 
 class QuestionSession(Session):
-    """Any number of tool calls, and then one answer."""
+    """An episode in which the player makes any number of tool calls, and then gives one answer."""
 
     def __init__(self, question: Question, tools: Mapping[str, Tool]) -> None:
         self.goal, self._question, self._tools = question.question, question, tools

@@ -1,4 +1,4 @@
-"""For a policy that cannot write freely: it may search for, or answer with, a name or a number that it has seen."""
+"""Words question tasks. A policy that cannot write freely may search for, or answer with, a name or number it saw."""
 
 import re
 

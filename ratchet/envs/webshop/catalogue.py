@@ -45,7 +45,7 @@ class Product:
 
 
 def shop_root(folder: Path) -> Path:
-    """Users name the folder of files, an unpacked archive above it, or a checkout of the original."""
+    """Find the folder of product files. Users may name it, an unpacked archive above it, or WebShop's checkout."""
     roots = (folder, folder / "webshop", folder / "data")
     return next((root for root in roots if any((root / name).is_file() for name in PRODUCTS)), folder)
 

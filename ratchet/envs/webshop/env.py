@@ -26,11 +26,11 @@ SKILL_TYPES = {
 class WebshopSettings(EnvSettings):
     max_turns: PositiveInt = 15
     goals: GoalSet = "synthetic"
-    """`human` are those of items_human_ins.json."""
+    """Which shopping goals to use: the `synthetic` ones, or the `human` ones of items_human_ins.json."""
     split: Literal["official", "product"] = "official"
-    """`official` cuts the shuffled goals at 500 and 1,500. `product` keeps each product in one split."""
+    """How goals are split: `official` cuts the shuffled goals at 500 and 1,500, `product` keeps a product in one."""
     pages: PageStyle = "text"
-    """The original's two ways of wording a page."""
+    """Which of the original WebShop's two text formats the pages are shown in."""
 
 
 def open_shop(data: DataFolder) -> Shop:

@@ -20,7 +20,7 @@ class ShoppingGoal:
     attributes: list[str]
     price_upper: float
     goal_options: dict[str, str] | list[str]
-    """Names and values in a synthetic goal; values alone in a human one."""
+    """The options to choose: names and values in a synthetic goal, and values alone in a human one."""
 
 
 def _budget(price: float, rng: random.Random) -> tuple[float, str]:

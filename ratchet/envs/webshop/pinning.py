@@ -16,7 +16,7 @@ from ratchet.envs.webshop.goals import SHUFFLE_SEED, synthetic_goals
 from ratchet.envs.webshop.nouns import spacy_nouns
 
 NounFinder = Callable[[Iterable[tuple[str, str]]], Iterator[tuple[str, list[str]]]]
-"""From each (title, asin), the asin and the title's nouns."""
+"""Takes pairs of a title and an ASIN, and gives each ASIN with the nouns of its title."""
 
 
 def pin(folder: Path, find_nouns: NounFinder = spacy_nouns) -> None:
@@ -60,7 +60,7 @@ def _goal_lines(folder: Path) -> Iterator[bytes]:
 
 
 def _write_shuffled(path: Path, lines: Iterable[bytes]) -> None:
-    """Millions of goals do not fit in memory, but their offsets do."""
+    """Write lines in a shuffled order by shuffling their offsets, since millions of goals do not fit in memory."""
     with tempfile.TemporaryFile(dir=path.parent) as unshuffled, path.open("wb") as file:
         offsets = array("q")
         for line in lines:

@@ -77,7 +77,7 @@ def _named_options(instruction: str) -> dict[str, str]:
 
 
 def _on_price(instruction: str, item: Listing) -> str:
-    """A sentence with a space before it, or nothing where the task sets no budget."""
+    """Return a sentence on the price with a space before it, or nothing if the task sets no budget."""
     budget = re.search(r"price lower than ([\d.]+) dollars", instruction)
     if budget is None:
         return ""

@@ -1,4 +1,4 @@
-"""WebShop for a policy that cannot write a query of its own."""
+"""Words WebShop's pages, and offers ready-made searches to a policy that cannot write a query of its own."""
 
 import re
 

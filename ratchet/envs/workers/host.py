@@ -1,4 +1,4 @@
-"""The worker's side. It speaks bytes, so whatever carries them needs to know nothing of environments."""
+"""Serves an environment inside a worker. Calls and answers are bytes, so their transport needs to know no more."""
 
 import pickle
 import sys
@@ -16,10 +16,10 @@ _ERRORS = (OutageError, RatchetError, *FAULT_KINDS)
 
 
 class Host:
-    """Picklable until its first answer, which opens the environment."""
+    """Answers a worker's requests. It can be pickled until its first answer, which opens the environment."""
 
     def __init__(self, open_environment: Callable[[], Environment]) -> None:
-        # Pickled apart, since it may name a user's module, which only this path finds.
+        # The function is pickled on its own, since it may name a user's module that only this sys.path finds.
         self._opener, self._path = pickle.dumps(open_environment), list(sys.path)
 
     @cached_property
@@ -28,7 +28,7 @@ class Host:
         return Served(open_supervised(pickle.loads(self._opener), timed=False))
 
     def answer(self, request: bytes) -> bytes:
-        """One call at a time. The environment's errors are part of the answer, and are never raised."""
+        """Carry out one request. The environment's errors are part of the answer, and are never raised."""
         try:
             with as_fault():
                 served = self._served
@@ -51,10 +51,10 @@ class EnvWorker(Protocol):
 
     @property
     def alive(self) -> bool:
-        """False once it is closed or known to be dead. Asked before every call, so it must be quick."""
+        """Return False once the worker is closed or known to be dead. It is asked before every call, so be quick."""
 
     def call(self, request: bytes, seconds: float) -> bytes:
-        """The host's answer. Raises EnvironmentFaultError if the process dies or takes longer."""
+        """Return the host's answer. Raise EnvironmentFaultError if the process dies or exceeds `seconds`."""
 
     def close(self) -> None:
         """Kill the process. This may come twice, and from another thread during a call."""
@@ -69,7 +69,7 @@ class Served:
         self._expert = lru_cache(_KEPT_EXPERTS)(lambda number, task: env.expert(task))
 
     def ready(self) -> None:
-        """Answered once the environment is open."""
+        """Do nothing. The caller learns from the answer that the environment is open."""
 
     def start(self, number: int, task: Task) -> tuple[str, Observation]:
         session = self._sessions[number] = self._env.start(task)

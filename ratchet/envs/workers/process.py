@@ -15,7 +15,7 @@ from ratchet.envs.workers.host import Host
 class ProcessWorker:
     def __init__(self, host: Host) -> None:
         self._connection, theirs = Pipe()
-        # Not `multiprocessing`: a fork would copy the model's threads, and a spawn would run the main script again.
+        # `multiprocessing` would not do: a fork copies the model's threads, and a spawn runs the main script again.
         with theirs:
             self._group = ProcessGroup(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],

@@ -25,7 +25,7 @@ class WorkerSlot:
     def fill(self) -> EnvWorker:
         if self.worker is not None and self.worker.alive:
             return self.worker
-        self._dismiss()
+        self._end_worker()
         self._refuse_if_closed()
         worker = self.worker = self._start()
         try:
@@ -33,7 +33,7 @@ class WorkerSlot:
             self._refuse_if_closed()
             self.call(Served.ready, seconds=max(OPENING_SECONDS, self._seconds))
         except BaseException:
-            self._dismiss()
+            self._end_worker()
             raise
         return worker
 
@@ -42,27 +42,27 @@ class WorkerSlot:
             raise EnvironmentFaultError("The environment has been closed.")
 
     def call(self, method: Callable[..., object], *arguments: object, seconds: float | None = None) -> Any:
-        """Of a method of `Served`, in the present worker."""
+        """Call a method of `Served` in the present worker, and return or raise what it answers."""
         request, worker = pickle.dumps((method, arguments)), self.worker
         if worker is None:
             raise EnvironmentFaultError("Its worker has been lost.")
         try:
             answer = worker.call(request, seconds or self._seconds)
         except BaseException:
-            # After an interruption too, since the late answer would be taken for the next call's.
-            self._dismiss()
+            # An interruption ends the worker too, since its late answer would be taken for the next call's.
+            self._end_worker()
             raise
         if isinstance(result := pickle.loads(answer), Exception):
             raise result
         return result
 
-    def _dismiss(self) -> None:
+    def _end_worker(self) -> None:
         worker, self.worker = self.worker, None
         if worker is not None:
             worker.close()
 
     def close(self) -> None:
-        """Needs no lock. A worker that is in a call is killed without closing its environment."""
+        """End the worker, with no need to hold `lock`. One that is in a call is killed with its environment open."""
         self._closed = True
         if self.lock.acquire(blocking=False):
             try:
@@ -70,4 +70,4 @@ class WorkerSlot:
                     self.call(Served.close, seconds=CLOSING_SECONDS)
             finally:
                 self.lock.release()
-        self._dismiss()
+        self._end_worker()

@@ -47,7 +47,7 @@ def determine_conductivity(player: Player) -> Steps[None]:
 
 
 def _terminal(player: Player, part: str, pole: str) -> str:
-    """The menu's name for a terminal. It words that in two ways, and shortens the part's name where it can."""
+    """Return the menu's name for a terminal. The menu words it in two ways, and may shorten the part's name."""
     names = (part, "generator") if part in _SOURCES["renewable"] else (part, *reversed(part.split()))
     return player.first_in_sight(form for name in names for form in (f"{name} {pole}", f"{pole} in {name}"))
 

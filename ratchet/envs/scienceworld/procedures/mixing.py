@@ -34,7 +34,7 @@ def follow_recipe(player: Player) -> Steps[None]:
     yield from player.take("recipe", "read it wherever I am")
     recipe = yield from _read_recipe(player)
     ingredients = parse(r"you need to mix (.+)\.", recipe)[1].split(", ")
-    # Those that lie near the recipe go first.
+    # The ingredients that lie near the recipe are fetched first.
     for ingredient in sorted(ingredients, key=lambda name: name == "water" or name.endswith(" paint")):
         yield from _recall(player, recipe)
         if ingredient == "water":

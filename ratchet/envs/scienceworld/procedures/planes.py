@@ -22,7 +22,7 @@ def compare_planes(player: Player) -> Steps[None]:
         if first == 100:
             raise StuckError
         yield from player.wait("both objects to slide")
-        # In the order in which they started, so that each has slid for as long as the other.
+        # They are looked at in the order in which they started, so that each has slid for as long as the other.
         first = yield from _progress(player, planes[0])
         second = yield from _progress(player, planes[1])
     (slow, slower), (fast, faster) = sorted(zip((first, second), planes, strict=True))

@@ -62,7 +62,7 @@ def tell_life_stages(player: Player) -> Steps[None]:
 
 
 def _pots(room: str) -> dict[str, str]:
-    """What each flower pot holds, in the description of a room."""
+    """Read from the description of a room what each flower pot holds."""
     return dict(_POT.findall(room))
 
 
