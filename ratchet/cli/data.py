@@ -13,7 +13,7 @@ from ratchet.common.errors import RatchetError
 from ratchet.config.loading import env_settings
 from ratchet.config.workspace import Workspace, importable
 from ratchet.envs.downloads import download
-from ratchet.envs.source_files import data_files, listed
+from ratchet.envs.source_files import data_files, listed, named_as
 from ratchet.storage.archives import is_archive, unpack
 from ratchet.tasks.tracking.versioning import record_raw_data
 
@@ -32,10 +32,8 @@ def import_data(
     with tempfile.TemporaryDirectory(prefix="unpacked-", dir=workspace.private) as unpacked:
         if folder.is_file():
             unpack(folder, Path(unpacked))
-        try:
+        with named_as(Path(unpacked), folder):
             summary = workspace.import_data(env, Path(unpacked) if folder.is_file() else folder)
-        except RatchetError as error:
-            raise RatchetError(str(error).replace(unpacked, str(folder))) from error
     print(f"Imported {summary}.")
     if gone := [path for path in earlier if not path.exists()]:
         print(f"This replaces the earlier import, which also had {listed(gone, imported)}.")

@@ -15,13 +15,14 @@ from ratchet.config.secret_settings import with_credentials
 from ratchet.envs.base import Environment, EnvSettings
 from ratchet.envs.data import DataFolder
 from ratchet.envs.registry import BENCHMARKS, Benchmark, environment_class
+from ratchet.envs.source_files import named_as
 from ratchet.skills.agent_skills import slug
 from ratchet.storage.files import replacing_folder, write_json
 from ratchet.storage.store import Store
 from ratchet.storage.versions import VERSIONS, refuse_newer
 
 IMPORT_MARKER = "imported.json"
-"""Its version is that of the folder's layout, and of the files that an import adds, such as WebShop's prices."""
+"""Its version covers the folder's layout, and the files that an import adds, such as WebShop's prices."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Workspace:
         return next(filter(Path.is_file, (self.imported_bank(env), seeds / f"{slug(env)}.json")), None)
 
     def import_data(self, name: str, source: Path) -> str:
-        """Returns a summary. If the import fails, the data that was there stays."""
+        """Import a benchmark's official data, and return a summary. If it fails, the earlier data stays."""
         _, benchmark = importable(name)
         if not source.exists():
             raise RatchetError(f"{source} does not exist.")
@@ -112,15 +113,9 @@ class Workspace:
             write_json(folder / IMPORT_MARKER, {"version": VERSIONS[IMPORT_MARKER]})
             for earlier in filter(Path.exists, (destination / name for name in benchmark.separable)):
                 shutil.copy(earlier, folder)
-            try:
-                return str(
-                    resolve_name(f"ratchet.envs.{benchmark.importer}")(
-                        source, DataFolder(folder, "official", self.store)
-                    )
-                )
-            except RatchetError as error:
-                # The user knows the files by where they came from, and the copy is about to vanish.
-                raise RatchetError(str(error).replace(str(folder), str(source))) from error
+            importer = resolve_name(f"ratchet.envs.{benchmark.importer}")
+            with named_as(folder, source):
+                return str(importer(source, DataFolder(folder, "official", self.store)))
 
 
 def importable(name: str) -> tuple[str, Benchmark]:

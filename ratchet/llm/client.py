@@ -3,7 +3,6 @@
 import json
 import sys
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,7 +12,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from ratchet.common.credentials import MASK
-from ratchet.common.http_calls import MAX_PAUSE_SECONDS, answer_within, asked_pause, may_pass
+from ratchet.common.http_calls import AttemptError, answer_within, is_temporary, refused, with_retries
 from ratchet.common.text import for_chat_server, for_terminal
 from ratchet.llm.completions import Completion
 from ratchet.llm.dialects import Dialect
@@ -26,7 +25,7 @@ Result = TypeVar("Result")
 Thinking = Literal["as asked", "without the schema", "never"]
 _NO_TEXT = "its answer is not a chat completion with text"
 _SHOWN_CHARACTERS = 200
-# Or every request would read all the certificates again.
+# The TLS context is cached, or every request would read all the certificates again.
 _tls_context = cache(httpx.create_ssl_context)
 # A judge is built afresh for every step, so what is learnt of a served model is kept for the whole process.
 _dialects: dict[tuple[str, str], Dialect] = {}
@@ -37,18 +36,12 @@ class LlmError(Exception):
     """No usable answer came. The caller decides what that costs."""
 
 
-class _AttemptError(Exception):
-    def __init__(self, problem: str, final: bool = False, pause: float | None = None) -> None:
-        super().__init__(problem)
-        self.final, self.pause = final, pause
-
-
 def tell_user(message: str) -> None:
     print(for_terminal(message), file=sys.stderr)
 
 
 class LlmClient:
-    """It holds no connection, so threads can share it."""
+    """Asks one served model. It holds no connection, so threads can share it."""
 
     def __init__(self, settings: LlmSettings) -> None:
         self.settings, self._headers = settings, settings.headers()
@@ -75,12 +68,12 @@ class LlmClient:
                 # At temperature 0 the same question would get the same reply.
                 again = f"That does not fit ({first_problem(error)}). Send only the object."
                 request["messages"] += [{"role": "assistant", "content": reply}, {"role": "user", "content": again}]
-                raise _AttemptError(f"its reply does not fit the schema ({first_problem(error)})", pause=0) from error
+                raise AttemptError(f"its reply does not fit the schema ({first_problem(error)})", pause=0) from error
 
         return self._with_retries(attempt)
 
     def chat(self, messages: Sequence[Mapping[str, str]], options: Mapping[str, object]) -> Completion:
-        """`options` must hold `max_tokens`. A reply that was cut is returned as such."""
+        """Return the next reply, even if it was cut at the limit. `options` must hold `max_tokens`."""
         return self._with_retries(lambda: self._complete({"messages": messages, **options}))
 
     def let_think(self, instructions: str, question: str, form: type[BaseModel]) -> Thinking:
@@ -126,39 +119,31 @@ class LlmClient:
         if completion.is_cut:
             would_repeat = not settings.temperature and "temperature" not in self._dialect.refused
             limit = self.limit_text(settings.max_tokens, "max_tokens")
-            raise _AttemptError(f"its reply was cut at {limit}", final=would_repeat, pause=0)
+            raise AttemptError(f"its reply was cut at {limit}", final=would_repeat, pause=0)
         if completion.is_filtered:
-            raise _AttemptError("the server's content filter cut its reply", final=True)
+            raise AttemptError("the server's content filter cut its reply", final=True)
         if completion.is_still_thinking:
             limit = self.limit_text(settings.max_tokens, "max_tokens")
-            raise _AttemptError(f"its reply ends inside its think block, perhaps cut at {limit}", pause=0)
+            raise AttemptError(f"its reply ends inside its think block, perhaps cut at {limit}", pause=0)
         if not completion.content:
-            raise _AttemptError(_NO_TEXT)
+            raise AttemptError(_NO_TEXT)
         return completion.content
 
     def _with_retries(self, attempt: Callable[[], Result]) -> Result:
-        settings = self.settings
-        number = 0
-        while True:
-            number += 1
-            try:
-                return attempt()
-            except _AttemptError as error:
-                if error.final or number == settings.attempts:
-                    server = self._url.netloc.decode()
-                    raise LlmError(f"{settings.model} at {server} failed on attempt {number}: {error}") from None
-                pause = settings.pause_seconds * 2 ** (number - 1) if error.pause is None else error.pause
-                if pause:
-                    time.sleep(min(pause, MAX_PAUSE_SECONDS))
+        try:
+            return with_retries(attempt, self.settings.attempts, self.settings.pause_seconds)
+        except AttemptError as error:
+            server = self._url.netloc.decode()
+            raise LlmError(f"{self.settings.model} at {server} failed on attempt {error.number}: {error}") from None
 
     def _complete(self, request: Mapping[str, Any]) -> Completion:
-        """Rewording a request for the server costs no attempt. It ends, since no change of dialect is ever undone."""
+        """Send a request, and reword it until the server takes it. The loop ends, since no rewording is undone."""
         dialect = known = self._dialect
         while True:
             worded = dialect.worded(request, self.settings.reasoning_tokens)
             response, body = self._post({"model": self.settings.model} | worded)
             if not response.is_success:
-                complaint = "" if may_pass(response) else body.decode(errors="replace")
+                complaint = "" if is_temporary(response) else body.decode(errors="replace")
                 if (mended := dialect.after_refusal(complaint)) == dialect:
                     raise self._refusal(response, body)
                 dialect = mended
@@ -177,18 +162,14 @@ class LlmClient:
         for option in newly_refused:
             tell_user(f"{self.settings.model} refuses the {option} that it was given, so it uses its own.")
 
-    def _refusal(self, response: httpx.Response, body: bytes) -> _AttemptError:
+    def _refusal(self, response: httpx.Response, body: bytes) -> AttemptError:
         # Some servers quote the key that they refuse.
         detail = "" if response.status_code in (401, 403) else " ".join(body.decode(errors="replace").split())
         for authorization in self._headers.values():
             detail = detail.replace(authorization.removeprefix("Bearer "), MASK)
         if response.status_code == 404:
             detail = f"for {self._url.path} {detail}"
-        return _AttemptError(
-            f"it answered {response.status_code} {response.reason_phrase} {detail[:_SHOWN_CHARACTERS]}".strip(),
-            final=not may_pass(response),
-            pause=asked_pause(response),
-        )
+        return refused(response, detail[:_SHOWN_CHARACTERS])
 
     def _post(self, request: dict[str, Any]) -> tuple[httpx.Response, bytes]:
         seconds = self.settings.timeout_seconds
@@ -198,22 +179,22 @@ class LlmClient:
             )
             return answer_within(seconds, call)
         except httpx.TimeoutException as error:
-            raise _AttemptError(f"it took more than {seconds:g} s") from error
+            raise AttemptError(f"it took more than {seconds:g} s") from error
         except httpx.HTTPError as error:
-            raise _AttemptError(f"it could not be reached ({type(error).__name__})") from error
+            raise AttemptError(f"it could not be reached ({type(error).__name__})") from error
 
 
 def _completion(body: bytes) -> Completion:
     try:
         completion = Completion.of(body)
     except ValueError as error:
-        raise _AttemptError(_NO_TEXT) from error
+        raise AttemptError(_NO_TEXT) from error
     if completion.is_interrupted:
-        raise _AttemptError(f"the server broke off its reply ({completion.finish_reason})")
+        raise AttemptError(f"the server broke off its reply ({completion.finish_reason})")
     return completion
 
 
 def _json_within(reply: str) -> str:
-    """Models think aloud first, and put fences or a sentence around the object."""
+    """Cut the JSON object out of a reply. Models think aloud first, and put fences or a sentence around it."""
     answer = reply.rpartition("</think>")[2]
     return answer[answer.find("{") : answer.rfind("}") + 1]
