@@ -75,7 +75,7 @@ def timed_run(samples: Path, settings: Sequence[str], tracked: bool) -> TimedRun
         variables = {name: value for name, value in os.environ.items() if name not in services}
         command = [sys.executable, "-P", __file__, root, json.dumps([list(settings), tracked])]
         started = time.perf_counter()
-        subprocess.run(command, env=variables | {"XDG_CACHE_HOME": f"{root}/cache"}, check=True)
+        subprocess.run(command, env=variables, check=True)
         return TimedRun(time.perf_counter() - started, **read_json(workspace.root / _RECORD))
 
 

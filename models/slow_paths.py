@@ -8,8 +8,10 @@ from contextvars import ContextVar
 
 # A model raises these when it is given an argument or an attention function that it was not written for.
 _REFUSALS = (TypeError, ValueError, LookupError, AttributeError)
-# torch has no class for tensors that do not fit each other: only the text tells them from a failure of a GPU library.
-_SHAPE_MISMATCH = re.compile(r"(?!.*\b(cuda|cublas|cudnn)).*\b(size|shape|dimension)s?\b", re.IGNORECASE | re.DOTALL)
+# torch has no class for tensors that do not fit each other, and it reports an operator that a device lacks as not
+# implemented. Only the text tells such a refusal of the model's from a failure of the device.
+_SHAPE_MISMATCH = re.compile(r"\b(size|shape|dimension)s?\b", re.IGNORECASE)
+_OF_THE_DEVICE = re.compile(r"\b(cuda|cublas|cudnn|mps\b)", re.IGNORECASE)
 _listener: ContextVar[Callable[[str], object]] = ContextVar("listener", default=logging.getLogger(__name__).warning)
 
 
@@ -23,7 +25,9 @@ def passes_trial(agrees: Callable[[], bool], otherwise: str) -> bool:
             return True
         cause = "its results differ"
     except Exception as error:
-        if not (isinstance(error, _REFUSALS) or (type(error) is RuntimeError and _SHAPE_MISMATCH.match(str(error)))):
+        is_mismatch = type(error) is RuntimeError and _SHAPE_MISMATCH.search(str(error))
+        is_refusal = (is_mismatch or isinstance(error, NotImplementedError)) and not _OF_THE_DEVICE.search(str(error))
+        if not (isinstance(error, _REFUSALS) or is_refusal):
             raise
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
     announce(f"A fast path does not suit this model ({cause}), so {otherwise}.")

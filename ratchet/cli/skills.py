@@ -14,7 +14,7 @@ from ratchet.common.errors import RatchetError, suggestion
 from ratchet.common.text import for_terminal
 from ratchet.config.workspace import Workspace
 from ratchet.envs.registry import environment_class
-from ratchet.results.skill_banks import find_bank
+from ratchet.results.lookup import find_bank
 from ratchet.skills.agent_skills import write_folders
 from ratchet.skills.bank import Bank
 from ratchet.skills.describing import differences, explanation, printable, standing

@@ -1,11 +1,18 @@
 """The base of environments that stand in front of another one."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from ratchet.envs.base import Environment, Expert, Observation, Session, Split, Task
+from ratchet.envs.base import Environment
 
 Result = TypeVar("Result")
+
+
+def _passed_on(name: str) -> Any:
+    def method(self: "EnvironmentWrapper", *arguments: object) -> object:
+        return self._ask(name, getattr(self.inner, name), *arguments)
+
+    return method
 
 
 class EnvironmentWrapper(Environment):
@@ -28,47 +35,18 @@ class EnvironmentWrapper(Environment):
     def overrides(self, method: str) -> bool:
         return self.inner.overrides(method)
 
-    def start(self, task: Task) -> Session:
-        return self._ask("start", self.inner.start, task)
-
-    def expert(self, task: Task) -> Expert | None:
-        return self._ask("expert", self.inner.expert, task)
-
-    def check_reachable(self) -> None:
-        self._ask("check_reachable", self.inner.check_reachable)
-
-    def all_tasks(self, split: Split) -> Sequence[Task]:
-        return self._ask("all_tasks", self.inner.all_tasks, split)
-
-    def tasks(self, split: Split) -> list[Task]:
-        return self._ask("tasks", self.inner.tasks, split)
-
-    def find_task(self, task_id: str) -> Task:
-        return self._ask("find_task", self.inner.find_task, task_id)
-
-    def hints(self, task: Task) -> tuple[str, ...]:
-        return self._ask("hints", self.inner.hints, task)
-
-    def skill_types(self, task: Task) -> tuple[str, ...]:
-        return self._ask("skill_types", self.inner.skill_types, task)
-
-    def progress(self, task: Task, goal: str, observations: Sequence[Observation]) -> Sequence[float]:
-        return self._ask("progress", self.inner.progress, task, goal, observations)
-
-    def reward(self, final: Observation) -> float:
-        return self._ask("reward", self.inner.reward, final)
-
-    def subset(self, task: Task) -> str | None:
-        return self._ask("subset", self.inner.subset, task)
-
-    def reportable(self, action: str) -> str:
-        return self._ask("reportable", self.inner.reportable, action)
-
-    def code_version(self) -> str:
-        return self._ask("code_version", self.inner.code_version)
-
-    def forget(self) -> None:
-        self._ask("forget", self.inner.forget)
-
-    def close(self) -> None:
-        self._ask("close", self.inner.close)
+    start = _passed_on("start")
+    expert = _passed_on("expert")
+    check_reachable = _passed_on("check_reachable")
+    all_tasks = _passed_on("all_tasks")
+    tasks = _passed_on("tasks")
+    find_task = _passed_on("find_task")
+    hints = _passed_on("hints")
+    skill_types = _passed_on("skill_types")
+    progress = _passed_on("progress")
+    reward = _passed_on("reward")
+    subset = _passed_on("subset")
+    reportable = _passed_on("reportable")
+    code_version = _passed_on("code_version")
+    forget = _passed_on("forget")
+    close = _passed_on("close")

@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from ratchet.common.errors import RatchetError, suggestion
+from ratchet.results.lookup import locate, run_suggestion
 from ratchet.results.measured import Arm, MeasuredRun
 from ratchet.results.run_folder import read_record
-from ratchet.results.run_lookup import locate, run_suggestion
 from ratchet.storage.files import read_model, up_to, write_json
 from ratchet.storage.versions import VERSIONS
 

@@ -10,8 +10,8 @@ from ratchet.config.loading import DEFAULT_PROFILE, explaining, load_config, loa
 from ratchet.config.migrations import upgraded
 from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE, Config
+from ratchet.results.lookup import locate_run, run_suggestion
 from ratchet.results.run_folder import read_record
-from ratchet.results.run_lookup import locate_run, run_suggestion
 from ratchet.storage.versions import refuse_newer
 
 CONDITIONS = ("seed", "prompt", "evaluation", "envs")

@@ -17,11 +17,11 @@ from ratchet.envs.registry import environment_class
 from ratchet.llm.player import endpoint_agent
 from ratchet.llm.settings import LlmSettings
 from ratchet.results.branching import CONDITIONS
+from ratchet.results.lookup import run_suggestion
 from ratchet.results.outcomes import write_outcomes
 from ratchet.results.report import render_report
 from ratchet.results.report_episodes import choose_episodes
 from ratchet.results.run_folder import RunFolder, default_name, open_run
-from ratchet.results.run_lookup import run_suggestion
 from ratchet.results.summary import EVALUATED, Summary
 from ratchet.skills.agent_skills import slug
 from ratchet.storage.files import write_json, write_text

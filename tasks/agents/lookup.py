@@ -4,8 +4,8 @@ import re
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.workspace import Workspace
+from ratchet.results.lookup import locate, locate_run, run_suggestion
 from ratchet.results.run_folder import AGENT_FILE
-from ratchet.results.run_lookup import locate, locate_run, run_suggestion
 from ratchet.tasks.agents.stored_agent import StoredAgent
 
 _REGISTERED = re.compile(r"models:/(?P<name>[\w.-]+)(@(?P<alias>[\w-]+)|/(?P<number>\d+))", re.ASCII)

@@ -117,7 +117,7 @@ class Engines:
             with announcing_to(self._say_once), closing(make()) as frozen:
                 yield frozen
             return
-        from ratchet.tasks.engines.cluster.frozen import RayFrozenModel
+        from ratchet.tasks.engines.cluster.proxies import RayFrozenModel
 
         with self._cluster.reserved([int(self.device_type == "cuda")]) as [place], announcing_to(self._say_once):
             yield RayFrozenModel(place, make, load_codec(source, model), model.sampler_width)
@@ -154,7 +154,7 @@ class Engines:
             # vLLM first, since it wants its share of the GPU to be free.
             replica = self._replica(stack, source, [])
             return make_learner(), replica
-        from ratchet.tasks.engines.cluster.learner import RayLearner
+        from ratchet.tasks.engines.cluster.proxies import RayLearner
 
         ranks = getattr(self._settings.learner, "ranks", 1)
         places, variables = self._reserve(stack, ranks), {"DS_ACCELERATOR": self.device_type}
@@ -176,7 +176,7 @@ class Engines:
         make = partial(open_replica, source, self._model(), self._settings)
         if not places:
             return stack.enter_context(closing(make()))
-        from ratchet.tasks.engines.cluster.samplers import RaySamplers
+        from ratchet.tasks.engines.cluster.proxies import RaySamplers
 
         return RaySamplers(places, make, self._config.model.sampler_width)
 

@@ -20,10 +20,10 @@ from ratchet.results.arm_lookup import find_arms
 from ratchet.results.branching import plan_run
 from ratchet.results.comparison import compare
 from ratchet.results.history import read_history
+from ratchet.results.lookup import find_bank
 from ratchet.results.own_files import edits_within, own_files_within
 from ratchet.results.recording import read_training_episodes
 from ratchet.results.report import render_report
-from ratchet.results.skill_banks import find_bank
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Decision
 from ratchet.skills.formats import read_bank

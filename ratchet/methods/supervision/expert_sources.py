@@ -1,6 +1,5 @@
-"""Where TSRL gets the episodes that it imitates."""
+"""Where TSRL gets episodes to imitate, beside demonstrations. A lesson is the rows to imitate for one group."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -25,18 +24,7 @@ def counts_as_success(episode: Episode, success_score: float | None) -> bool:
     return episode.success or (success_score is not None and episode.score >= success_score)
 
 
-class Source(ABC):
-    @abstractmethod
-    def lessons(self, stage: Stage, groups: Sequence[Group]) -> list[list[Row]]:
-        """For each group, the rows to imitate, or none."""
-
-
-class Buffer(Source):
-    def lessons(self, stage: Stage, groups: Sequence[Group]) -> list[list[Row]]:
-        return [stage.recorded_rows(group.task) for group in groups]
-
-
-class OwnSuccesses(Source):
+class OwnSuccesses:
     """The policy's best earlier episode of the same task: the highest score, and then the shortest."""
 
     def __init__(self, success_score: float | None) -> None:
@@ -58,7 +46,7 @@ class OwnSuccesses(Source):
         return [stage.demonstration_rows(best[1], self._success_score) if best else [] for best in known]
 
 
-class OnlineExpert(Source):
+class OnlineExpert:
     """The environment's solver, or an LLM teacher, asked only when a task triggers.
 
     A lesson is the expert's own episode if it wins, its actions in the states of a failed rollout, or both.

@@ -12,9 +12,10 @@ from ratchet.episodes import Group
 from ratchet.llm.client import LlmClient
 from ratchet.llm.settings import LlmSettings
 from ratchet.methods.kind_settings import KindSettings, Needs
-from ratchet.methods.supervision.expert_sources import Buffer, OnlineExpert, OwnSuccesses, Source, counts_as_success
+from ratchet.methods.supervision.expert_sources import OnlineExpert, OwnSuccesses, counts_as_success
 from ratchet.methods.supervision.sft import imitate
 from ratchet.training.demonstrations import Demonstration
+from ratchet.training.samples import Row
 from ratchet.training.settings import TrainSettings
 from ratchet.training.stage import Kind, Stage, Step
 
@@ -88,20 +89,25 @@ class Tsrl(Kind):
         weight = supervision_weight(step.number, self.settings.anneal_steps, self.settings.weight)
         # Every sampled group counts, since a backbone's filter drops exactly those in which all rollouts failed.
         triggered = [group for group in step.sampled if is_triggered(self._success_rate(group), self.settings.delta)]
-        imitate(step, self._source(stage).lessons(stage, triggered if weight else []), len(step.sampled), weight)
+        imitate(step, self._lessons(stage, triggered if weight else []), len(step.sampled), weight)
         step.metrics |= {"trigger_rate": len(triggered) / len(step.sampled), "lambda": weight}
 
     def after_step(self, stage: Stage, step: Step) -> None:
-        for group in step.sampled if self._source(stage) is self._own else ():
+        for group in step.sampled if self._imitates_itself(stage) else ():
             self._own.remember(group, stage.agent.codec)
 
     def _success_rate(self, group: Group) -> float:
         return fmean(counts_as_success(episode, self.settings.success_score) for episode in group.episodes)
 
-    def _source(self, stage: Stage) -> Source:
-        if self.settings.source in ("solver", "teacher"):
-            return self._online
-        return Buffer() if self.settings.source == "buffer" and stage.demonstrations else self._own
+    def _imitates_itself(self, stage: Stage) -> bool:
+        return self.settings.source == "cached" or (self.settings.source == "buffer" and not stage.demonstrations)
+
+    def _lessons(self, stage: Stage, groups: Sequence[Group]) -> list[list[Row]]:
+        if self._imitates_itself(stage):
+            return self._own.lessons(stage, groups)
+        if self.settings.source == "buffer":
+            return [stage.recorded_rows(group.task) for group in groups]
+        return self._online.lessons(stage, groups)
 
     def state(self) -> dict[str, Any]:
         return {task: [score, own.model_dump()] for task, (score, own) in self._own.best.items()}
