@@ -218,9 +218,9 @@ class Stopping(Noted):
             raise KeyboardInterrupt
 
 
-def upgrade(monkeypatch):
+def upgrade(monkeypatch, release="new"):
     digest = store._code_digest
-    monkeypatch.setattr(store, "_code_digest", lambda part: digest(part) + "new")
+    monkeypatch.setattr(store, "_code_digest", lambda part: digest(part) + release)
 
 
 def code_blocks(page, *languages):

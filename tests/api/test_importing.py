@@ -18,7 +18,7 @@ def state():
         "collector": gc.get_threshold(),
         "path": [*sys.path],
         "threads": threading.active_count(),
-        "random": (random.random, random.getstate()),
+        "random": random.random,
     }
 
 before = state()

@@ -171,7 +171,7 @@ def test_a_models_defaults_reach_only_the_settings_that_it_inherits(workspace, m
     ("setting", "message"),
     [
         ("credit.kind=nowhere:Credit", "cannot import nowhere:Credit: ModuleNotFoundError"),
-        ("credit.kind=M:Missing", "has no attribute 'Missing'"),
+        ("credit.kind=M:Absent", "has no attribute 'Absent'"),
         ("credit.kind=M:Counter", "no subclass of ratchet.methods.KindSettings"),
         ("credit.kind=M:Unfinished", "does not define build"),
         ("credit.kind=M_broken:Credit", "ZeroDivisionError"),

@@ -182,7 +182,7 @@ def test_a_run_that_is_measured_again_is_never_half_old_and_half_new(home, monke
         found = measure(runtime, agent, bank, name, title, split)
         return found.model_copy(update={"outcomes": [one.model_copy(update={"score": 0.5}) for one in found.outcomes]})
 
-    upgrade(monkeypatch)
+    upgrade(monkeypatch, "one that scores otherwise")
     monkeypatch.setattr(Runtime, "measure", scoring_otherwise)
     stop_at = "b"
     with pytest.raises(KeyboardInterrupt):
