@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def environment(
-    name: str, settings: Mapping[str, Any] | None = None, *, workspace: str | Path | None = None
+    name: str | type, settings: Mapping[str, Any] | None = None, *, workspace: str | Path | None = None
 ) -> Iterator["Environment"]:
     """Open an environment in this process. `settings` lie over what params.yaml has under `envs.NAME`.
 
@@ -22,6 +22,7 @@ def environment(
     from ratchet.config.loading import env_settings
     from ratchet.config.workspace import Workspace
 
+    name = f"{name.__module__}:{name.__qualname__}" if isinstance(name, type) else name
     found = Workspace.around(Path()) if workspace is None else Workspace.find(Path(workspace))
     own = env_settings(found.root if found else Path.cwd(), name, dict(settings or {}))
     with ExitStack() as opened:

@@ -97,16 +97,20 @@ def _importable_main(wanted: str) -> str:
             f"{wanted.partition(':')[2]} is in no file, so the run can neither import it nor notice its edits. "
             "Put it in a module, as with `%%writefile mine.py` in a notebook."
         )
+    if not (main.__spec__ or Path(file).stem.isidentifier()):
+        raise RatchetError(f"The run must import {Path(file).name}, so rename it with only letters, digits and _.")
     return main.__spec__.name if main.__spec__ else Path(file).stem
 
 
 def _run_to_its_end(command: list[str]) -> int:
     """Pass each Ctrl-C on, so that the run saves its step first, and raise it once the run has ended."""
     # A terminal shows the run's progress bars itself. A notebook shows only what is written to sys.stdout.
-    piped = {} if sys.stdout is sys.__stdout__ else {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    group = ProcessGroup(
-        command, stdin=subprocess.DEVNULL, env=os.environ | {_WITHIN_A_RUN: "1"}, errors="replace", **piped
-    )
+    variables, piped = os.environ | {_WITHIN_A_RUN: "1"}, {}
+    if sys.stdout is not sys.__stdout__:
+        piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        # Jupyter sets FORCE_COLOR, with which Rich would redraw its bars into the cell twice a second.
+        variables["TTY_COMPATIBLE"] = "0"
+    group = ProcessGroup(command, stdin=subprocess.DEVNULL, env=variables, errors="replace", **piped)
     process, interruption = group.process, None
     sys.stdout.flush()
     try:

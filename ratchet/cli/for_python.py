@@ -17,7 +17,8 @@ def _train(
     from ratchet.config.workspace import Workspace
     from ratchet.storage.files import read_text, write_text
 
-    sys.path += [entry for entry in path if entry not in sys.path]
+    # In the caller's order, so that a name means the module that it means there.
+    sys.path[:] = dict.fromkeys([*path, *sys.path])
     if not Workspace.around(folder):
         write_text(folder / PARAMS_FILE, read_text(PARAMS_TEMPLATE))
         print(f"{folder.resolve()} is a workspace now, with the default {PARAMS_FILE}.")

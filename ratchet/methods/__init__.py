@@ -8,7 +8,8 @@ from ratchet.methods.backbone.grpo import ClippedSettings, Grpo
 from ratchet.methods.credit import CreditSettings, TurnCredit
 from ratchet.methods.kind_settings import KindSettings, Needs
 from ratchet.methods.skills.static import BankSettings, StaticSkills
-from ratchet.training.imitation import imitation_samples
+from ratchet.methods.supervision.sft import imitate
+from ratchet.skills.library import Library, StagePosition
 from ratchet.training.samples import ClippedRatio, CrossEntropy, Entropy, ReferenceKL, Row, Sample, Term, rows_of
 from ratchet.training.stage import Kind, Stage, Step
 
@@ -24,6 +25,7 @@ __all__ = [
     "Grpo",
     "Kind",
     "KindSettings",
+    "Library",
     "LlmClient",
     "LlmSettings",
     "Needs",
@@ -31,13 +33,14 @@ __all__ = [
     "Row",
     "Sample",
     "Stage",
+    "StagePosition",
     "StaticSkills",
     "Step",
     "Term",
     "Turn",
     "TurnCredit",
     "derive_seed",
-    "imitation_samples",
+    "imitate",
     "rows_of",
     "shuffled",
 ]

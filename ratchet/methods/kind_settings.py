@@ -43,6 +43,8 @@ class KindSettings(Settings):
     """Whether the kind stands for an axis that is turned off."""
     trains_alone: ClassVar[bool] = False
     """Whether the kind, on the supervision axis, trains in place of a backbone."""
+    plays_episodes: ClassVar[bool] = True
+    """Whether a kind that trains alone also plays episodes, from which other kinds could learn."""
     only_protects: ClassVar[bool] = False
     """Whether the kind, on the retention axis, does nothing in a stage that has no earlier stage and no anchor."""
 
@@ -93,7 +95,8 @@ class KindSettings(Settings):
         return self._source_files
 
     def unwritten_inputs(self) -> dict[str, str]:
-        return {"code": self._code} if self._code else {}
+        # No field can have a name with a space in it.
+        return {"source code": self._code} if self._code else {}
 
 
 class EmptySettings(KindSettings):

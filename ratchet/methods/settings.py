@@ -78,6 +78,8 @@ class MethodSettings(MethodAxes):
             raise ValueError(f"{self.credit.kind} corrects a backbone's advantages, and there is no backbone")
         if problem := next(filter(None, (kind.method_conflict(dict(self)) for kind in self.kinds)), None):
             raise ValueError(problem)
+        if not self.supervision.plays_episodes and (idle := [one.kind for one in self.kinds if one.needs().episodes]):
+            raise ValueError(f"{idle[0]} learns from the policy's episodes, and {self.supervision.kind} plays none")
         return self
 
     @property

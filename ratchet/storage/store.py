@@ -34,6 +34,9 @@ def identity(value: Any) -> Any:
         return {key: identity(part) for key, part in value if key not in value.resource_keys} | value.unwritten_inputs()
     if isinstance(value, dict):
         return {key: identity(part) for key, part in value.items()}
+    if isinstance(value, set | frozenset):
+        # The order of a set of strings differs from one process to the next.
+        return sorted(map(identity, value), key=fingerprint)
     if isinstance(value, list | tuple):
         return [identity(part) for part in value]
     return content_digest(value)[:16] if isinstance(value, Path) else to_jsonable_python(value)

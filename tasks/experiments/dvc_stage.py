@@ -35,6 +35,10 @@ from ratchet.training.metrics import Metrics
 class _UntilWanted(Observer):
     runner: DvcRunner
 
+    def stage_trained(self, run: Run, number: int) -> None:
+        if (node := run.graph.stages[number]) == self.runner.wanted:
+            self.runner.note_trained(run.folder.path / node.subject)
+
     def should_stop(self, run: Run) -> bool:
         return run.graph.agents[len(run.matrix) - 1] == self.runner.wanted
 

@@ -1,7 +1,7 @@
 import pytest
 
 import ratchet
-from tests.helpers import DOORS
+from tests.helpers import DOORS, ColourDoors
 
 
 def test_outside_a_workspace_it_plays_sample_data_and_leaves_nothing(tmp_path, monkeypatch):
@@ -18,6 +18,11 @@ def test_outside_a_workspace_it_plays_sample_data_and_leaves_nothing(tmp_path, m
 def test_settings_lie_over_the_workspaces(workspace):
     with ratchet.environment(DOORS, {"train_tasks": 5}, workspace=workspace.root) as env:
         assert (env.settings.max_turns, len(env.tasks("train"))) == (3, 5)
+
+
+def test_a_class_may_stand_for_its_name(workspace):
+    with ratchet.environment(ColourDoors, workspace=workspace.root) as env:
+        assert type(env) is ColourDoors
 
 
 @pytest.mark.parametrize(

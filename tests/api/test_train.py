@@ -54,19 +54,22 @@ if __name__ == "__main__":
 @pytest.mark.slow
 def test_a_script_with_an_event_loop_trains_its_own_kind_and_resumes_after_ctrl_c(workspace):
     (workspace.root / "mine.py").write_text(SCRIPT)
-    shown = helpers.ratchet("mine.py", program=sys.executable, cwd=workspace.root)
+    # As Jupyter sets it.
+    shown = helpers.ratchet("mine.py", program=sys.executable, cwd=workspace.root, env={"FORCE_COLOR": "1"})
     folder, success, output, is_same = json.loads(shown.stdout)
     assert (Path(folder), len(success), is_same) == (workspace.root / "runs" / "first", 2, True)
     assert output.index("Stopped.") < output.index("It was interrupted.") < output.index("Report: ")
-    assert "tsrl + mine:Marking" in output
+    assert ("tsrl + mine:Marking" in output, "\x1b" in output) == (True, False)
     assert (Path(folder) / "ColourDoors" / "history.jsonl").read_text().count('"marked"') == 20
 
 
-def test_a_script_that_would_train_again_as_it_is_imported_is_told_why(workspace):
+@pytest.mark.parametrize(
+    ("file", "advice"), [("test.py", 'under `if __name__ == "__main__":`'), ("my-run.py", "rename")]
+)
+def test_a_script_that_the_run_could_not_import_is_told_why(workspace, file, advice):
     unguarded = SCRIPT.partition("class Cell")[0] + 'ratchet.train({"method": {"credit": {"kind": Marking}}})'
-    (workspace.root / "mine.py").write_text(f"try:\n exec({unguarded!r})\nexcept Exception as error:\n print(error)\n")
-    shown = helpers.ratchet("mine.py", program=sys.executable, cwd=workspace.root)
-    assert 'under `if __name__ == "__main__":`' in shown.stdout
+    (workspace.root / file).write_text(f"try:\n exec({unguarded!r})\nexcept Exception as error:\n print(error)\n")
+    assert advice in helpers.ratchet(file, program=sys.executable, cwd=workspace.root).stdout
 
 
 def test_a_new_folder_becomes_a_workspace_and_bad_settings_raise(tmp_path):

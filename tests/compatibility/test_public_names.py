@@ -26,7 +26,7 @@ from tests.helpers import REPOSITORY
 
 PINNED = Path(__file__).with_name("public.txt")
 RELEASED = Path(__file__).with_name("released") / "public.txt"
-BY_FIELD = ("Episode", "FinishedRun", "Group", "Needs", "Row", "Stage", "Step", "Turn")
+BY_FIELD = ("Episode", "FinishedRun", "Group", "Library", "Needs", "Row", "Stage", "Step", "Turn")
 """Users only read or name the fields of these classes, so each is pinned by itself, and their order is not."""
 PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")]
 

@@ -1,5 +1,6 @@
 """Kinds that live in a user's workspace or package."""
 
+import json
 import shutil
 import sys
 from itertools import count
@@ -14,7 +15,9 @@ from ratchet.envs import own_code
 from ratchet.methods import outside
 from ratchet.methods.settings import AXES
 from ratchet.results.history import read_history
+from ratchet.storage.store import identity
 from ratchet.tasks.agents.exporting import export_agent
+from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.checks.preflight import preflight
 from ratchet.tasks.graph.dvc_yaml import write_pipeline
@@ -45,6 +48,8 @@ class Counting(KindSettings):
     kl: float = 0.5
     tables: list[Path] = []
     helper: LlmSettings | None = None
+    code: str = ""
+    names: frozenset[int] = frozenset()
     wants: dict = {{}}
 
     def build(self):
@@ -57,7 +62,22 @@ class Fussy(Counting):
     def check_environment(self, name, env):
         raise RatchetError(f"{{name}} is too easy.")
 
+class Alone(Counting):
+    trains_alone, plays_episodes = True, False
+
 class Unfinished(KindSettings): ...
+"""
+RETIRING = """
+from ratchet.methods import BankSettings, StagePosition, StaticSkills
+
+class Retire(StaticSkills):
+    def after_stage(self, stage):
+        skills = self.library.bank.active(self.library.env)
+        self.library.record(skills, StagePosition(stage.seed, stage.name, 4), "retire", "It is over.")
+
+class Retiring(BankSettings):
+    def build_with(self, library):
+        return Retire(library)
 """
 _numbers = count()
 
@@ -117,7 +137,7 @@ def test_a_run_is_not_resumed_with_other_code_and_its_agent_needs_no_code(worksp
     run = run_plainly(workspace, *settings, name="n")
     (workspace.root / f"{module}_helper.py").write_text("AMOUNT = 22")
     as_a_new_process(module, f"{module}_helper")
-    with pytest.raises(RatchetError, match=r"stages.0.method.credit.code: was"):
+    with pytest.raises(RatchetError, match=r"stages.0.method.credit.source code: was"):
         run_plainly(workspace, *settings, name="n")
     (workspace.root / f"{module}.py").unlink()
     as_a_new_process(module)
@@ -131,6 +151,32 @@ def test_it_gets_demonstrations_only_if_it_needs_them(workspace, module):
         return read_history(trained_stage(workspace, kind, "train.steps=1"))[0]["demonstrations"]
 
     assert (seen("{}"), seen("{demonstrations: true}")) == (0, 200)
+
+
+def test_its_identity_has_all_its_settings_and_a_set_in_one_order(workspace, module):
+    def identity_with(settings):
+        return identity(
+            load_config(workspace.root, "laptop", [f"method.credit={{kind: '{module}:Counting', {settings}}}"])
+        )
+
+    assert identity_with("code: x") != identity_with("code: y")
+    # These two collide in a small set, which therefore keeps them in the order in which they came.
+    assert identity_with("names: [0, 8]") == identity_with("names: [8, 0]")
+
+
+def test_a_kind_that_needs_episodes_is_refused_beside_one_that_plays_none(workspace, module):
+    method = f"{{backbone: {{kind: none}}, supervision: {{kind: '{module}:Alone'}}, skills: {{kind: accumulate}}}}"
+    with pytest.raises(RatchetError, match=r"accumulate learns from the policy's episodes, and \S+ plays none"):
+        load_config(workspace.root, "laptop", [f"method={method}"])
+
+
+def test_a_kind_with_a_bank_changes_what_the_agent_keeps(workspace, module):
+    (workspace.root / f"{module}_bank.py").write_text(RETIRING)
+    skill = {"skill_id": "a", "title": "Read", "principle": "Read the note.", "when_to_apply": "First."}
+    (workspace.root / "bank.json").write_text(json.dumps({"general_skills": [skill]}))
+    result = trained_stage(workspace, f"method.skills={{kind: '{module}_bank:Retiring', bank: bank.json}}")
+    [kept] = Snapshot.of(result).read_bank().skills
+    assert (kept.active, [decision.reason for decision in kept.history]) == (False, ["It is over."])
 
 
 def test_a_fixed_length_is_declared(workspace, module):

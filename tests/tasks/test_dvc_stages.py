@@ -5,6 +5,7 @@ import pytest
 from ratchet.storage.files import content_digest
 from ratchet.tasks.experiments.dvc_stage import run_dvc_stage
 from ratchet.tasks.graph.dvc_yaml import write_pipeline
+from ratchet.tasks.graph.run import Run
 from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import DOORS, DOORS_PARAMS, Noted, Stopping, tracked_runs, upgrade
 
@@ -15,6 +16,15 @@ STAGES = f"stages: [{{env: '{DOORS}', name: a}}, {{env: '{DOORS}', name: b}}]\nr
 def step(workspace, name, progress=None):
     run_dvc_stage(workspace, "laptop", name, progress := progress or Noted())
     return progress
+
+
+def stopping_after_training(measure):
+    def measure_or_stop(run, row):
+        if row:
+            raise KeyboardInterrupt
+        measure(run, row)
+
+    return measure_or_stop
 
 
 @pytest.fixture
@@ -33,7 +43,10 @@ def test_a_stage_is_tracked_as_it_trains_and_goes_on_after_an_upgrade(prepared, 
     assert (stage.info.status, stage.data.metrics["steps_done"] >= 1) == ("KILLED", True)
 
     upgrade(monkeypatch)
-    assert step(prepared, "train-a").steps == [4]
+    with monkeypatch.context() as stopped, pytest.raises(KeyboardInterrupt):
+        stopped.setattr(Run, "measure", stopping_after_training(Run.measure))
+        step(prepared, "train-a", resumed := Noted())
+    assert (resumed.steps, step(prepared, "train-a").steps) == ([4], [])
     assert [step(prepared, name).trained() for name in ("train-b", "report")] == [["b"], []]
     assert [one.data.metrics["steps_done"] for one in tracked_runs(client, "stage")] == [4, 4]
     [run] = prepared.root.glob("runs/*")

@@ -23,6 +23,8 @@ class ImitationOnlySettings(KindSettings):
 
 
 class SftSettings(ImitationOnlySettings):
+    plays_episodes = False
+
     kind: Literal["sft"] = "sft"
 
     def build(self) -> Kind:
@@ -30,11 +32,6 @@ class SftSettings(ImitationOnlySettings):
 
     def needs(self) -> Needs:
         return Needs(demonstrations=True)
-
-    def method_conflict(self, method: Mapping[str, KindSettings]) -> str | None:
-        watching = (one.kind for one in method.values() if one.needs().episodes)
-        problems = (f"{kind} learns from the policy's episodes, and {self.kind} plays no episodes" for kind in watching)
-        return super().method_conflict(method) or next(problems, None)
 
 
 def imitate(step: Step, lessons: Iterable[Sequence[Row]], normaliser: int, weight: float = 1.0) -> None:
