@@ -1,11 +1,11 @@
 import gc
 import os
-import shutil
+import subprocess
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import pytest
-from xdist.scheduler import LoadFileScheduling
 
 from ratchet.common.process_setup import turn_off_chatter
 
@@ -17,32 +17,55 @@ for variable in (
 ):
     os.environ.pop(variable, None)
 turn_off_chatter()
-# Several tests run at once, and torch's threads would spin while they wait for a core.
+# Several tests run at once, so more threads would only wait for a core, and spin while they do.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# No test's JVM lives long enough to repay Java's optimising compiler.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 # As in the command itself, the collector should not keep searching the libraries' modules for garbage.
 gc.set_threshold(100_000)
+# Likewise in the programs that the tests start.
+_search_path = (os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("startup")))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _search_path))
 
-from ratchet.config.workspace import Workspace  # noqa: E402
-from ratchet.envs.data import DataFolder  # noqa: E402
-from ratchet.envs.registry import environment_class  # noqa: E402
-from ratchet.storage.store import Store  # noqa: E402
-from tests.helpers import REPOSITORY, make_workspace, tiny_policy  # noqa: E402
-
-
-class SharingFixtures(LoadFileScheduling):
-    """Keeps a file's tests in one process, since they share their runs, and likewise all that share the servers."""
-
-    def _split_scope(self, nodeid):
-        return "servers" if nodeid.startswith("tests/servers/") else super()._split_scope(nodeid)
+# The fixtures import what they need, since xdist's first process runs no test and the others wait until it is ready.
+pytest_plugins = ["tests.scheduling"]
 
 
-def pytest_xdist_make_scheduler(config, log):
-    return SharingFixtures(config, log)
+@pytest.fixture(scope="session", autouse=True)
+def migrated_mlflow(tmp_path_factory):
+    """In this process, a workspace's MLflow database starts as a copy of an empty one. A command's starts from nothing.
+
+    Replaying MLflow's migrations is a third of a tiny run.
+    """
+    from mlflow import MlflowClient
+    from sqlalchemy import make_url
+
+    @cache
+    def empty():
+        file = tmp_path_factory.mktemp("mlflow") / "empty.db"
+        MlflowClient(f"sqlite:///{file}").search_experiments()
+        return file.read_bytes()
+
+    def client(uri, **options):
+        if uri.startswith("sqlite:") and not (database := Path(make_url(uri).database)).exists():
+            database.write_bytes(empty())
+        return MlflowClient(uri, **options)
+
+    with mock.patch("ratchet.tasks.tracking.tracker.MlflowClient", client):
+        yield
+
+
+@pytest.fixture
+def migrated_prefect(tmp_path_factory, monkeypatch):
+    """Each command still starts its own Prefect server, but on a database that this process's tests use in turn."""
+    (home := tmp_path_factory.getbasetemp() / "prefect").mkdir(exist_ok=True)
+    monkeypatch.setenv("PREFECT_HOME", str(home))
 
 
 @pytest.fixture(scope="session")
-def archives():
-    folder = Path(os.environ.get("RATCHET_TEST_DATA", REPOSITORY.parent / "shared" / "data")).resolve()
+def archives(pytestconfig):
+    folder = Path(os.environ.get("RATCHET_TEST_DATA", pytestconfig.rootpath.parent / "shared" / "data")).resolve()
 
     def find(name):
         if not (folder / f"{name}.tar.xz").is_file():
@@ -60,7 +83,8 @@ def official(archives, tmp_path_factory):
     @cache
     def unpacked(name):
         archive, folder = archives(name), tmp_path_factory.mktemp(name)
-        shutil.unpack_archive(archive, folder, filter="data")
+        # Python's tarfile takes several times as long over ALFWorld's thousands of files.
+        subprocess.run(["tar", "-xf", archive, "--no-same-owner", "-C", folder], check=True)
         return folder / name
 
     return unpacked
@@ -69,6 +93,8 @@ def official(archives, tmp_path_factory):
 @pytest.fixture(scope="session")
 def samples(tmp_path_factory):
     """The folder of all sample data."""
+    from ratchet.config.workspace import Workspace
+
     workspace = Workspace(tmp_path_factory.mktemp("samples"))
     workspace.write_samples(replace=False)
     return workspace.raw_data / "sample"
@@ -76,12 +102,16 @@ def samples(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def store(tmp_path_factory):
+    from ratchet.storage.store import Store
+
     return Store(tmp_path_factory.mktemp("store"))
 
 
 @pytest.fixture
 def open_env(store, request):
     """Opens an environment on a folder, by default its sample, and closes it after the test."""
+    from ratchet.envs.data import DataFolder
+    from ratchet.envs.registry import environment_class
 
     def opened(name, folder=None, **settings):
         folder = folder or request.getfixturevalue("samples") / name
@@ -95,9 +125,13 @@ def open_env(store, request):
 
 @pytest.fixture
 def workspace(tmp_path):
+    from tests.helpers import make_workspace
+
     return make_workspace(tmp_path / "my wörk space")
 
 
 @pytest.fixture
 def policy():
+    from tests.helpers import tiny_policy
+
     return tiny_policy()

@@ -86,8 +86,8 @@ def test_the_same_name_again_recomputes_nothing_and_mlflow_has_everything_once(r
     assert "loss/imitation" in runs["alfworld"].data.metrics
 
 
-@pytest.mark.slow
-def test_slim_audits_every_stage_of_the_smoke_run_and_search_qa(root):
+def test_slim_audits_every_stage_of_the_smoke_run_and_search_qa(root, smoke):
+    """After the plain run, whose demonstrations and base it takes from the store."""
     stages = f"stages={json.dumps([{'env': env} for env in (*ENVS, 'searchqa')])}"
     small = "envs.searchqa={train_tasks: 8, evaluation_tasks: 8}"
     changes = (f"--set={change}" for change in ("method.skills.kind=slim", "method.backbone.rounds=2", stages, small))

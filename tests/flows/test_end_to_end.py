@@ -7,7 +7,9 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +37,7 @@ def test_two_first_runs_at_once(workspace, tmp_path, monkeypatch):
     assert [sqlite3.connect(one).execute("SELECT count(*) FROM flow_run").fetchone()[0] for one in databases] == [4, 0]
 
 
+@pytest.mark.usefixtures("migrated_prefect")
 def test_question_stages_with_probes_and_an_environment_with_no_expert(workspace, archives):
     root = workspace.root
     (root / "bare.py").write_text(
@@ -88,7 +91,17 @@ def installed_wheel(folder):
     subprocess.run([*install, wheel(folder / "source")], cwd=folder, check=True)
     [packages] = environment.glob("lib/*/site-packages")
     assert not any((packages / name).exists() for name in ("flows", "tasks", "models"))
+    lend_bytecode(Path(sysconfig.get_path("purelib")), packages)
     return environment / "bin"
+
+
+def lend_bytecode(ours, theirs):
+    """Or the libraries would be compiled all over again. Python ignores what does not match its source file."""
+    for cache in ours.rglob("__pycache__"):
+        if (copy := theirs / cache.relative_to(ours)).parent.is_dir():
+            copy.mkdir(exist_ok=True)
+            for file in cache.glob("*.pyc"):
+                shutil.copyfile(file, copy / file.name)
 
 
 def test_an_install_from_git_has_the_files_of_the_wheel(tmp_path):
@@ -101,6 +114,7 @@ def test_an_install_from_git_has_the_files_of_the_wheel(tmp_path):
     assert content_digest(tmp_path / "git_url/ratchet") == content_digest(tmp_path / "wheel/ratchet")
 
 
+@pytest.mark.xdist_group("tutorial")
 def test_the_tutorial_runs_from_a_wheel_with_no_connection_beyond_loopback_and_writes_down_no_key(tmp_path):
     page, programs = REPOSITORY / "docs/getting-started.md", installed_wheel(tmp_path)
     (home := tmp_path / "home").mkdir()
@@ -109,7 +123,7 @@ def test_the_tutorial_runs_from_a_wheel_with_no_connection_beyond_loopback_and_w
     python = (f"python -c {shlex.quote(code)} 2>&1" for code in code_blocks(page, "python"))
     script = "\n".join([*code_blocks(page, "sh"), *python, "cat /proc/net/snmp /proc/net/snmp6 > ../counters"])
     # Without the switches that the tests have set, since Ratchet must turn telemetry off by itself.
-    plain = {name: os.environ[name] for name in ("JAVA_HOME",) if name in os.environ}
+    plain = {name: os.environ[name] for name in ("JAVA_HOME", "OMP_WAIT_POLICY") if name in os.environ}
     places = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "HOME": str(home), "CHECKOUT": str(REPOSITORY)}
     keys = dict.fromkeys(("OPENAI_API_KEY", "HF_TOKEN", "AWS_SECRET_ACCESS_KEY"), KEY)
     finished = run_on_loopback(["sh", "-ec", script], cwd=tmp_path, env=plain | places | keys)

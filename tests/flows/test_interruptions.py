@@ -27,11 +27,13 @@ def started(command, workspace):
     )
 
 
+@pytest.mark.xdist_group("kills")
 def test_a_run_with_all_five_axes_that_is_killed_twice_ends_as_an_unbroken_one(tmp_path):
     assert kill_points.trials(tmp_path, kills=2, seed=1) == []
 
 
 @pytest.mark.parametrize(("number", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
+@pytest.mark.usefixtures("migrated_prefect")
 def test_a_signal_saves_says_how_to_resume_and_leaves_no_process(workspace, number, send):
     command = [RATCHET, "run", "--set", "train={steps: 5000, checkpoint_every: 5000}"]
     with started(command, workspace) as running:
@@ -46,6 +48,7 @@ def test_a_signal_saves_says_how_to_resume_and_leaves_no_process(workspace, numb
     assert psutil.wait_procs(children, timeout=10)[1] == []
 
 
+@pytest.mark.usefixtures("migrated_prefect")
 def test_ctrl_c_ends_a_study_and_its_workers_and_begins_no_further_run(workspace):
     command = [RATCHET, "study", "--name", "s", "--workers", "2", "--set", "train={steps: 5000, checkpoint_every: 5}"]
     with started(command, workspace) as running:

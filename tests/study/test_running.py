@@ -15,6 +15,7 @@ def test_without_the_official_data_nothing_is_run(workspace, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("migrated_prefect")
 def test_only_the_runs_that_the_results_lack_are_made_even_in_a_new_workspace(workspace, tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "SHARED", {"envs": {DOORS: {"evaluation_tasks": 10}}})
     batch = plan.Batch("doors", "test", {name: plan.METHODS[name].layer(1e-3) for name in ("grpo", "tsrl")}, (3,))
