@@ -7,7 +7,7 @@ export UV_SYSTEM_CERTS ?= 1
 PYTEST := $(BIN)/pytest --durations 15
 SLOW_EXTRAS := --extra bench --extra cluster --extra lm-eval --extra s3 --extra postgres
 
-.PHONY: run repro study study-page services test test-slow fetch-slow lint install java
+.PHONY: run repro study study-page services test test-slow fetch-slow compile-tests lint install java
 
 run: install java
 	$(BIN)/ratchet run $(ARGS)
@@ -45,6 +45,10 @@ fetch-slow: $(UV)
 	UV_PROJECT_ENVIRONMENT=.tools/fetched $(UV) sync --frozen --quiet --no-install-project --no-compile-bytecode $(SLOW_EXTRAS)
 	rm -rf .tools/fetched
 
+# Leaves the bytecode of what the tests import, which each of their processes would otherwise compile at the same time.
+compile-tests: install
+	$(BIN)/pytest --collect-only -qq >/dev/null || echo "The tests cannot be collected. make test will say why."
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -53,7 +57,7 @@ lint: install
 
 install: $(UV)
 	@test -x $(BIN)/ratchet || echo "Installing into .venv: about 6 GB, once."
-	$(UV) sync --frozen --inexact --quiet $(EXTRAS)
+	$(UV) sync --frozen --inexact --quiet $(EXTRAS) $(SYNC_FLAGS)
 
 .tools/bin/uv:
 	python3 -m pip install --quiet --target .tools uv || (python3 -m venv .tools && .tools/bin/pip install --quiet uv)

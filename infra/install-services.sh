@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the programs that start-local.sh and the slow tests need, where they are absent.
 # Name some to install only those: postgres seaweedfs compose shellcheck chromium.
+# `python` is installed only if named: an optimised interpreter, for CI.
 set -eu
 infra=$(cd "$(dirname "$0")" && pwd)
 . "$infra/lib/programs.sh"
@@ -46,8 +47,9 @@ for wanted; do
     compose) [ -x "$tools/docker-compose/bin/docker-compose" ] || from_conda_forge docker-compose "docker-compose>=2.24" ;;
     shellcheck) find_program shellcheck shellcheck >/dev/null || from_conda_forge shellcheck shellcheck ;;
     chromium) command -v chromium >/dev/null || from_debian chromium ;;
+    python) [ -x "$tools/python/bin/python" ] || from_conda_forge python "python=3.11" ;;
     *)
-        echo "Unknown program: $wanted. Choose from postgres, seaweedfs, compose, shellcheck and chromium." >&2
+        echo "Unknown program: $wanted. Choose from postgres, seaweedfs, compose, shellcheck, chromium and python." >&2
         exit 2
         ;;
     esac
