@@ -3,9 +3,11 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing, suppress
 from functools import partial
 
 import psutil
@@ -27,6 +29,14 @@ def started(command, workspace):
     )
 
 
+def steps_recorded(workspace):
+    address = f"{(workspace.private / 'mlflow.db').as_uri()}?mode=ro"
+    # At first there is no database, and then no table.
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(address, uri=True)) as database:
+        return database.execute("SELECT count(*) FROM metrics WHERE key = 'steps_done'").fetchone()[0]
+    return 0
+
+
 @pytest.mark.xdist_group("kills")
 def test_a_run_with_all_five_axes_that_is_killed_twice_ends_as_an_unbroken_one(tmp_path):
     assert kill_points.trials(tmp_path, kills=2, seed=1) == []
@@ -37,7 +47,10 @@ def test_a_run_with_all_five_axes_that_is_killed_twice_ends_as_an_unbroken_one(t
 def test_a_signal_saves_says_how_to_resume_and_leaves_no_process(workspace, number, send):
     command = [RATCHET, "run", "--set", "train={steps: 5000, checkpoint_every: 5000}"]
     with started(command, workspace) as running:
-        next(line for line in running.stdout if line.startswith("Training"))
+        # Not by the output, whose first line about training comes only after 20 seconds of it.
+        while steps_recorded(workspace) < 2:
+            assert running.poll() is None
+            time.sleep(0.2)
         children = psutil.Process(running.pid).children(recursive=True)
         send(running.pid, number)
         shown, errors = running.communicate(timeout=120)
