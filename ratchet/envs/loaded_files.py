@@ -99,7 +99,8 @@ def _record_use(event: str, arguments: tuple[Any, ...], frame: FrameType | None)
     if event == "exec":
         if (source := source_of(getattr(arguments[0], "co_filename", "<>"))) and not is_installed(source):
             _code_as_loaded[source] = content_digest(source)
-        if source:
+        # Most of these events are a library loading its own modules, and reading the stack for each costs seconds.
+        if source and source != _importer(frame):
             for user in _sources_on_stack(frame):
                 _used_by[user].add(source)
     elif (
@@ -111,6 +112,12 @@ def _record_use(event: str, arguments: tuple[Any, ...], frame: FrameType | None)
             if source_of(path.parent) and not is_installed(path):
                 for user in users:
                     (_written_by if event == "open" and arguments[2] & _WRITING else _used_by)[user].add(path)
+
+
+def _importer(frame: FrameType | None) -> Path | None:
+    while frame and str(frame.f_globals.get("__name__")).startswith(_IMPORT_MACHINERY):
+        frame = frame.f_back
+    return source_of(frame.f_code.co_filename) if frame else None
 
 
 def _sources_on_stack(frame: FrameType | None) -> set[Path]:

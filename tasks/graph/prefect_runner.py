@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from prefect import Flow, Task, get_run_logger
@@ -37,7 +38,8 @@ class PrefectRunner(Runner):
         """Each flow makes one first of all, since a deployed flow runs in a process that no command has set up."""
         protect_privacy()
         super().__init__(Workspace.find(Path(workspace)), shown_progress.get() or _LoggedProgress())
-        self._states: dict[Node, State[Any]] = {}
+        self._awaited: dict[Node, object] = {}
+        """For each finished node, what a later task or subflow must wait for to get an edge from it."""
 
     def do(self, verb: str, subject: str, action: Callable[[], Result], after: Sequence[Node] = ()) -> Result:
         result: Result = self._task(verb, subject, action, after, cache_policy=NO_CACHE, persist_result=False).result()
@@ -46,15 +48,17 @@ class PrefectRunner(Runner):
     def group(self, flow: str, title: str, action: Callable[[], Result], after: Sequence[Node] = ()) -> Result:
         """A group is a subflow. Each flow run has a page of its own, on which the subflow stands for its nodes."""
 
-        def grouped() -> Result:
-            return action()
+        def grouped() -> SimpleNamespace:
+            # Prefect draws an edge from a subflow only to what waits for the very object that it returned.
+            return SimpleNamespace(result=action())
 
         # Prefect reads a flow run's name as a format string.
         subflow = Flow(grouped, name=flow, flow_run_name=title.replace("{", "{{").replace("}", "}}"))
-        upstream, outside, self._states = self._states_of(after), self._states, {}
-        state = subflow(return_state=True, wait_for=upstream)
-        self._states = outside | dict.fromkeys(self._states, state)
-        return state.result()
+        upstream, outside, self._awaited = self._awaited_for(after), self._awaited, {}
+        returned = subflow(wait_for=upstream)
+        self._awaited = outside | dict.fromkeys(self._awaited, returned)
+        result: Result = returned.result
+        return result
 
     def result(self, node: Node, key: str, build: Build, checkpoints: Path | None = None) -> Path:
         compute = super().result
@@ -69,11 +73,11 @@ class PrefectRunner(Runner):
             refresh_cache=not self.has(key),
         )
         state.result()
-        self._states[node] = state
+        self._awaited[node] = state
         return self.workspace.store.path(key)
 
-    def _states_of(self, nodes: Sequence[Node]) -> list[Any]:
-        return [self._states[node] for node in nodes if node in self._states]
+    def _awaited_for(self, nodes: Sequence[Node]) -> list[Any]:
+        return [self._awaited[node] for node in nodes if node in self._awaited]
 
     def _task(
         self, verb: str, subject: str, action: Callable[[], object], after: Sequence[Node], **caching: Any
@@ -98,4 +102,4 @@ class PrefectRunner(Runner):
             retry_condition_fn=is_worth_retrying,
             **caching,
         )
-        return task(return_state=True, wait_for=self._states_of(after))
+        return task(return_state=True, wait_for=self._awaited_for(after))

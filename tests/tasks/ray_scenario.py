@@ -17,6 +17,7 @@ from tests.helpers import DOORS, Noted, run_plainly
 SETTINGS = (
     *("train.checkpoint_every=2", "train.steps=5", "model.device=cpu"),
     *("method.retention={kind: guard, anchor: {samples: 8, tokens: 8}}", "probes=[{kind: own_text, samples: 4}]"),
+    "method.credit.kind=examples.brevity:BrevitySettings",
 )
 ON_RAY = (
     "engines={learner: {kind: deepspeed, ranks: 2, zero: 3}, ray: {address: local}}",
