@@ -53,7 +53,7 @@ class PrefectRunner(Runner):
             return SimpleNamespace(result=action())
 
         # Prefect reads a flow run's name as a format string.
-        subflow = Flow(grouped, name=flow, flow_run_name=title.replace("{", "{{").replace("}", "}}"))
+        subflow: Any = Flow(grouped, name=flow, flow_run_name=title.replace("{", "{{").replace("}", "}}"))
         upstream, outside, self._awaited = self._awaited_for(after), self._awaited, {}
         returned = subflow(wait_for=upstream)
         self._awaited = outside | dict.fromkeys(self._awaited, returned)
