@@ -79,7 +79,7 @@ class MethodSettings(MethodAxes):
         if problem := next(filter(None, (kind.method_conflict(dict(self)) for kind in self.kinds)), None):
             raise ValueError(problem)
         if not self.supervision.plays_episodes and (idle := [one.kind for one in self.kinds if one.needs().episodes]):
-            raise ValueError(f"{idle[0]} learns from the policy's episodes, and {self.supervision.kind} plays none")
+            raise ValueError(f"{idle[0]} learns from episodes, and {self.supervision.kind} plays no episodes")
         return self
 
     @property

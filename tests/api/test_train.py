@@ -1,6 +1,7 @@
 """`ratchet.train`. The tutorial calls it too, from an installed wheel."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -68,8 +69,9 @@ def test_a_script_with_an_event_loop_trains_its_own_kind_and_resumes_after_ctrl_
 )
 def test_a_script_that_the_run_could_not_import_is_told_why(workspace, file, advice):
     unguarded = SCRIPT.partition("class Cell")[0] + 'ratchet.train({"method": {"credit": {"kind": Marking}}})'
-    (workspace.root / file).write_text(f"try:\n exec({unguarded!r})\nexcept Exception as error:\n print(error)\n")
-    assert advice in helpers.ratchet(file, program=sys.executable, cwd=workspace.root).stdout
+    (workspace.root / file).write_text(unguarded)
+    finished = subprocess.run([sys.executable, file], cwd=workspace.root, capture_output=True, text=True)
+    assert advice in finished.stderr.splitlines()[-1]
 
 
 def test_a_new_folder_becomes_a_workspace_and_bad_settings_raise(tmp_path):

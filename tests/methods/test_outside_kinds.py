@@ -166,7 +166,7 @@ def test_its_identity_has_all_its_settings_and_a_set_in_one_order(workspace, mod
 
 def test_a_kind_that_needs_episodes_is_refused_beside_one_that_plays_none(workspace, module):
     method = f"{{backbone: {{kind: none}}, supervision: {{kind: '{module}:Alone'}}, skills: {{kind: accumulate}}}}"
-    with pytest.raises(RatchetError, match=r"accumulate learns from the policy's episodes, and \S+ plays none"):
+    with pytest.raises(RatchetError, match=r"accumulate learns from episodes, and \S+ plays no episodes"):
         load_config(workspace.root, "laptop", [f"method={method}"])
 
 

@@ -98,7 +98,7 @@ def test_a_writer_that_has_never_answered_stops_the_run_at_its_third_question():
 def test_a_rate_limit_is_waited_out_for_as_long_as_the_server_asks(monkeypatch):
     # The client's clock alone, since a server of an earlier test may still be sleeping.
     clock = SimpleNamespace(sleep=(pauses := []).append, monotonic=time.monotonic)
-    monkeypatch.setattr("ratchet.llm.client.time", clock)
+    monkeypatch.setattr("ratchet.common.http_calls.time", clock)
     written, _, _ = expand_with((429, {"Retry-After": "7"}, b""), (500, {}, b""), completion(DRAFT), pause_seconds=1)
     assert (len(written), pauses) == (1, [7, 2])
 
