@@ -1,6 +1,7 @@
 """The base of environments that stand in front of another one."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from ratchet.envs.base import Environment
@@ -9,8 +10,8 @@ Result = TypeVar("Result")
 
 
 def _passed_on(name: str) -> Any:
-    def method(self: "EnvironmentWrapper", *arguments: object) -> object:
-        return self._ask(name, getattr(self.inner, name), *arguments)
+    def method(self: "EnvironmentWrapper", *arguments: object, **named: object) -> object:
+        return self._ask(name, partial(getattr(self.inner, name), **named), *arguments)
 
     return method
 

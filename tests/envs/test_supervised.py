@@ -13,6 +13,7 @@ from ratchet.cli.env_commands import check
 from ratchet.cli.play import play
 from ratchet.common.errors import EnvironmentFaultError, RatchetError, as_fault
 from ratchet.envs import Task
+from ratchet.envs.supervised import open_supervised
 from ratchet.envs.time_limit import call_within
 from ratchet.envs.webshop.env import Webshop
 from ratchet.envs.workers.environment import open_with_workers
@@ -162,3 +163,10 @@ def test_a_users_subclass_of_a_built_in_environment_is_not_built_in():
         pass
 
     assert [object.__new__(kind).is_built_in for kind in (Webshop, Mine)] == [True, False]
+
+
+def test_a_supervised_environment_takes_its_arguments_by_name():
+    env = open_supervised(doors)
+    assert env is not env.inner
+    assert env.find_task(task_id="7") == env.inner.find_task("7")
+    assert env.tasks(split="test") == env.inner.tasks("test")
