@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from ratchet.common.errors import EnvironmentFaultError, OutageError, RatchetError
+from ratchet.common.errors import EnvironmentFaultError, RatchetError, portable
 from ratchet.common.process_setup import take_over_process
 
 
@@ -35,10 +35,7 @@ if __name__ == "__main__":
     try:
         answer = _train(*pickle.loads(Path(sys.argv[1]).read_bytes()))
     except (RatchetError, EnvironmentFaultError) as error:
-        # As a base class, since a user's own subclass may not be importable in the caller.
-        answer = next(kind for kind in (OutageError, RatchetError, EnvironmentFaultError) if isinstance(error, kind))(
-            error
-        )
+        answer = portable(error)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     Path(sys.argv[2]).write_bytes(pickle.dumps(answer))

@@ -50,6 +50,11 @@ FAULT_KINDS = (EnvironmentHangError, InvalidOutcomeError, EnvironmentFaultError)
 """The classes that a fault is copied as, most specific first, since a user's subclass may take other arguments."""
 
 
+def portable(error: RatchetError | EnvironmentFaultError) -> Exception:
+    """Copy an error for another process. A user's subclass may not be importable there, or survive pickling."""
+    return next(kind for kind in (OutageError, RatchetError, *FAULT_KINDS) if isinstance(error, kind))(error)
+
+
 @contextmanager
 def as_fault() -> Iterator[None]:
     """Turn whatever a call of an environment raises into EnvironmentFaultError, so that the agent is not blamed."""

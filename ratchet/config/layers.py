@@ -52,9 +52,13 @@ def overlay(under: Any, over: Any) -> Any:
 
 def _carries_over(key: str, old_kind: object, new_kind: object) -> bool:
     """A baseline takes over its rival's settings, apart from those for which it has a default of its own."""
-    classes = (next(filter(None, (axis.find(kind) for axis in AXES.values())), None) for kind in (old_kind, new_kind))
-    old, new = (one.model_fields.get(key) if one else None for one in classes)
+    old, new = (one.model_fields.get(key) if one else None for one in map(_class_of, (old_kind, new_kind)))
     return new is not None and (old is None or old.default == new.default or isinstance(new.default, Settings))
+
+
+def _class_of(kind: object) -> type[Settings] | None:
+    """Ask the kind's own axis, since any other would search the installed packages for it. Any finds an outside one."""
+    return next((axis for axis in AXES.values() if str(kind) in axis.kinds), AXES["credit"]).find(kind)
 
 
 def assign(layer: Layer, assignment: str) -> Layer:

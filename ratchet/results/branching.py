@@ -11,7 +11,7 @@ from ratchet.config.migrations import upgraded
 from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE, Config
 from ratchet.results.lookup import locate_run, run_suggestion
-from ratchet.results.run_folder import read_record
+from ratchet.results.run_folder import MODEL, read_record
 from ratchet.storage.versions import refuse_newer
 
 CONDITIONS = ("seed", "prompt", "evaluation", "envs")
@@ -51,7 +51,7 @@ def _plan_from(root: Path, profile: str, assignments: Sequence[str], origin: str
         raise RatchetError(f"The run {name!r} has no stage {last!r}. It has: {', '.join(rows)}.")
     rows = rows[: rows.index(last) + 1] if last else rows
     inherited = {row: folder / row for row in rows if row != BASE or recorded["model"]["name"] == POCKET}
-    if unfinished := [row for row, path in inherited.items() if not (path / "model").is_dir()]:
+    if unfinished := [row for row, path in inherited.items() if not (path / MODEL).is_dir()]:
         raise RatchetError(f"The run {name!r} has not finished {unfinished[0]!r}, or its folder is gone.")
     refuse_newer(path for row in inherited.values() for path in row.iterdir())
 

@@ -11,6 +11,7 @@ from ratchet.probes.readings import PROBES_FILE
 from ratchet.results.outcomes import EPISODES
 from ratchet.results.own_files import OWN_FILES, OwnFilesRecord, read_own_files
 from ratchet.storage.files import copy_folder, read_text, write_json, write_text
+from ratchet.tasks.graph.data_nodes import Check
 from ratchet.tasks.graph.dvc_yaml import OUTPUTS, dvc_stages
 from ratchet.tasks.graph.node import Inputs
 from ratchet.tasks.graph.runner import Runner
@@ -26,7 +27,8 @@ class DvcRunner(Runner):
         earlier = takewhile(lambda node: node != self.wanted, self._stages)
         # DVC holds the stages that come later to be out of date. The checks are repeated in every stage, since a
         # stage's own settings can bring in a bank that DVC's check stage does not follow.
-        self.ready = {node: at for node in earlier if (at := self._outputs[node]).is_dir() and node.verb != "check"}
+        held = (node for node in earlier if not isinstance(node, Check))
+        self.ready = {node: self._outputs[node] for node in held if self._outputs[node].is_dir()}
 
     def required_agents(self, inputs: Inputs) -> dict[str, Path]:
         """DVC asks for a stage to have it made as things are now, so a run's older result does not stand in for it.

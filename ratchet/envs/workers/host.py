@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Protocol
 
-from ratchet.common.errors import FAULT_KINDS, OutageError, RatchetError, as_fault
+from ratchet.common.errors import EnvironmentFaultError, RatchetError, as_fault, portable
 from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Session, Task
 from ratchet.envs.loaded_files import Loaded, loaded_by
 from ratchet.envs.supervised import open_supervised
 
 _KEPT_EXPERTS = 1024
-_ERRORS = (OutageError, RatchetError, *FAULT_KINDS)
 
 
 class Host:
@@ -34,9 +33,8 @@ class Host:
                 served = self._served
                 method, arguments = pickle.loads(request)
                 return _pickled(method(served, *arguments))
-        except _ERRORS as error:
-            # A subclass may have arguments that do not survive pickling.
-            return pickle.dumps(next(kind for kind in _ERRORS if isinstance(error, kind))(str(error)))
+        except (RatchetError, EnvironmentFaultError) as error:
+            return pickle.dumps(portable(error))
 
 
 def _pickled(result: object) -> bytes:
