@@ -1,7 +1,7 @@
 """Minimises whatever terms the samples carry. It knows no algorithm, and works alone or as one rank of several."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -50,6 +50,7 @@ class TorchLearner:
     ) -> None:
         with out_of_memory_as(DOES_NOT_FIT):
             self._optimiser, self._model = optimiser(policy, weight_decay, max_grad_norm), policy.model
+        self._saved_weights = policy.saved_weights
         self._predictor, self._importance_cap = self._optimiser.predictor, importance_cap
         # In bfloat16 even the same weights give probabilities that are several percent apart.
         self._sampler_is_exact = shares_weights_with_sampler and not policy.bfloat16
@@ -95,6 +96,21 @@ class TorchLearner:
 
     def save_state(self, folder: Path) -> None:
         self._optimiser.save_state(folder)
+
+    def wait_until_saved(self) -> None:
+        pass
+
+    def send_weights(self, send: Callable[[Mapping[str, torch.Size], Iterator[torch.Tensor]], None]) -> None:
+        """Have the first rank call `send` with the shape of each saved weight, by name, and with those weights in turn.
+
+        A weight is valid only until the next is taken, since ZeRO-3 gathers one at a time.
+        """
+        shapes = {name: getattr(one, "ds_shape", one.shape) for name, one in self._saved_weights().items()}
+        weights = self._optimiser.whole(self._saved_weights().values())
+        if self._optimiser.rank == 0:
+            send(shapes, weights)
+        # Every rank must take part in gathering every weight.
+        deque(weights, maxlen=0)
 
     def load_state(self, folder: Path) -> None:
         self.weights_version += 1

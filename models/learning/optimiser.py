@@ -1,6 +1,6 @@
 """Holds and updates the weights for the learner, on one device. `zero.py` does the same on several."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -40,6 +40,9 @@ class Optimiser(Protocol):
     def start_afresh(self) -> None: ...
 
     def from_all_ranks(self, value: Value) -> list[Value]: ...
+
+    def whole(self, weights: Iterable[Tensor]) -> Iterator[Tensor]:
+        """Yield each weight in full, also where this rank holds only a shard of it."""
 
     def save_model(self, folder: Path) -> None: ...
 
@@ -142,6 +145,9 @@ class LocalOptimiser:
 
     def from_all_ranks(self, value: Value) -> list[Value]:
         return [value]
+
+    def whole(self, weights: Iterable[Tensor]) -> Iterator[Tensor]:
+        return (weight.detach() for weight in weights)
 
     def save_model(self, folder: Path) -> None:
         self._policy.save(folder)

@@ -1,7 +1,7 @@
 """The learner's weights, gradients and optimiser, sharded over several processes by DeepSpeed's ZeRO."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -93,12 +93,15 @@ class ZeroOptimiser:
         torch.distributed.all_gather_object(values, value)
         return values
 
-    def save_model(self, folder: Path) -> None:
-        whole = {}
-        for name, weight in self._policy.saved_weights().items():
+    def whole(self, weights: Iterable[Tensor]) -> Iterator[Tensor]:
+        for weight in weights:
             with deepspeed.zero.GatheredParameters([weight], enabled=self._shards_weights):
-                if self.rank == 0:
-                    whole[name] = weight.detach().to("cpu", copy=True)
+                yield weight.detach()
+
+    def save_model(self, folder: Path) -> None:
+        weights = self._policy.saved_weights()
+        named = zip(weights, self.whole(weights.values()), strict=True)
+        whole = {name: weight.to("cpu", copy=True) for name, weight in named if self.rank == 0}
         if self.rank == 0:
             self._policy.save(folder, whole)
 

@@ -1,5 +1,6 @@
 """Samples replies in batches. A finished reply costs nothing more, and forced tokens are fed in bulk."""
 
+import time
 from collections.abc import Sequence
 
 import torch
@@ -17,20 +18,28 @@ from ratchet.training.ports import Request
 
 
 class TorchSampler:
+    submit = None
+
     @torch.no_grad()
     def __init__(self, policy: Policy) -> None:
         self.width = policy.settings.sampler_width
         self._policy, self._stops = policy, policy.codec.stops
         self._decoder = best_decoder(policy)
+        self._prefill_seconds = self._seconds = 0.0
         # The pocket model's own pass does not call its head.
         self._narrows = policy.config.vocab_size >= distribution.LARGE_VOCABULARY and not PocketPass.suits(policy)
 
     def reset(self) -> None:
         self._decoder.reset()
+        self._prefill_seconds = self._seconds = 0.0
+
+    def prefill_share(self) -> float:
+        return self._prefill_seconds / self._seconds if self._seconds else 0.0
 
     @torch.inference_mode()
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
         drafts = [ReplyDraft(request, self._stops) for request in requests]
+        started, prefilled = time.perf_counter(), None
         while unfinished := [draft for draft in drafts if not draft.finished]:
             masks: Sequence[Tokens | None] = [draft.allowed for draft in unfinished]
             if self._narrows and all(masks):
@@ -55,6 +64,9 @@ class TorchSampler:
             chosen = zip(tokens[:, 0].tolist(), log_probs.gather(-1, tokens)[:, 0].tolist(), strict=True)
             for draft, (token, log_prob) in zip(unfinished, chosen, strict=True):
                 draft.take(candidates[token] if candidates else token, log_prob)
+            prefilled = prefilled or time.perf_counter()
+        self._prefill_seconds += (prefilled or started) - started
+        self._seconds += time.perf_counter() - started
         return [draft.reply() for draft in drafts]
 
     def _next_logits(self, drafts: Sequence[ReplyDraft]) -> torch.Tensor:

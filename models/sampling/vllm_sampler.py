@@ -30,6 +30,8 @@ _MOST_ALLOWED = 1024
 
 
 class VllmSampler:
+    submit = None
+
     def __init__(self, engine: Engine, stops: frozenset[int], width: int, cleanup: ExitStack) -> None:
         self.width = width
         self._engine, self._stops, self._cleanup = engine, stops, cleanup
@@ -80,6 +82,9 @@ class VllmSampler:
             "frequency_penalty": 0.0,
         }
         return Call(request.slot, (*request.prompt, *draft.tokens), parameters)
+
+    def prefill_share(self) -> float:
+        return 0.0
 
     def reset(self) -> None:
         """Do nothing. The cache is dropped when the weights change, so rollouts on the same weights share it."""

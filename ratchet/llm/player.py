@@ -60,6 +60,8 @@ class PieceCodec:
 
 
 class EndpointSampler:
+    submit = None
+
     def __init__(self, client: LlmClient, codec: PieceCodec, width: int, requires_reasoning: bool = False) -> None:
         self._client, self._codec, self.width = client, codec, width
         self._requires_reasoning = requires_reasoning
@@ -67,6 +69,10 @@ class EndpointSampler:
 
     def reset(self) -> None:
         """Do nothing, since there is no cache to drop."""
+
+    def prefill_share(self) -> float:
+        """An endpoint does not say how it spent its time."""
+        return 0.0
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
         def complete(request: Request) -> Completion:

@@ -1,6 +1,7 @@
 """The interfaces through which the training loop and the methods use a model. `ratchet.models` implements them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -23,11 +24,22 @@ class Request:
     seed: int
 
 
+Submit = Callable[[Request, float], Future[Reply]]
+"""Starts on one request at a temperature, and returns at once."""
+
+
 class Sampler(Protocol):
     width: int
     """Number of slots, which is the most requests that can be sampled at once."""
 
+    @property
+    def submit(self) -> Submit | None:
+        """How to add a request to an engine that batches continuously. It is None if the sampler takes whole rounds."""
+
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]: ...
+
+    def prefill_share(self) -> float:
+        """The share of the sampling time since the last reset that went to reading prompts, and not to decoding."""
 
     def reset(self) -> None:
         """Drop every cache, since the weights may have changed."""
@@ -96,6 +108,9 @@ class Learner(Protocol):
         """Save the weights as a Hugging Face model or adapter."""
 
     def save_state(self, folder: Path) -> None:
-        """Write the weights, the optimiser state and the KL reference into an empty folder."""
+        """Start to write the present weights, optimiser state and KL reference into an empty folder."""
+
+    def wait_until_saved(self) -> None:
+        """Return once `save_state` has written everything, or raise its error. Call it from the training thread."""
 
     def load_state(self, folder: Path) -> None: ...

@@ -22,6 +22,8 @@ _PROBE_EVERY = 2
 class SyncedSampler:
     """Before it samples, loads the learner's weights if they have changed. They pass through `scratch` on disk."""
 
+    submit = None
+
     def __init__(self, replica: Replica, learner: Learner, codec: Codec, scratch: Path, tolerance: float) -> None:
         self.width = replica.width
         self._replica, self._learner, self._scratch, self._tolerance = replica, learner, scratch, tolerance
@@ -33,6 +35,9 @@ class SyncedSampler:
         if not self._is_frozen:
             self._sync()
         return self._replica.sample(requests, temperature)
+
+    def prefill_share(self) -> float:
+        return self._replica.prefill_share()
 
     def reset(self) -> None:
         self._replica.reset()

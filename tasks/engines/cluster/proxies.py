@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from ratchet.episodes import Reply
@@ -29,6 +30,7 @@ class RayLearner:
         self.score, self.features = partial(team.ask, "score"), partial(team.ask, "features")
         self.steer_around, self.start_afresh = partial(team.ask, "steer_around"), partial(team.ask, "start_afresh")
         self.save_model, self.save_state = partial(team.ask, "save_model"), partial(team.ask, "save_state")
+        self.wait_until_saved = partial(team.ask, "wait_until_saved")
 
     def wait_until_open(self) -> None:
         self._team.wait_until_open(self._opening)
@@ -43,6 +45,8 @@ class RayLearner:
 
 
 class RaySamplers:
+    submit = None
+
     def __init__(self, options: Sequence[Mapping[str, Any]], make: Callable[[], Replica], width: int) -> None:
         self.width, self._team = width, Team("sampler", options)
         self._team.wait_until_open([actor.open.remote(make) for actor in self._team.actors])
@@ -63,6 +67,9 @@ class RaySamplers:
             replies.update(zip(share, answer, strict=True))
         return [replies[number] for number in range(len(requests))]
 
+    def prefill_share(self) -> float:
+        return fmean(self._team.call_all("prefill_share"))
+
     def reset(self) -> None:
         self._team.call_all("reset")
 
@@ -74,6 +81,8 @@ class RaySamplers:
 
 
 class RayFrozenModel:
+    submit = None
+
     def __init__(
         self, options: Mapping[str, Any], make: Callable[[], FrozenModel], codec: ModelCodec, width: int
     ) -> None:
@@ -81,4 +90,4 @@ class RayFrozenModel:
         team.wait_until_open([team.actors[0].open.remote(make)])
         self.sample, self.reset = partial(team.ask, "sample"), partial(team.ask, "reset")
         self.score, self.top_tokens = partial(team.ask, "score"), partial(team.ask, "top_tokens")
-        self.lm_eval = partial(team.ask, "lm_eval")
+        self.lm_eval, self.prefill_share = partial(team.ask, "lm_eval"), partial(team.ask, "prefill_share")
