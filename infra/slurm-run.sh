@@ -9,7 +9,7 @@
 #SBATCH --time=24:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
-# Only to this script, 15 minutes before the time limit: long enough to finish a step and save it.
+# Only to this script, 15 minutes before the time limit. RATCHET_NOTICE_SECONDS, below, must say the same.
 #SBATCH --signal=B:USR1@900
 set -euo pipefail
 
@@ -26,6 +26,9 @@ done
 
 # Slurm runs a copy of this script, so telemetry.env is out of reach.
 export DO_NOT_TRACK=1 HF_HUB_DISABLE_TELEMETRY=1 RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1
+# Where a step and its checkpoint might take longer than this, the run saves every step.
+export RATCHET_NOTICE_SECONDS=${RATCHET_NOTICE_SECONDS:-900}
+[[ $RATCHET_NOTICE_SECONDS =~ ^[1-9][0-9]*$ ]] || fail "RATCHET_NOTICE_SECONDS must be a whole number of seconds."
 # Without a token, whoever can reach Ray's ports can run code as you. This one lasts as long as the allocation.
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 RAY_ADDRESS=$(hostname):${RAY_PORT:=6379}
@@ -53,14 +56,24 @@ fi
 out_of_time=false
 # $! is the run from the moment that it starts.
 trap 'kill -TERM $! || true' TERM
-trap 'out_of_time=true; kill -TERM $! || true' USR1
+trap 'out_of_time=true; last_moment=$((SECONDS + RATCHET_NOTICE_SECONDS - 30)); kill -TERM $! || true' USR1
 # A requeued job keeps its id, so it resumes the same run. A --name among the arguments takes precedence.
 ratchet run --name "slurm-$SLURM_JOB_ID" "$@" --set engines.ray.address=auto &
 run=$!
 
 # A signal interrupts `wait` while the run is still saving.
 while kill -0 $run 2>/dev/null; do
-    wait $run || true
+    if ! $out_of_time; then
+        wait $run || true
+    elif ((SECONDS < last_moment)); then
+        sleep 0.2
+    else
+        # Slurm does not requeue a job that reaches its time limit. Requeuing ends the run, which resumes from its
+        # last checkpoint.
+        echo "The run has not stopped in time, so the job is requeued without its unfinished step." >&2
+        scontrol requeue "$SLURM_JOB_ID"
+        exit 143
+    fi
 done
 status=0
 wait $run || status=$?

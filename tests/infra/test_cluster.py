@@ -12,6 +12,7 @@ import pytest
 from ratchet.common.process_setup import _NO_TELEMETRY
 from ratchet.config.layers import read_layer
 from ratchet.results.branching import plan_run
+from ratchet.training.notice import NOTICE_VARIABLE
 from tests.services import INFRA
 
 pytestmark = pytest.mark.filterwarnings("ignore::pydantic.PydanticDeprecatedSince20")
@@ -23,7 +24,7 @@ STAND_INS = {
     "ray": "[ -e steps ] && [ ! -e no-head ]",
     "ratchet": """
         env >variables; printf '%s\\n' "$@" >arguments
-        trap 'sleep 0.2; touch saved; exit "$(cat status)"' TERM
+        trap '[ -e slow ] || { sleep 0.2; touch saved; exit "$(cat status)"; }' TERM
         echo started
         until [ -e finish ]; do sleep 0.05; done
         exit "$(cat status)"
@@ -70,12 +71,12 @@ def job(tmp_path):
     slurm = {"SLURM_JOB_ID": "42", "SLURM_JOB_NUM_NODES": "3", "SLURMD_NODENAME": "first"}
 
     @contextmanager
-    def started(*arguments, status=0):
+    def started(*arguments, status=0, **variables):
         (tmp_path / "status").write_text(str(status))
         with subprocess.Popen(
             [SCRIPT, *arguments],
             cwd=tmp_path,
-            env=slurm | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"},
+            env=slurm | variables | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -122,6 +123,20 @@ def test_a_signal_lets_the_run_save_and_only_the_time_limit_requeues(job, tmp_pa
         script.send_signal(sent)
         assert script.wait() == status
         assert ((tmp_path / "saved").exists(), (tmp_path / "requeued").exists()) == (True, requeued)
+
+
+def test_a_run_that_cannot_stop_within_the_notice_is_requeued_before_the_time_limit(job, tmp_path):
+    (tmp_path / "slow").touch()
+    with job(RATCHET_NOTICE_SECONDS="31") as (script, _):
+        script.send_signal(signal.SIGUSR1)
+        assert script.wait() == 143
+    assert ((tmp_path / "saved").exists(), (tmp_path / "requeued").read_text()) == (False, "requeue 42\n")
+
+
+def test_the_run_is_told_of_the_notice_that_slurm_is_asked_for(job, tmp_path):
+    [seconds] = re.findall(r"^#SBATCH --signal=B:USR1@(\d+)$", SCRIPT.read_text(), re.MULTILINE)
+    with job():
+        assert f"{NOTICE_VARIABLE}={seconds}" in (tmp_path / "variables").read_text().splitlines()
 
 
 @pytest.mark.parametrize(("fault", "message"), [("no-head", "head did not start"), ("params.yaml", "in a workspace")])
