@@ -1,5 +1,6 @@
 """A causal language model with its tokenizer, loaded for training in full or through LoRA."""
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,13 @@ from ratchet.config.model import POCKET_MARKER, ModelSettings
 from ratchet.models.codec import ChatCodec
 from ratchet.models.devices import pick_device, uses_bfloat16
 from ratchet.models.loading.adapter_base import BASE_FILES, CARRIED_BASE, PinnedBase, base_of, is_adapter, pinned
-from ratchet.models.loading.pretrained import load_configuration, load_generation_config, load_tokenizer, load_weights
+from ratchet.models.loading.pretrained import (
+    load_configuration,
+    load_generation_config,
+    load_tokenizer,
+    load_weights,
+    without_weights,
+)
 from ratchet.models.loading.trust import loading
 from ratchet.models.memory_errors import DOES_NOT_FIT, out_of_memory_as
 from ratchet.models.rope import LengthBands, forget_earlier_lengths
@@ -47,7 +54,12 @@ class Policy:
     def load(
         cls, source: str | Path, settings: ModelSettings, seed: int = 0, training: bool = True, on_device: bool = True
     ) -> Self:
-        """Load a model or an adapter. With LoRA settings a model gets a new adapter, and an adapter is trained on."""
+        """Load a model or an adapter. With LoRA settings a model gets a new adapter, and an adapter is trained on.
+
+        A model that is for training and not `on_device` is for ZeRO-3. Only the first rank then reads its weights, and
+        the others are sent their shards, so that the hosts hold the model once.
+        """
+        is_sent_weights = training and not on_device and int(os.environ.get("RANK", "0")) > 0
         # Weights that are trained must be float32, or small updates would be rounded away.
         dtype = torch.bfloat16 if (settings.lora or not training) and uses_bfloat16(settings) else torch.float32
         trust = settings.trust_remote_code
@@ -55,11 +67,11 @@ class Policy:
             base, tokenizer = base_of(source), load_tokenizer(source, trust)
             has_adapter = is_adapter(source) or bool(settings.lora and training)
             pin = pinned(base) if has_adapter and not base.is_carried else None
-            model = load_weights(base, dtype, trust)
+            model = (without_weights if is_sent_weights else load_weights)(base, dtype, trust)
             if is_adapter(source):
                 model = _with_stored_adapter(model, source)
                 if training and not settings.lora:
-                    model = model.merge_and_unload().requires_grad_()
+                    model = (model.unload() if is_sent_weights else model.merge_and_unload()).requires_grad_()
             elif has_adapter:
                 model = add_adapter(model, settings, seed)
         if settings.freeze_embeddings:

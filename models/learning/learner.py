@@ -98,7 +98,7 @@ class TorchLearner:
         self._optimiser.save_state(folder)
 
     def wait_until_saved(self) -> None:
-        pass
+        self._optimiser.wait_until_saved()
 
     def send_weights(self, send: Callable[[Mapping[str, torch.Size], Iterator[torch.Tensor]], None]) -> None:
         """Have the first rank call `send` with the shape of each saved weight, by name, and with those weights in turn.
@@ -140,7 +140,7 @@ class TorchLearner:
         return dict(zip(map(id, samples), self.score([sample.row for sample in samples]), strict=True))
 
     def _accumulate(self, scored: Sequence[_Scored], scale: float) -> Mapping[str, float]:
-        totals: dict[str, float] = defaultdict(float)
+        parts: list[tuple[str, torch.Tensor]] = []
         with_entropy = any(carries(one.sample, Entropy) for one in scored)
         self._model.zero_grad()
         with self._predictor.running():
@@ -149,21 +149,30 @@ class TorchLearner:
                 # ZeRO-3 needs every rank to go back through the same outputs, whichever terms its own rows have.
                 nothing = 0 * (prediction.log_probs + prediction.entropy + prediction.divergence).sum()
                 self._optimiser.backward(nothing + scale * values.get("loss/total", 0))
-                for name, value in values.items():
-                    totals[name] += value.item()
+                parts += [(name, value.detach()) for name, value in values.items()]
+        totals: dict[str, float] = defaultdict(float)
+        # The values are read together, since each reading waits for the device to finish all that it has been given.
+        numbers = torch.stack([value for _, value in parts]).tolist() if parts else []
+        for (name, _), number in zip(parts, numbers, strict=True):
+            totals[name] += number
         shares = self._optimiser.from_all_ranks(dict(totals))
         return {name: sum(share.get(name, 0.0) for share in shares) for name in dict.fromkeys(chain(*shares))}
 
     def _values(self, batch: Sequence[_Scored], prediction: Prediction) -> dict[str, torch.Tensor]:
         samples, now = [one.sample for one in batch], prediction.log_probs
-        sampled = now.new_tensor([value for sample in samples for value in sample.row.sampled_log_probs])
-        old = now.detach() if batch[0].old is None else now.new_tensor([v for one in batch for v in one.old or ()])
-        reference = now.new_tensor([value for one in batch for value in one.reference])
+        columns = [
+            [value for sample in samples for value in sample.row.sampled_log_probs],
+            [value for one in batch for value in one.old or one.sample.row.sampled_log_probs],
+            [value for one in batch for value in one.reference],
+            [carries(sample, ClippedRatio) for sample in samples for _ in sample.row.positions],
+        ]
+        # A blocking copy would wait for the forward pass to end.
+        sampled, known, reference, own = torch.tensor(columns, dtype=now.dtype).to(now.device, non_blocking=True)
+        old = now.detach() if batch[0].old is None else known
         importance = importance_weights(old, sampled, self._importance_cap)
         predictions = Predictions(now, prediction.entropy, prediction.divergence, old, importance, reference)
         values = objective_of(samples, predictions)
-        own = now.new_tensor([carries(sample, ClippedRatio) for sample in samples for _ in sample.row.positions])
-        if not self._sampler_is_exact and own.any():
+        if not self._sampler_is_exact and any(columns[-1]):
             values |= {"sampler_gap": (old - sampled).abs() @ own, "sampled_targets": own.sum()}
         return values
 
@@ -183,11 +192,14 @@ class TorchLearner:
     def _per_row(self, rows: Sequence[Row], part: str) -> list[list[Any]]:
         owners, pieces = self._bands.pieces(rows)
         numbers = [number for number, piece in enumerate(pieces) if piece.positions]
-        own: dict[int, list[Any]] = {}
         with self._predictor.running():
-            for members, prediction in self._passes([pieces[number] for number in numbers]):
-                values = iter(getattr(prediction, part).tolist())
-                own |= {numbers[n]: list(islice(values, len(pieces[numbers[n]].positions))) for n in members}
+            passes = self._passes([pieces[number] for number in numbers])
+            # Nothing is read until every pass has been launched, so that the device is never left without work.
+            outputs = [(members, getattr(prediction, part)) for members, prediction in passes]
+        own: dict[int, list[Any]] = {}
+        for members, output in outputs:
+            values = iter(output.tolist())
+            own |= {numbers[n]: list(islice(values, len(pieces[numbers[n]].positions))) for n in members}
         results = dict(chain.from_iterable(share.items() for share in self._optimiser.from_all_ranks(own)))
         return joined(len(rows), owners, results)
 

@@ -1,7 +1,7 @@
 """Holds and updates the weights for the learner, on one device. `zero.py` does the same on several."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -11,11 +11,10 @@ from torch import Tensor
 from ratchet.models.learning.curvature import whitenings
 from ratchet.models.learning.muon import Muon
 from ratchet.models.learning.predictor import Predictor
+from ratchet.models.learning.reference import Reference
+from ratchet.models.learning.state_files import StateWriter, read_state, versioned
 from ratchet.models.policy import Policy
-from ratchet.storage.files import check_version
-from ratchet.storage.versions import VERSIONS
 
-STATE_VERSION = VERSIONS["learner.pt"]
 Value = TypeVar("Value")
 
 
@@ -46,64 +45,23 @@ class Optimiser(Protocol):
 
     def save_model(self, folder: Path) -> None: ...
 
-    def save_state(self, folder: Path) -> None: ...
+    def save_state(self, folder: Path) -> None:
+        """Start to write the state as it is now. Training may go on at once."""
+
+    def wait_until_saved(self) -> None: ...
 
     def load_state(self, folder: Path) -> None: ...
-
-
-class Reference:
-    """A copy of some tensors, which can stand in for them."""
-
-    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
-        self._tensors = tensors
-        self.take()
-        self._has_moved = False
-
-    def take(self) -> None:
-        self._copies = {name: tensor.detach().clone() for name, tensor in self._tensors.items()}
-        self._has_moved = True
-
-    @contextmanager
-    def swapped_in(self) -> Iterator[None]:
-        own = {name: tensor.data for name, tensor in self._tensors.items()}
-        for name, tensor in self._tensors.items():
-            tensor.data = self._copies[name]
-        try:
-            yield
-        finally:
-            for name, tensor in self._tensors.items():
-                tensor.data = own[name]
-
-    def state(self) -> dict[str, Tensor]:
-        """Return what a checkpoint must hold: nothing while this is the stage's starting model, which is reloaded."""
-        return self._copies if self._has_moved else {}
-
-    def restore(self, state: Mapping[str, Tensor]) -> None:
-        for name, tensor in state.items():
-            self._copies[name].copy_(tensor)
-        self._has_moved = bool(state)
-
-
-def write_state(path: Path, state: Mapping[str, object]) -> None:
-    # Through a Python file, a full disk is an OSError that names its cause.
-    with path.open("wb") as file:
-        torch.save({"version": STATE_VERSION, **state}, file)
-
-
-def read_state(path: Path) -> dict[str, Any]:
-    state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-    check_version(state, STATE_VERSION, path)
-    return state
 
 
 class LocalOptimiser:
     rank, ranks = 0, 1
 
     def __init__(self, policy: Policy, weight_decay: float, max_grad_norm: float, with_muon: bool = False) -> None:
-        self.predictor = Predictor(policy)
+        self.predictor = Predictor(policy, chooses_paths=False)
+        self.predictor.choose_paths(with_gradients=True)
         self.forward: torch.nn.Module = self.predictor
         self._policy, self._weights, self._max_grad_norm = policy, policy.trainable(), max_grad_norm
-        self._reference = Reference(self._weights)
+        self._reference, self._writer = Reference(self._weights), StateWriter()
         self.as_reference = self._reference.swapped_in
         matrices = policy.layer_matrices() if with_muon else {}
         # Each optimiser is kept under the key that it has in the saved state.
@@ -127,13 +85,14 @@ class LocalOptimiser:
         torch.autograd.backward(loss)
 
     def step(self, learning_rate: float) -> float:
-        norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm)
+        norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm).item()
+        self._reference.preserve()
         for rule in self._rules.values():
             rule.param_groups[0]["lr"] = learning_rate
-            if norm.isfinite():
+            if math.isfinite(norm):
                 rule.step()
             rule.zero_grad()
-        return norm.item()
+        return norm
 
     def start_afresh(self) -> None:
         self._reference.take()
@@ -154,13 +113,17 @@ class LocalOptimiser:
 
     def save_state(self, folder: Path) -> None:
         rules = {key: rule.state_dict() for key, rule in self._rules.items()}
-        write_state(folder / "learner.pt", {"weights": self._weights, **rules, "reference": self._reference.state()})
+        state = versioned({"weights": self._weights, **rules, "reference": self._reference.state()})
+        self._writer.start(folder, {folder / "learner.pt": state})
+
+    def wait_until_saved(self) -> None:
+        self._writer.wait()
 
     @torch.no_grad()
     def load_state(self, folder: Path) -> None:
         state = read_state(folder / "learner.pt")
+        self._reference.restore(state["reference"])
         for name, weight in self._weights.items():
             weight.copy_(state["weights"][name])
-        self._reference.restore(state["reference"])
         for key, rule in self._rules.items():
             rule.load_state_dict(state[key])

@@ -1,7 +1,7 @@
 """The learner's forward pass: from rows to what the model says of their targets."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,9 +14,10 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from ratchet.models.attention import fed_attention
 from ratchet.models.layouts import Banded, Layout, Packed, Padded
 from ratchet.models.learning.targets import Targets
+from ratchet.models.learning.trial import Outcome
 from ratchet.models.policy import Policy
 from ratchet.models.slow_paths import passes_trial
-from ratchet.training.samples import Row, text_row
+from ratchet.training.samples import Row
 
 MOST_LOGITS = 1 << 26
 """The most logits in one chunk. They take 256 MB, and cover some 440 targets of a vocabulary of 152,000."""
@@ -36,18 +37,38 @@ class Prediction(NamedTuple):
 class Predictor(torch.nn.Module):
     """Packs rows, and computes logits in chunks, where a trial shows that the model gives the same either way."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, chooses_paths: bool = True) -> None:
+        """Without `chooses_paths` it keeps to the plain paths until `choose_paths` is called."""
         super().__init__()
         self.model, self._policy = policy.model, policy
         asked = policy.settings.gradient_checkpointing
         self._recomputes = policy.device.type == "cuda" if asked is None else asked
         self.layout: Layout = Padded()
         self._head_is_last = False
-        plain = self._trial_log_probs()
+        if chooses_paths:
+            self.choose_paths()
+
+    def choose_paths(
+        self,
+        with_gradients: bool = False,
+        on_all_ranks: Callable[[bool], bool] = bool,
+        around_pass: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        """Take each fast path that gives what the plain one does. `on_all_ranks` says whether it did so on them all."""
+
+        def outcome() -> Outcome:
+            with torch.set_grad_enabled(with_gradients), around_pass(), self.running():
+                return Outcome.of(self._policy, lambda rows: self(rows).log_probs)
+
+        def suits(otherwise: str) -> bool:
+            return on_all_ranks(passes_trial(lambda: outcome().agrees_with(plain, self._policy.bfloat16), otherwise))
+
+        self.layout, self._head_is_last = Padded(), False
+        plain = outcome()
         self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
-        self._head_is_last = self._head_is_last and self._agrees_with(plain, "its logits are made all at once")
+        self._head_is_last = self._head_is_last and suits("its logits are made all at once")
         self.layout = Packed()
-        self.layout = self.layout if self._agrees_with(plain, "it trains on padded rows") else Padded()
+        self.layout = self.layout if suits("it trains on padded rows") else Padded()
 
     @property
     def cutter(self) -> Layout:
@@ -84,7 +105,8 @@ class Predictor(torch.nn.Module):
             logits, hidden = self._policy.logits_at(sources, arguments)
             groups = Targets.grouped(rows, vocabulary, MOST_LOGITS)
             parts = [group.read(group.narrow(logits[group.places], axis=1), with_entropy) for group in groups]
-        order = sources.new_tensor([place for group in groups for place in group.places]).argsort()
+        order = torch.tensor([place for group in groups for place in group.places]).argsort()
+        order = order.to(sources.device, non_blocking=True)
         # Stacked, all three carry a gradient on every rank. ZeRO-3 hangs if the ranks differ in which outputs do.
         log_probs, entropy, divergence = torch.cat([torch.stack(part) for part in parts], dim=1)[:, order]
         return Prediction(log_probs, entropy, divergence, hidden)
@@ -96,17 +118,6 @@ class Predictor(torch.nn.Module):
         with self._policy.autocast():
             logits = linear(hidden, targets.narrow(head.weight), bias)
         return targets.read(logits.float(), with_entropy)
-
-    @torch.no_grad()
-    def _trial_log_probs(self) -> Tensor:
-        texts = ("a red door is open to the hall", "a red door was shut", "one two three four five six")
-        rows = [text_row(tokens[:1], tokens[1:]) for tokens in map(self._policy.codec.encode, texts)]
-        with self.running():
-            return self.forward(rows).log_probs
-
-    def _agrees_with(self, plain: Tensor, otherwise: str) -> bool:
-        tolerance = 0.1 if self._policy.bfloat16 else 1e-4
-        return passes_trial(lambda: bool((self._trial_log_probs() - plain).abs().mean() <= tolerance), otherwise)
 
 
 def _recomputed(function: Any) -> Any:

@@ -1,8 +1,10 @@
 """The learner's weights, gradients and optimiser, sharded over several processes by DeepSpeed's ZeRO."""
 
 import math
+import socket
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,16 @@ import torch.distributed
 from deepspeed.runtime.checkpoint_engine.torch_checkpoint_engine import TorchCheckpointEngine
 from deepspeed.runtime.fp16.loss_scaler import LossScaleConfig, LossScaleProfile, LossScaler
 from deepspeed.runtime.zero.config import ZeroStageEnum
+from deepspeed.runtime.zero.partition_parameters import unregister_external_parameter
 from deepspeed.utils.tensor_fragment import fragment_address
 from torch import Tensor
 
+from ratchet.common.errors import RatchetError
 from ratchet.config.engines import ZERO_GATHERED_WEIGHTS, DeepSpeedSettings
-from ratchet.models.learning.optimiser import Reference, Value, read_state, write_state
+from ratchet.models.learning.optimiser import Value
 from ratchet.models.learning.predictor import Predictor
+from ratchet.models.learning.reference import Reference
+from ratchet.models.learning.state_files import StateWriter, read_state, versioned
 from ratchet.models.policy import Policy
 
 _TAG = "zero"
@@ -34,9 +40,13 @@ def join_ranks(device: torch.device) -> None:
 class TensorsOnly(TorchCheckpointEngine):  # type: ignore[misc]
     """Reads checkpoints as tensors only. DeepSpeed's own reader would run any code that a checkpoint holds."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.to_write: dict[Path, object] = {}
+
     def save(self, state_dict: object, path: str) -> None:
-        with Path(path).open("wb") as file:
-            torch.save(state_dict, file)
+        """Only note what is to be written, so that it can be written while training goes on."""
+        self.to_write[Path(path)] = state_dict
 
     def load(self, path: str, map_location: object = None) -> Any:
         plain_data = [LossScaler, LossScaleConfig, LossScaleProfile, ZeroStageEnum, fragment_address]
@@ -47,21 +57,63 @@ class TensorsOnly(TorchCheckpointEngine):  # type: ignore[misc]
 class ZeroOptimiser:
     def __init__(self, settings: DeepSpeedSettings, policy: Policy, weight_decay: float, max_grad_norm: float) -> None:
         self.rank, self.ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
-        self.predictor, self._policy, self._shards_weights = Predictor(policy), policy, settings.zero == 3
+        self._policy, self._shards_weights = policy, settings.zero == 3
+        self.predictor = Predictor(policy, chooses_paths=False)
         config = _configuration(settings, max_grad_norm, sum(map(torch.numel, policy.trainable().values())))
         if self._shards_weights:
-            # Moves each weight to the device and cuts it up before the next, so that the whole need never fit there.
-            deepspeed.zero.Init(module=self.predictor, config_dict_or_path=config, dtype=torch.float32)
-            for weight in self.predictor.head_weights():
-                deepspeed.zero.register_external_parameter(self.predictor, weight)
+            self._shard_weights(config)
+        else:
+            self.predictor.choose_paths(True, self._on_all_ranks)
         self._adam = torch.optim.AdamW(policy.trainable().values(), weight_decay=weight_decay, fused=True)
         self._engine = deepspeed.initialize(model=self.predictor, optimizer=self._adam, config=config)[0]
-        self._engine.checkpoint_engine = TensorsOnly()
+        self._engine.checkpoint_engine = self._files = TensorsOnly()
         self.forward: torch.nn.Module = self._engine
         weights: dict[str, Any] = policy.trainable()
-        self._reference = Reference(
-            {name: weight.ds_tensor if self._shards_weights else weight for name, weight in weights.items()}
-        )
+        if self._shards_weights:
+            self.predictor.choose_paths(True, self._on_all_ranks, self._trial_pass)
+            for weight in self.predictor.head_weights():
+                deepspeed.zero.register_external_parameter(self.predictor, weight)
+            self._reference = Reference({name: weight.ds_tensor for name, weight in weights.items()})
+        else:
+            self._reference = Reference(weights, self.rank == 0, partial(torch.distributed.broadcast, src=0))
+        host = socket.gethostname()
+        self._writer = StateWriter(self.rank, self.ranks, self.from_all_ranks(host).count(host))
+
+    def _shard_weights(self, config: dict[str, Any]) -> None:
+        """Give every rank its shard of the first rank's weights, and all of its buffers. The others have read none."""
+        model = self._policy.model
+        tensors: dict[str, Tensor] = dict(model.named_parameters()) | dict(model.named_buffers())
+        described = self.from_all_ranks([(name, tuple(one.shape), one.dtype) for name, one in tensors.items()])
+        if any([entry[:2] for entry in own] != [entry[:2] for entry in described[0]] for own in described):
+            raise RatchetError(
+                "The model's weights are not those that its config.json describes, so ZeRO-3 cannot shard them. Check "
+                "tie_word_embeddings there, or set engines.learner.zero to 2."
+            )
+        for name, _, dtype in described[0]:
+            # Loading keeps some weights of some models in float32, which building them does not.
+            tensors[name].data = tensors[name].data.to(dtype)
+        # Moves each weight to the device and cuts it up before the next, so that the whole need never fit there.
+        deepspeed.zero.Init(module=self.predictor, config_dict_or_path=config, dtype=torch.float32)
+        # DeepSpeed neither moves nor sends the buffers of a model that is sharded already.
+        for buffer in model.buffers():
+            buffer.data = buffer.data.to(self._policy.device).contiguous()
+            torch.distributed.broadcast(buffer, src=0)
+
+    @contextmanager
+    def _trial_pass(self) -> Iterator[None]:
+        """Leave nothing gathered after a pass of the trial, which the model may break off half way."""
+        head = self.predictor.head_weights()
+        for weight in head:
+            deepspeed.zero.register_external_parameter(self.predictor, weight)
+        try:
+            yield
+        finally:
+            self._drop_gathered_weights()
+            for weight in head:
+                unregister_external_parameter(self.predictor, weight)
+
+    def _on_all_ranks(self, holds: bool) -> bool:
+        return all(self.from_all_ranks(holds))
 
     def backward(self, loss: Tensor) -> None:
         # DeepSpeed takes the mean over the ranks.
@@ -70,6 +122,7 @@ class ZeroOptimiser:
     def step(self, learning_rate: float) -> float:
         for group in self._adam.param_groups:
             group["lr"] = learning_rate
+        self._reference.preserve()
         self._engine.step()
         return float(self._engine.get_global_grad_norm()) if self._engine.was_step_applied() else math.inf
 
@@ -108,11 +161,16 @@ class ZeroOptimiser:
     def save_state(self, folder: Path) -> None:
         self._drop_gathered_weights()
         self._engine.save_checkpoint(str(folder), _TAG, save_latest=False, exclude_frozen_parameters=True)
+        states, self._files.to_write = self._files.to_write, {}
         if self._shards_weights or self.rank == 0:
-            write_state(self._own_file(folder), {"reference": self._reference.state()})
+            states[self._own_file(folder)] = versioned({"reference": self._reference.state()})
+        self._writer.start(folder, states)
+
+    def wait_until_saved(self) -> None:
+        self._writer.wait()
 
     def load_state(self, folder: Path) -> None:
-        self._reference.restore(read_state(self._own_file(folder))["reference"])
+        self._reference.restore(read_state(self._own_file(folder), mapped=True)["reference"])
         self._drop_gathered_weights()
         # The frozen weights were left out.
         self._engine.load_checkpoint(str(folder), _TAG, load_module_strict=False)

@@ -14,6 +14,7 @@ from transformers import (
     AutoTokenizer,
     GenerationConfig,
 )
+from transformers.initialization import no_init_weights
 
 from ratchet.common.errors import RatchetError
 from ratchet.models.loading.adapter_base import Base
@@ -49,6 +50,16 @@ def load_weights(base: Base, dtype: torch.dtype, trust: bool) -> Any:
     model = auto_class(config).from_config(config, dtype=dtype, trust_remote_code=trust)
     model.generation_config = GenerationConfig.from_pretrained(base.source)
     load_model(model, Path(base.source, "model.safetensors"))
+    return model
+
+
+def without_weights(base: Base, dtype: torch.dtype, trust: bool) -> Any:
+    """Build the model with weights that have never been written to. They take no memory until they are filled in."""
+    config = load_configuration(base, trust)
+    with no_init_weights():
+        model = auto_class(config).from_config(config, dtype=dtype, trust_remote_code=trust)
+    model.tie_weights()
+    model.generation_config = load_generation_config(base, config)
     return model
 
 

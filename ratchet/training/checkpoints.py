@@ -1,6 +1,6 @@
 """A stage's checkpoints. Each is a folder that appears whole or not at all, and is checked before it is used.
 
-step-000010/manifest.json    the format's version, and the digest of every other file
+step-000010/manifest.json    the format's version, and the digests of every other file
 step-000010/progress.json    each step's metrics and each kind's state
 step-000010/learner/         whatever the learner wrote
 """
@@ -15,8 +15,10 @@ from typing import Any
 from pydantic_core import to_json
 
 from ratchet.storage.disk import explaining_full_disk, flush, remove_folder
-from ratchet.storage.files import check_version, content_digest
+from ratchet.storage.files import check_version
+from ratchet.storage.manifests import Digests, digests_of, first_difference
 from ratchet.storage.versions import VERSIONS, refuse_newer
+from ratchet.storage.write_marks import remove_marks
 from ratchet.training.ports import Learner
 
 FORMAT_VERSION = VERSIONS["checkpoint"]
@@ -43,22 +45,32 @@ class Checkpoints:
     def refuse_newer(self) -> None:
         refuse_newer((self.path(step) / _MANIFEST for step in self.steps()), "checkpoint")
 
-    def save(self, step: int, learner: Learner, progress: dict[str, Any]) -> None:
-        unfinished = self.folder / ".partial"
+    @property
+    def unfinished(self) -> Path:
+        return self.folder / ".partial"
+
+    def begin(self, learner: Learner, progress: dict[str, Any]) -> Path:
+        """Have the learner start on the next checkpoint, and return the folder that it writes into."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        shutil.rmtree(unfinished, ignore_errors=True)
+        shutil.rmtree(self.unfinished, ignore_errors=True)
         try:
             with explaining_full_disk(self.folder):
-                (unfinished / _LEARNER).mkdir(parents=True)
-                learner.save_state(unfinished / _LEARNER)
-                (unfinished / _PROGRESS).write_bytes(to_json(progress))
-                manifest = {"version": FORMAT_VERSION, "files": _digests(unfinished)}
-                (unfinished / _MANIFEST).write_bytes(to_json(manifest, indent=1))
-                flush(*unfinished.rglob("*"), unfinished)
-                unfinished.rename(self.path(step))
-                flush(self.folder, self.folder.parent)
-        finally:
-            shutil.rmtree(unfinished, ignore_errors=True)
+                (self.unfinished / _LEARNER).mkdir(parents=True)
+                (self.unfinished / _PROGRESS).write_bytes(to_json(progress))
+                learner.save_state(self.unfinished / _LEARNER)
+        except BaseException:
+            shutil.rmtree(self.unfinished, ignore_errors=True)
+            raise
+        return self.unfinished / _LEARNER
+
+    def complete(self, step: int) -> None:
+        """Make the checkpoint that was begun appear. The learner must have written all of it."""
+        remove_marks(self.unfinished / _LEARNER)
+        manifest = {"version": FORMAT_VERSION, **digests_of(self.unfinished).model_dump(exclude_defaults=True)}
+        (self.unfinished / _MANIFEST).write_bytes(to_json(manifest, indent=1))
+        flush(*self.unfinished.rglob("*"), self.unfinished)
+        self.unfinished.rename(self.path(step))
+        flush(self.folder, self.folder.parent)
         for old in self.steps()[:-KEPT]:
             remove_folder(self.path(old))
 
@@ -77,18 +89,11 @@ class Checkpoints:
         return None
 
 
-def _digests(checkpoint: Path) -> dict[str, str]:
-    files = (path for path in sorted(checkpoint.rglob("*")) if path.is_file())
-    return {path.relative_to(checkpoint).as_posix(): content_digest(path) for path in files}
-
-
 def _damage(checkpoint: Path) -> str | None:
     try:
         manifest = json.loads((checkpoint / _MANIFEST).read_bytes())
         check_version({"version": int(manifest["version"])}, FORMAT_VERSION, checkpoint)
-        listed = dict(manifest["files"])
+        listed = Digests.model_validate(manifest)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return f"{_MANIFEST} cannot be read"
-    found = _digests(checkpoint)
-    wrong = (name for name, digest in listed.items() if found.get(name) != digest)
-    return next((f"{name} {'has changed' if name in found else 'is missing'}" for name in wrong), None)
+    return first_difference(checkpoint, listed)

@@ -11,9 +11,11 @@ from statistics import fmean
 
 from ratchet.common.errors import OutageError
 from ratchet.common.seeds import shuffled
+from ratchet.training.checkpoint_writer import CheckpointWriter
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.evaluation import evaluate
 from ratchet.training.metrics import Metrics, episode_metrics, played_episodes, speed_metrics
+from ratchet.training.notice import Notice
 from ratchet.training.samples import Sample
 from ratchet.training.stage import Kind, Stage, Step
 from ratchet.training.stopping import deferring_signals
@@ -33,19 +35,30 @@ def train(
     """
     settings, learner, checkpoints = parts[0].settings, parts[0].learner, Checkpoints(checkpoint)
     kinds = [kind for stage in parts for kind in stage.kinds]
-    history = _resume(parts[0], kinds, checkpoints)
-    with deferring_signals(parts[0].say) as is_stopping:
+    notice, history = Notice(), _resume(parts[0], kinds, checkpoints)
+
+    def validates(step: int) -> bool:
+        return bool(settings.validate_every and step % settings.validate_every == 0)
+
+    with deferring_signals(parts[0].say) as is_stopping, CheckpointWriter(checkpoints, learner, parts[0].say) as writer:
         while len(history) < settings.steps:
+            started = time.monotonic()
             history.append(run_step(parts, len(history)))
-            if settings.validate_every and len(history) % settings.validate_every == 0:
+            if validates(done := len(history)):
                 history[-1] |= _merged(parts, [_validation(stage, validation_temperature) for stage in parts])
+            notice.note_step(time.monotonic() - started, validates(done))
+            writer.finish()
             # Read once, since a signal that comes after this line must wait for the next step to be saved.
             is_last = is_stopping()
             if is_last and history[-1].get("lost_episodes"):
                 # The signal may have reached the environment's processes too, and so have changed the step.
                 break
-            if is_last or len(history) % settings.checkpoint_every == 0 or len(history) == also_saved:
-                checkpoints.save(len(history), learner, {"history": history, "kinds": [kind.state() for kind in kinds]})
+            is_due = done % settings.checkpoint_every == 0 or done == also_saved
+            if is_last or is_due or notice.may_not_cover(validates(done + 1), writer.longest_seconds):
+                writer.start(done, {"history": history, "kinds": [kind.state() for kind in kinds]})
+            if is_last or done == settings.steps:
+                # No step is left to write beside, and `on_step` has its last chance to pass the checkpoint on.
+                writer.finish()
             on_step(history)
             if is_last:
                 break

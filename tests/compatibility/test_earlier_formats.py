@@ -12,7 +12,7 @@ from ratchet.config.loading import load_config, load_layer
 from ratchet.config.space import Space
 from ratchet.judges.labelled import read_labelled
 from ratchet.models.learning.learner import TorchLearner
-from ratchet.models.learning.optimiser import read_state
+from ratchet.models.learning.state_files import read_state
 from ratchet.models.loading.adapter_base import base_of
 from ratchet.models.policy import Policy
 from ratchet.probes.readings import read_readings

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
 from ratchet.judges.labelled import read_labelled
-from ratchet.models.learning.optimiser import read_state
+from ratchet.models.learning.state_files import read_state
 from ratchet.models.loading.adapter_base import base_of
 from ratchet.probes.readings import read_readings
 from ratchet.results.arm_lookup import study_arms

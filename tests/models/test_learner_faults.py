@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from ratchet.common.errors import OutOfMemoryError, RatchetError
-from ratchet.models.layouts import Packed
+from ratchet.models.layouts import Packed, Padded
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.learning.optimiser import LocalOptimiser
 from ratchet.models.sampling.sampler import TorchSampler
+from ratchet.models.slow_paths import announcing_to
 from ratchet.training.ports import Request
 from ratchet.training.samples import CrossEntropy, Sample, Term
 from tests.helpers import tiny_policy, weights_of
@@ -71,6 +72,24 @@ def test_want_of_memory_is_not_taken_for_a_model_that_needs_the_slow_path(policy
     monkeypatch.setattr(Packed, "lay_out", exhaust_memory)
     with pytest.raises(RatchetError, match="does not fit in memory"):
         TorchLearner(policy)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_packed_path_with_the_right_values_and_a_wrong_gradient_is_not_taken(monkeypatch, precision):
+    lay_out, said = Packed.lay_out, []
+
+    def with_no_gradient_through_attention(*arguments):
+        laid_out = lay_out(*arguments)
+        attend = (feed := laid_out.arguments["feed"]).attend
+        laid_out.arguments["feed"] = Mock(wraps=feed, attend=lambda *given: attend(*given).detach())
+        return laid_out
+
+    monkeypatch.setattr(Packed, "lay_out", with_no_gradient_through_attention)
+    policy = tiny_policy(precision=precision)
+    with announcing_to(said.append):
+        assert isinstance(LocalOptimiser(policy, 0, 1).predictor.layout, Padded)
+    assert said == ["A fast path does not suit this model (its results differ), so it trains on padded rows."]
+    assert all(weight.grad is None for weight in policy.trainable().values())
 
 
 def test_what_cannot_fit_at_all_is_a_clear_stop(policy):

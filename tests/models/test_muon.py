@@ -8,7 +8,8 @@ from ratchet.config.loading import load_config
 from ratchet.models.learning.curvature import whitenings
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.learning.muon import Muon
-from ratchet.models.learning.optimiser import LocalOptimiser, read_state
+from ratchet.models.learning.optimiser import LocalOptimiser
+from ratchet.models.learning.state_files import read_state
 from ratchet.models.policy import Policy
 from tests.helpers import tiny_policy, weights_of
 from tests.models.rows import BRANCHING
@@ -49,6 +50,7 @@ def test_it_resumes_to_the_bit(policy, tmp_path, lora):
     first.steer_around([sample.row for sample in BRANCHING])
     first.update([BRANCHING], 1e-3)
     first.save_state(tmp_path)
+    first.wait_until_saved()
     second.load_state(tmp_path)
     before = weights_of(resumed)
     for learner in (first, second):
@@ -83,6 +85,7 @@ def test_a_fresh_start_forgets_the_momentum_and_keeps_the_steering(policy, tmp_p
     learner.update([BRANCHING], 1e-3)
     learner.start_afresh()
     learner.save_state(tmp_path)
+    learner.wait_until_saved()
     assert {frozenset(one) for one in read_state(tmp_path / "learner.pt")["muon"]["state"].values()} == {
         frozenset({"left", "right"})
     }

@@ -5,11 +5,10 @@ import sys
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
-from tests.helpers import REPOSITORY, tiny_policy
+from tests.helpers import REPOSITORY
 from tests.loopback import run_on_loopback
-from tests.models.zero_scenario import VARIANTS, first_half, opened, second_half
+from tests.models.zero_scenario import VARIANTS, gaps_to_the_torch_learner, save_bases, weights_in
 
 pytestmark = pytest.mark.slow
 TWO_RANKS = 'RANK=1 "$@" & RANK=0 "$@" && wait $!'
@@ -19,39 +18,23 @@ RANK_VARIABLES = {"WORLD_SIZE": "2", "LOCAL_RANK": "0", "MASTER_ADDR": "127.0.0.
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("zero")
-    tiny_policy().save(root / "base")
+    save_bases(root)
     variables = RANK_VARIABLES | {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo", "HOME": str(root)}
     command = ["sh", "-c", TWO_RANKS, "sh", sys.executable, "-m", "tests.models.zero_scenario", root]
     run_on_loopback(command, cwd=REPOSITORY, env=os.environ | variables)
     return root
 
 
-def weights_in(folder):
-    files = sorted(folder.glob("*.safetensors"))
-    return {name: weight for file in files for name, weight in load_file(file).items()}
-
-
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_two_ranks_with_unequal_shares_give_the_torch_learners_weights(root, variant, tmp_path):
-    learner, results = opened(root, variant, sharded=False), json.loads((root / variant / "0.json").read_text())
-    learner.save_model(tmp_path / "start")
-    first, second = first_half(learner), second_half(learner)
-    learner.save_model(tmp_path / "end")
+    gaps = gaps_to_the_torch_learner(root, variant, tmp_path)
+    assert all(gap < 1 for gap in gaps.values()), gaps
+    assert (root / variant / "1.json").read_text() == (root / variant / "0.json").read_text()
 
-    tolerance = 0.05 if "bfloat16" in variant else 1e-4
-    start, end, sharded = map(weights_in, (tmp_path / "start", tmp_path / "end", root / variant / "model"))
-    assert sharded.keys() == end.keys()
-    gap, change = (sum((end[name] - other[name]).norm() ** 2 for name in end) ** 0.5 for other in (sharded, start))
-    assert gap < 4 * tolerance * change
-    for theirs, ours in zip(
-        [*results["first"], results["second"]["metrics"]], [*first, second["metrics"]], strict=True
-    ):
-        assert theirs == pytest.approx(ours, rel=tolerance, abs=tolerance)
-    assert results["first"][1]["skipped_steps"] == 1
-    for part in ("scores", "features"):
-        theirs, ours = (torch.cat(list(map(torch.tensor, one[part]))) for one in (results["second"], second))
-        assert (theirs - ours).norm() < tolerance * ours.norm()
-    assert json.loads((root / variant / "1.json").read_text()) == results
+
+def test_one_rank_reads_the_weights_and_all_follow_a_trial_that_fails_on_one_after_sharding(root):
+    noted = [json.loads((root / f"opening-{rank}.json").read_text()) for rank in (0, 1)]
+    assert noted == [{"loads": loads, "sharded": [True, True], "layout": "Padded"} for loads in (1, 0)]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

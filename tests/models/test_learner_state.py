@@ -1,0 +1,142 @@
+"""The KL reference is right whenever it is first asked for, and a checkpoint is of the moment when it was begun."""
+
+import errno
+import threading
+from dataclasses import replace
+
+import pytest
+import torch
+
+from ratchet.models.learning import state_files
+from ratchet.models.learning.host_memory import free_host_bytes
+from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.learning.losses import reference_kl
+from ratchet.models.learning.reference import Reference
+from ratchet.models.learning.state_files import StateWriter
+from ratchet.storage.write_marks import all_have_written, one_has_failed
+from ratchet.training.samples import CrossEntropy, ReferenceKL, Sample, Term
+from tests.helpers import tiny_policy, weights_of
+from tests.models.rows import row_of
+
+ROW = row_of(12)
+IMITATION = Sample(ROW, (Term("imitation", CrossEntropy(), [1, 1], 1),))
+HELD = Sample(ROW, (Term("kl", ReferenceKL(), [1, 1], 1),))
+NOT_LIVE = Sample(ROW, (Term("kl", ReferenceKL(), [0, 0], 1),))
+
+
+@pytest.mark.parametrize(
+    "course",
+    [
+        "move",
+        "idle move",
+        "ask move",
+        "move afresh move",
+        "ask move afresh move",
+        "move resume move",
+        "ask move resume",
+        "move afresh resume move",
+        "move afresh move resume",
+        "move afresh move resume resume move",
+    ],
+)
+def test_the_reference_is_the_start_or_the_last_fresh_start(course, tmp_path):
+    learner = TorchLearner(tiny_policy())
+    reference = learner.score([ROW])
+    for event in course.split():
+        if event == "afresh":
+            learner.start_afresh()
+            reference = learner.score([ROW])
+        elif event == "resume":
+            learner.save_state(tmp_path)
+            learner.wait_until_saved()
+            learner = TorchLearner(tiny_policy())
+            learner.load_state(tmp_path)
+        else:
+            learner.update([[{"move": IMITATION, "ask": HELD, "idle": NOT_LIVE}[event]]], 1e-3)
+    expected = reference_kl(torch.tensor(learner.score([ROW])), torch.tensor(reference)).sum().item()
+    assert expected > 1e-3
+    assert learner.update([[HELD]], 0)["loss/kl"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_reference_is_on_the_device_only_once_it_is_asked_for(monkeypatch):
+    weight, placed, move = torch.ones(3, device="meta"), [], torch.Tensor.to
+
+    def to(tensor, device, **options):
+        """The meta device stands for a GPU, and has no values to copy."""
+        placed.append(str(device))
+        return move(torch.ones(3), device, **options)
+
+    monkeypatch.setattr(torch.Tensor, "to", to)
+    reference = Reference({"weight": weight})
+    reference.take()
+    assert placed == []
+    reference.preserve()
+    reference.preserve()
+    assert placed == ["cpu"]
+    for _ in range(2):
+        with reference.swapped_in():
+            assert placed == ["cpu", "meta"]
+
+
+def test_a_learner_that_has_lost_the_stages_start_refuses_a_checkpoint_that_needs_it(policy, tmp_path):
+    learner = TorchLearner(policy)
+    learner.save_state(tmp_path)
+    learner.wait_until_saved()
+    learner.start_afresh()
+    with pytest.raises(ValueError, match="KL reference"):
+        learner.load_state(tmp_path)
+
+
+def test_training_beside_the_write_changes_nothing_in_it(policy, tmp_path, monkeypatch):
+    may_write, save, other = threading.Event(), torch.save, tiny_policy()
+    monkeypatch.setattr(torch, "save", lambda *arguments: may_write.wait(20) and save(*arguments))
+    learner, resumed = TorchLearner(policy), TorchLearner(other)
+    learner.update([[IMITATION]], 1e-3)
+    learner.save_state(tmp_path)
+    step = [[replace(IMITATION, row=row_of(7))]]
+    learner.update(step, 1e-3)
+    assert not all_have_written(tmp_path)
+    may_write.set()
+    learner.wait_until_saved()
+    resumed.load_state(tmp_path)
+    resumed.update(step, 1e-3)
+    assert weights_of(other).equal(weights_of(policy))
+
+
+@pytest.mark.parametrize(("ranks_on_host", "is_copied"), [(1, True), (2, False)])
+def test_a_state_is_copied_only_if_the_host_has_room(tmp_path, monkeypatch, ranks_on_host, is_copied):
+    weight, written = torch.ones(100), []
+    monkeypatch.setattr(state_files, "free_host_bytes", lambda: 1000)
+    monkeypatch.setattr(torch, "save", lambda state, file: written.append((state, threading.current_thread())))
+    writer = StateWriter(ranks_on_host=ranks_on_host)
+    writer.start(tmp_path, {tmp_path / "state": {"head": weight, "tied": [weight.detach()]}})
+    writer.wait()
+    [(state, thread)] = written
+    assert (state["head"] is not weight, thread is not threading.current_thread()) == (is_copied, is_copied)
+    assert state["head"].data_ptr() == state["tied"][0].data_ptr()
+
+
+def test_a_full_disk_is_raised_by_the_wait(policy, tmp_path):
+    (tmp_path / "learner.pt").symlink_to("/dev/full")
+    learner = TorchLearner(policy)
+    learner.save_state(tmp_path)
+    with pytest.raises(OSError, match="No space") as failure:
+        learner.wait_until_saved()
+    assert (failure.value.errno, one_has_failed(tmp_path), all_have_written(tmp_path)) == (errno.ENOSPC, True, False)
+
+
+@pytest.mark.parametrize(
+    ("membership", "folder", "limit", "stat"),
+    [
+        ("0::/job/step", "job", "memory.max", "anon 300\nfile 500\nshmem 100"),
+        ("4:memory:/job/step", "memory/job", "memory.limit_in_bytes", "total_rss 300\ncache 500\ntotal_shmem 100"),
+    ],
+)
+def test_the_limit_of_an_enclosing_control_group_counts(tmp_path, membership, folder, limit, stat):
+    (tmp_path / "memberships").write_text(f"3:cpu:/other\n{membership}\n")
+    for level, value in ((tmp_path / folder, "1000"), (tmp_path / folder / "step", "max")):
+        level.mkdir(parents=True)
+        (level / limit).write_text(value)
+        (level / "memory.stat").write_text(stat)
+    assert free_host_bytes(tmp_path / "memberships", tmp_path) == 600
+    assert free_host_bytes(tmp_path / "absent", tmp_path) > 1 << 20
