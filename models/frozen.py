@@ -45,7 +45,7 @@ class TorchFrozenModel(TorchSampler):
         owners, pieces = self._policy.bands.pieces(rows)
         scores: dict[int, list[float]] = {}
         with self._predictor.running(), out_of_memory_as(_TOO_LARGE):
-            for members in self._predictor.cutter.cut(pieces, self._policy.settings.microbatch_tokens):
+            for members in self._predictor.cutter.cutting(pieces)(self._policy.settings.microbatch_tokens):
                 values = iter(self._predictor([pieces[number] for number in members]).log_probs.tolist())
                 scores |= {number: list(islice(values, len(pieces[number].positions))) for number in members}
         return joined(len(rows), owners, scores)
@@ -62,9 +62,8 @@ class TorchFrozenModel(TorchSampler):
 
     def _top_tokens(self, rows: Sequence[Row], count: int) -> Iterator[tuple[int, TopTokens]]:
         policy, layout = self._policy, Banded(Padded(), self._policy.bands)
-        for members in layout.cut(
-            rows, min(policy.settings.microbatch_tokens, MOST_LOGITS // policy.config.vocab_size)
-        ):
+        most_tokens = min(policy.settings.microbatch_tokens, MOST_LOGITS // policy.config.vocab_size)
+        for members in layout.cutting(rows)(most_tokens):
             laid_out = layout.lay_out([rows[number] for number in members], policy.device)
             logits = policy.logits_at(laid_out.sources, laid_out.arguments | {"use_cache": False})[0]
             log_probs, tokens = logits.log_softmax(-1).topk(count)

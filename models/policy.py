@@ -124,7 +124,10 @@ class Policy:
 
     @contextmanager
     def only_logits_of(self, tokens: Sequence[int]) -> Iterator[None]:
-        """Make the head compute only these tokens' logits. A small model spends most of a pass on the others."""
+        """Make the head compute only these tokens' logits, if any are named. A small model is mostly its head."""
+        if not tokens:
+            yield
+            return
         head, rows = self.model.get_output_embeddings(), torch.tensor(tokens, device=self.device)
         if type(head) is not torch.nn.Linear:
             with head.register_forward_hook(lambda _, __, logits: logits[..., rows]):

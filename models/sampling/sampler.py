@@ -1,9 +1,11 @@
 """Samples replies in batches. A finished reply costs nothing more, and forced tokens are fed in bulk."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
+from torch import Tensor
 
 from ratchet.common.errors import RatchetError
 from ratchet.episodes import Reply
@@ -20,7 +22,6 @@ from ratchet.training.ports import Request
 class TorchSampler:
     submit = None
 
-    @torch.no_grad()
     def __init__(self, policy: Policy) -> None:
         self.width = policy.settings.sampler_width
         self._policy, self._stops = policy, policy.codec.stops
@@ -40,36 +41,42 @@ class TorchSampler:
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
         drafts = [ReplyDraft(request, self._stops) for request in requests]
         started, prefilled = time.perf_counter(), None
-        while unfinished := [draft for draft in drafts if not draft.finished]:
-            masks: Sequence[Tokens | None] = [draft.allowed for draft in unfinished]
-            if self._narrows and all(masks):
-                candidates, masks = distribution.narrowed([mask for mask in masks if mask])
-                with self._policy.only_logits_of(candidates):
-                    logits = self._next_logits(unfinished)
-            else:
-                candidates, logits = [], self._next_logits(unfinished)
-            log_probs = distribution.log_distribution(logits, masks, temperature or 1.0)
-            # One NaN among a line's logits makes all of its log-probabilities NaN.
-            if log_probs[:, 0].isnan().any():
-                raise RatchetError("The model's output is NaN: its weights are damaged. Lower train.learning_rate.")
-            if temperature:
-                cumulative = log_probs.exp().cumsum(-1)
-                # In (0, 1], so that the first token to reach the draw never has probability 0.
-                draws = cumulative.new_tensor([[1 - draft.rng.random()] for draft in unfinished])
-                tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
-                # A parallel sum may round upwards across a forbidden token.
-                tokens = torch.where(log_probs.gather(-1, tokens) < -1e6, log_probs.argmax(-1, keepdim=True), tokens)
-            else:
-                tokens = log_probs.argmax(-1, keepdim=True)
-            chosen = zip(tokens[:, 0].tolist(), log_probs.gather(-1, tokens)[:, 0].tolist(), strict=True)
-            for draft, (token, log_prob) in zip(unfinished, chosen, strict=True):
-                draft.take(candidates[token] if candidates else token, log_prob)
-            prefilled = prefilled or time.perf_counter()
+        # For each slot, how many tokens of its reply the decoder has been given.
+        fed: dict[int, int] = {}
+        with out_of_memory_as("The sampler ran out of memory. Lower model.sampler_width or model.microbatch_tokens."):
+            while unfinished := [draft for draft in drafts if not draft.finished]:
+                masks: Sequence[Tokens | None] = [draft.allowed for draft in unfinished]
+                candidates: Sequence[int] = ()
+                if self._narrows and all(masks):
+                    candidates, masks = distribution.narrowed([mask for mask in masks if mask])
+                logits = self._next_logits(unfinished, fed, candidates)
+                fed = {draft.request.slot: len(draft.tokens) for draft in unfinished}
+                chosen = _choose(unfinished, logits, masks, temperature)
+                for draft, (token, log_prob) in zip(unfinished, chosen, strict=True):
+                    draft.take(candidates[token] if candidates else token, log_prob)
+                prefilled = prefilled or time.perf_counter()
         self._prefill_seconds += (prefilled or started) - started
         self._seconds += time.perf_counter() - started
         return [draft.reply() for draft in drafts]
 
-    def _next_logits(self, drafts: Sequence[ReplyDraft]) -> torch.Tensor:
-        sequences = [draft.request.prompt + tuple(draft.tokens) for draft in drafts]
-        with out_of_memory_as("The sampler ran out of memory. Lower model.sampler_width or model.microbatch_tokens."):
-            return self._decoder.next_logits([draft.request.slot for draft in drafts], sequences)
+    def _next_logits(self, drafts: Sequence[ReplyDraft], fed: Mapping[int, int], only: Sequence[int]) -> Tensor:
+        slots = [draft.request.slot for draft in drafts]
+        if fed:
+            return self._decoder.extend(slots, [draft.tokens[fed[draft.request.slot] :] for draft in drafts], only)
+        return self._decoder.next_logits(slots, [draft.request.prompt + tuple(draft.tokens) for draft in drafts], only)
+
+
+def _choose(
+    drafts: Sequence[ReplyDraft], logits: Tensor, masks: Sequence[Tokens | None], temperature: float
+) -> Iterable[tuple[int, float]]:
+    """Return each draft's next token, with its log-probability."""
+    log_probs = distribution.log_distribution(logits, masks, temperature or 1.0)
+    if temperature:
+        tokens = distribution.drawn(log_probs, [1 - draft.rng.random() for draft in drafts])
+    else:
+        tokens = log_probs.argmax(-1, keepdim=True)
+    chosen = log_probs.gather(-1, tokens)[:, 0].tolist()
+    # One NaN among a line's logits makes all of its log-probabilities NaN.
+    if any(map(math.isnan, chosen)):
+        raise RatchetError("The model's output is NaN: its weights are damaged. Lower train.learning_rate.")
+    return zip(tokens[:, 0].tolist(), chosen, strict=True)

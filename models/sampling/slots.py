@@ -1,11 +1,9 @@
-"""The sampler's KV cache, with one slot for each sequence, and one forward pass over it."""
+"""The sampler's KV cache for any device, with one slot for each sequence, and one forward pass over it."""
 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 
 import numpy as np
 import torch
@@ -13,69 +11,17 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from ratchet.models.layouts import Indices
-from ratchet.prompts.codec import Tokens
+from ratchet.models.sampling.growths import Growth, fed_tokens, loans_of, room_for, spread
 
-# Fewer tokens than this are cheaper to compute again than to look for in other slots.
-_LEAST_BORROWED = 4
 # Slots whose numbers of new tokens lie between the same two of these attend together, padded to the largest.
 _COUNT_STEPS = (1, 16, 64, 256, 1024)
-
-
-def shared_length(held: Tokens, wanted: Tokens) -> int:
-    """Count the leading tokens of `wanted` that the cache holds. The last is always fed, since it gives the logits."""
-    low, high = 0, min(len(held), len(wanted) - 1)
-    if wanted[:high] == held[:high]:
-        return high
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if wanted[low:middle] == held[low:middle] else (low, middle)
-    return low
-
-
-@dataclass(slots=True)
-class Growth:
-    """A slot's sequence: what its cache holds already, then what is copied from other slots, then what is fed."""
-
-    slot: int
-    tokens: Tokens
-    start: int
-    """The position of the first token that is fed to the model."""
-    lenders: Indices | None = None
-    """For each of the places just before `start` that are copied, the slot that computed it."""
-
-    @property
-    def count(self) -> int:
-        return len(self.tokens) - self.start
-
-
-def with_prefixes_borrowed(growths: list[Growth]) -> list[Growth]:
-    """Let slots copy a shared prefix from the slot that computes it. Each lender comes before its borrowers."""
-    if all(growth.count <= _LEAST_BORROWED for growth in growths):
-        return growths
-    ordered = sorted(growths, key=lambda growth: growth.tokens)
-    previous: Tokens = ()
-    owners = np.zeros(0, np.int64)
-    for growth in ordered:
-        lent, owners = owners, np.full(len(growth.tokens), growth.slot)
-        if (shared := shared_length(previous, growth.tokens)) >= growth.start + _LEAST_BORROWED:
-            growth.lenders = owners[growth.start : shared] = lent[growth.start : shared]
-            growth.start = shared
-        previous = growth.tokens
-    return ordered
-
-
-def _spread(counts: Indices) -> tuple[Indices, Indices]:
-    """Lay runs of these lengths end to end, and return each element's run and its place in that run."""
-    return np.repeat(np.arange(len(counts)), counts), np.arange(counts.sum()) - np.repeat(
-        counts.cumsum() - counts, counts
-    )
 
 
 class _Block:
     """Slots that attend in one call."""
 
     def __init__(self, slots: Indices, starts: Indices, counts: Indices, firsts: Indices, device: torch.device) -> None:
-        owners, offsets = _spread(counts)
+        owners, offsets = spread(counts)
         self._length, low, high = int((starts + counts).max()), int(slots.min()), int(slots.max()) + 1
         # Attending in a few idle slots as well costs less than copying the others out of the cache.
         in_place = high - low <= 2 * len(slots)
@@ -119,11 +65,10 @@ class SlotFeed:
         self._caches = caches
         slots, starts, counts = np.array([(growth.slot, growth.start, growth.count) for growth in growths]).T
         self._slot_count, self._length = int(slots.max()) + 1, int((starts + counts).max())
-        owners, offsets = _spread(counts)
-        tokens = np.fromiter(chain.from_iterable(growth.tokens[growth.start :] for growth in growths), np.int64)
+        owners, offsets = spread(counts)
         self.tokens, self._slots, self.positions, self.lasts = (
             torch.as_tensor(values, device=device)
-            for values in (tokens, slots[owners], starts[owners] + offsets, counts.cumsum() - 1)
+            for values in (fed_tokens(growths), slots[owners], starts[owners] + offsets, counts.cumsum() - 1)
         )
         alike: dict[int, list[int]] = defaultdict(list)
         for number, growth in enumerate(growths):
@@ -132,16 +77,8 @@ class SlotFeed:
         self._blocks = [
             _Block(slots[some], starts[some], counts[some], firsts[some], device) for some in alike.values()
         ]
-        loans = [
-            (
-                growth.lenders,
-                np.full(len(growth.lenders), growth.slot),
-                np.arange(-len(growth.lenders), 0) + growth.start,
-            )
-            for growth in growths
-            if growth.lenders is not None
-        ]
-        self._loans = torch.as_tensor(np.concatenate(loans, axis=1), device=device) if loans else None
+        loans = loans_of(growths)
+        self._loans = None if loans is None else torch.as_tensor(loans, device=device)
 
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
@@ -167,7 +104,7 @@ class SlotFeed:
             dtype = torch.bfloat16 if torch.is_autocast_enabled(fresh.device.type) else fresh.dtype
             cache = fresh.new_zeros(0, 2, fresh.shape[2], 0, fresh.shape[3], dtype=dtype)
         if self._slot_count > cache.shape[0] or self._length > cache.shape[3]:
-            more_tokens = self._length * 5 // 4 + 32 - cache.shape[3] if self._length > cache.shape[3] else 0
+            more_tokens = room_for(self._length) - cache.shape[3] if self._length > cache.shape[3] else 0
             more_slots = max(self._slot_count - cache.shape[0], 0)
             cache = self._caches[layer] = pad(cache, (0, 0, 0, more_tokens, 0, 0, 0, 0, 0, more_slots))
         cache[self._slots, :, :, self.positions] = fresh.to(cache.dtype)

@@ -16,7 +16,7 @@ from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.loading.inspection import check_lora_targets
 from ratchet.models.loading.pretrained import load_tokenizer
 from ratchet.models.policy import Policy, load_codec
-from ratchet.models.sampling.decoders import PackedDecoder
+from ratchet.models.sampling.packed_decoder import PackedDecoder
 from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.models.shape import shape_of
 from ratchet.storage.files import write_json

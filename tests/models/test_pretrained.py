@@ -5,7 +5,7 @@ import pytest
 
 from ratchet.config.model import ModelSettings
 from ratchet.models.policy import Policy, load_codec
-from ratchet.models.sampling.decoders import PackedDecoder
+from ratchet.models.sampling.packed_decoder import PackedDecoder
 from ratchet.prompts.settings import PromptSettings
 from ratchet.training.loop import run_step
 from ratchet.training.rollout import Play, roll_out

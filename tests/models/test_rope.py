@@ -10,8 +10,9 @@ from ratchet.config.model import ModelSettings
 from ratchet.models.frozen import TorchFrozenModel
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.policy import Policy
-from ratchet.models.sampling.decoders import PackedDecoder, SerialDecoder
+from ratchet.models.sampling.packed_decoder import PackedDecoder
 from ratchet.models.sampling.sampler import TorchSampler
+from ratchet.models.sampling.serial_decoder import SerialDecoder
 from ratchet.training.ports import Request
 from ratchet.training.samples import CrossEntropy, Sample, Term, text_row
 from tests.models.rows import accumulate_gradients, gradients

@@ -9,9 +9,11 @@ from ratchet.config.model import ModelSettings
 from ratchet.models import distribution
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.policy import Policy
-from ratchet.models.sampling.decoders import PackedDecoder, SerialDecoder, best_decoder
+from ratchet.models.sampling.decoders import best_decoder
+from ratchet.models.sampling.packed_decoder import PackedDecoder
 from ratchet.models.sampling.pocket_pass import PocketPass
 from ratchet.models.sampling.sampler import TorchSampler
+from ratchet.models.sampling.serial_decoder import SerialDecoder
 from ratchet.training.loop import run_step
 from ratchet.training.ports import Request
 from ratchet.training.rollout import Play, roll_out
