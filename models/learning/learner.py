@@ -160,7 +160,7 @@ class TorchLearner:
 
     def _values(self, batch: Sequence[_Scored], prediction: Prediction) -> dict[str, torch.Tensor]:
         samples, now = [one.sample for one in batch], prediction.log_probs
-        columns = [
+        columns: list[Sequence[float]] = [
             [value for sample in samples for value in sample.row.sampled_log_probs],
             [value for one in batch for value in one.old or one.sample.row.sampled_log_probs],
             [value for one in batch for value in one.reference],

@@ -14,7 +14,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from ratchet.models.attention import fed_attention
 from ratchet.models.layouts import Banded, Layout, Packed, Padded
 from ratchet.models.learning.targets import Targets
-from ratchet.models.learning.trial import Outcome
+from ratchet.models.learning.trial import NUDGE, Outcome
 from ratchet.models.policy import Policy
 from ratchet.models.slow_paths import passes_trial
 from ratchet.training.samples import Row
@@ -56,15 +56,17 @@ class Predictor(torch.nn.Module):
     ) -> None:
         """Take each fast path that gives what the plain one does. `on_all_ranks` says whether it did so on them all."""
 
-        def outcome() -> Outcome:
+        def outcome(factor: float = 1.0) -> Outcome:
             with torch.set_grad_enabled(with_gradients), around_pass(), self.running():
-                return Outcome.of(self._policy, lambda rows: self(rows).log_probs)
+                return Outcome.of(self._policy, lambda rows: self(rows).log_probs, factor)
 
         def suits(otherwise: str) -> bool:
             return on_all_ranks(passes_trial(lambda: outcome().agrees_with(plain, self._policy.bfloat16), otherwise))
 
         self.layout, self._head_is_last = Padded(), False
         plain = outcome()
+        if with_gradients and self._policy.bfloat16:
+            plain = plain.with_rounding_from(outcome(NUDGE))
         self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
         self._head_is_last = self._head_is_last and suits("its logits are made all at once")
         self.layout = Packed()
