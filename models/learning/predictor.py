@@ -61,12 +61,10 @@ class Predictor(torch.nn.Module):
                 return Outcome.of(self._policy, lambda rows: self(rows).log_probs, factor)
 
         def suits(otherwise: str) -> bool:
-            return on_all_ranks(passes_trial(lambda: outcome().agrees_with(plain, self._policy.bfloat16), otherwise))
+            return on_all_ranks(passes_trial(lambda: outcome().agrees_with(plain, nudged), otherwise))
 
         self.layout, self._head_is_last = Padded(), False
-        plain = outcome()
-        if with_gradients and self._policy.bfloat16:
-            plain = plain.with_rounding_from(outcome(NUDGE))
+        plain, nudged = outcome(), outcome(NUDGE) if self._policy.bfloat16 else None
         self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
         self._head_is_last = self._head_is_last and suits("its logits are made all at once")
         self.layout = Packed()

@@ -1,7 +1,7 @@
 """What a way of computing gives on a few short rows, so that a fast path can be held to the plain one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -10,8 +10,9 @@ from torch import Tensor
 from ratchet.models.policy import Policy
 from ratchet.training.samples import Row, text_row
 
-# Two of them share a prefix, so that a packed row has more keys than queries.
-_TEXTS = ("a red door is open to the hall", "a red door was shut", "one two three four five six")
+# Two of them share a prefix, so that a packed row has more keys than queries. They begin as sentences do, since after
+# an unusual first token bfloat16 moves a pretrained model's log-probabilities ten times as far.
+_TEXTS = ("The red door is open to the hall", "The red door was shut", "One two three four five six")
 NUDGE = 1 + 2**-7
 """The number after 1 in bfloat16."""
 
@@ -23,8 +24,6 @@ class Outcome:
     """The gradient of a factor on each dimension of the embeddings. It passes back through every layer's attention,
     and is the same in any layout. The weights' own gradients would take a model's worth of memory, and ZeRO would add
     them to its first step."""
-    rounding: float = 0.0
-    """How far rounding alone moves the gradient, as a norm. In bfloat16 that is a third of pythia-14m's whole one."""
 
     @classmethod
     def of(cls, policy: Policy, log_probs_of: Callable[[Sequence[Row]], Tensor], factor: float = 1.0) -> Self:
@@ -43,18 +42,20 @@ class Outcome:
         [gradient] = torch.autograd.grad(log_probs.sum(), factors[0], materialize_grads=True)
         return cls(log_probs.detach(), gradient.float())
 
-    def with_rounding_from(self, nudged: Self) -> Self:
-        """`nudged` is the same path's outcome with the factor `NUDGE`, which makes every later number round anew."""
-        if self.gradient is None or nudged.gradient is None:
-            return self
-        return replace(self, rounding=float((self.gradient - nudged.gradient).norm()))
+    def agrees_with(self, plain: Self, nudged: Self | None) -> bool:
+        """In bfloat16, `nudged` is the plain path's outcome with the factor `NUDGE`, and otherwise it is None.
 
-    def agrees_with(self, plain: Self, bfloat16: bool) -> bool:
-        """Log-probabilities are held to a mean difference, and the gradient to a share of its norm."""
-        most_difference, most_share = (0.1, 0.25) if bfloat16 else (1e-4, 1e-2)
-        if not (self.log_probs - plain.log_probs).abs().mean() <= most_difference:
-            return False
+        The nudge makes every later number round anew, and so shows how far rounding alone moves this model's results.
+        """
+        limits = (1e-4, 1e-2)
+        if nudged:
+            in_log_probs, in_gradient = nudged._distances(plain)
+            limits = max(0.1, 3 * in_log_probs), max(0.25, 3 * in_gradient)
+        return all(distance <= limit for distance, limit in zip(self._distances(plain), limits, strict=True))
+
+    def _distances(self, plain: Self) -> tuple[float, float]:
+        """Return the mean difference in log-probability, and the gradients' difference as a share of the plain one."""
+        in_log_probs = float((self.log_probs - plain.log_probs).abs().mean())
         if self.gradient is None or plain.gradient is None:
-            return True
-        tolerance = max(most_share * float(plain.gradient.norm()), 3 * plain.rounding)
-        return bool((self.gradient - plain.gradient).norm() <= tolerance)
+            return in_log_probs, 0.0
+        return in_log_probs, float((self.gradient - plain.gradient).norm() / plain.gradient.norm().clamp(min=1e-12))
