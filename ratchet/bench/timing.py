@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -54,3 +54,8 @@ class Timing:
             "work": self.ours.work,
             "baseline_work": self.theirs.work,
         }
+
+
+def median_timing(timings: Sequence[Timing]) -> Timing:
+    """Return the timing with the median ratio, or the lower of the two in the middle."""
+    return sorted(timings, key=lambda timing: timing.speedup)[(len(timings) - 1) // 2]

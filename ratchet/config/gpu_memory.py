@@ -10,7 +10,7 @@ from ratchet.config.vllm import VllmSettings
 GB = 1 << 30
 _FLOAT32 = 4
 # For CUDA's context and kernels, and for the gaps that its allocator leaves.
-_CUDA = 3 * GB // 2
+CUDA_ITSELF = 3 * GB // 2
 # The logits, their tempered copy, the log-softmax, and two tensors of the backward pass.
 _LOGIT_COPIES = 5
 # Attention reads a shared prefix once for each row. A micro-batch of the papers' prompts has about this many keys.
@@ -83,7 +83,7 @@ class Estimate:
 
     def gpus(self) -> list[Gpu]:
         sampler, on_ray = self._config.engines.sampler, self._config.engines.ray is not None
-        held, update = self.learner_state() | {"CUDA itself": _CUDA}, self.update()
+        held, update = self.learner_state() | {"CUDA itself": CUDA_ITSELF}, self.update()
         learner = Gpu("each learner rank" if self._zero else "the learner", held, (update,))
         if isinstance(sampler, VllmSettings):
             if sampler.urls:
@@ -138,7 +138,9 @@ class Estimate:
     def rollout(self) -> Parts:
         """Estimate the torch sampler's memory. Its cache grows by a quarter at a time, and is freed for updates."""
         shape, slots = self._shape, self._model.sampler_width
+        has_copy = self._model.lora or self._dtype_bytes < _FLOAT32
         return {
+            "weights for decoding": self._dtype_bytes * (shape.trained + shape.frozen) if has_copy else 0,
             "KV cache": slots * (self.longest_row * 5 // 4 + 32) * self._cached_token_bytes(),
             "activations": max(self._model.microbatch_tokens, self.longest_row) * self.layer_bytes(),
             "logits": _LOGIT_COPIES * _FLOAT32 * slots * shape.vocabulary,
@@ -147,14 +149,14 @@ class Estimate:
     def vllm(self, gpus: int) -> Parts:
         """Estimate the least memory that vLLM needs on each GPU. It fills the rest of its share with KV cache."""
         least = self._sampler_copy() | {"KV cache of one row": self.longest_row * self._cached_token_bytes()}
-        return {name: size / gpus for name, size in least.items()} | {"CUDA itself": _CUDA}
+        return {name: size / gpus for name, size in least.items()} | {"CUDA itself": CUDA_ITSELF}
 
     def vllm_share(self, gpus: int) -> float:
         """Return a `gpu_memory_share` that gives vLLM 20% more than its minimum, rounded up to a multiple of 0.05."""
         return math.ceil(20 * 1.2 * sum(self.vllm(gpus).values()) / self.gpu_size) / 20
 
     def _sampler_copy(self) -> Parts:
-        return {"weights": self._dtype_bytes * (self._shape.trained + self._shape.frozen), "CUDA itself": _CUDA}
+        return {"weights": self._dtype_bytes * (self._shape.trained + self._shape.frozen), "CUDA itself": CUDA_ITSELF}
 
     def _cached_token_bytes(self) -> int:
         return 2 * self._shape.layers * self._shape.key_width * self._dtype_bytes
