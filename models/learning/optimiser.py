@@ -86,7 +86,6 @@ class LocalOptimiser:
 
     def step(self, learning_rate: float) -> float:
         norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm).item()
-        self._reference.preserve()
         for rule in self._rules.values():
             rule.param_groups[0]["lr"] = learning_rate
             if math.isfinite(norm):

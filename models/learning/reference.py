@@ -14,8 +14,8 @@ _DOES_NOT_FIT = "The KL reference does not fit in memory. Use LoRA or more ranks
 class Reference:
     """The values that some tensors had at the stage's start or at the last `take`, which can stand in for them.
 
-    Until the tensors first change, they are their own reference. If nothing has asked for it by then, it is copied to
-    the host, since a later step may still ask. Once it has been asked for, it stays on the device.
+    The copy waits in the host's memory, since a loss may first ask for it long after the tensors have changed. From
+    then on it stays on the device.
     """
 
     def __init__(
@@ -26,43 +26,35 @@ class Reference:
     ) -> None:
         """Of ranks with the same tensors only one is the keeper of the host's copy, which `broadcast` hands round."""
         self._tensors, self._is_keeper, self._broadcast = tensors, is_keeper, broadcast
-        self._copies: dict[str, Tensor] | None = None
-        self._is_in_use = False
-        self._is_stage_start = True
+        self._is_in_use, self._is_stage_start = False, True
+        self._copy(tensors)
 
     def take(self) -> None:
-        self._copies, self._is_stage_start = None, False
-
-    def preserve(self) -> None:
-        """Call this before anything changes the tensors."""
-        if self._copies is None:
-            self._copy(self._tensors)
+        self._copy(self._tensors)
+        self._is_stage_start = False
 
     def _copy(self, values: Mapping[str, Tensor]) -> None:
-        with out_of_memory_as(_DOES_NOT_FIT):
-            self._copies = {
-                name: values[name].detach().to(tensor.device if self._is_in_use else "cpu", copy=True)
-                for name, tensor in self._tensors.items()
-                if self._is_in_use or self._is_keeper
-            }
+        # The earlier copy is let go first, so that there are never two.
+        self._copies: dict[str, Tensor] = {}
+        for name, tensor in self._tensors.items() if self._is_in_use or self._is_keeper else ():
+            self._copies[name] = values[name].detach().to(tensor.device if self._is_in_use else "cpu", copy=True)
 
-    def _on_device(self) -> dict[str, Tensor]:
-        if self._copies is not None and not self._is_in_use:
-            with out_of_memory_as(_DOES_NOT_FIT):
-                for name, tensor in self._tensors.items():
-                    own = self._copies[name].to(tensor.device) if self._is_keeper else torch.empty_like(tensor)
-                    self._broadcast(own)
-                    self._copies[name] = own
+    def _move_to_device(self) -> None:
+        with out_of_memory_as(_DOES_NOT_FIT):
+            for name, tensor in self._tensors.items():
+                self._copies[name] = (
+                    self._copies[name].to(tensor.device) if self._is_keeper else torch.empty_like(tensor)
+                )
+                self._broadcast(self._copies[name])
         self._is_in_use = True
-        self.preserve()
-        assert self._copies is not None
-        return self._copies
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
-        copies, own = self._on_device(), {name: tensor.data for name, tensor in self._tensors.items()}
+        if not self._is_in_use:
+            self._move_to_device()
+        own = {name: tensor.data for name, tensor in self._tensors.items()}
         for name, tensor in self._tensors.items():
-            tensor.data = copies[name]
+            tensor.data = self._copies[name]
         try:
             yield
         finally:
@@ -71,16 +63,11 @@ class Reference:
 
     def state(self) -> dict[str, Tensor]:
         """Return what a checkpoint must hold: nothing while this is the stage's starting model, which is reloaded."""
-        if self._is_stage_start:
-            return {}
-        return {name: one.detach() for name, one in (self._tensors if self._copies is None else self._copies).items()}
+        return {} if self._is_stage_start else self._copies
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        """Call this before the checkpoint's weights are loaded."""
         if state:
-            self.take()
             self._copy(state)
-        elif self._is_stage_start:
-            self.preserve()
-        else:
+            self._is_stage_start = False
+        elif not self._is_stage_start:
             raise ValueError("The checkpoint's KL reference is the stage's start, which this learner has let go.")

@@ -122,7 +122,6 @@ class ZeroOptimiser:
     def step(self, learning_rate: float) -> float:
         for group in self._adam.param_groups:
             group["lr"] = learning_rate
-        self._reference.preserve()
         self._engine.step()
         return float(self._engine.get_global_grad_norm()) if self._engine.was_step_applied() else math.inf
 

@@ -7,16 +7,18 @@ from dataclasses import replace
 import pytest
 import torch
 
+from ratchet.config.model import ModelSettings
 from ratchet.models.learning import state_files
 from ratchet.models.learning.host_memory import free_host_bytes
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.learning.losses import reference_kl
-from ratchet.models.learning.reference import Reference
 from ratchet.models.learning.state_files import StateWriter
+from ratchet.models.policy import Policy
 from ratchet.storage.write_marks import all_have_written, one_has_failed
 from ratchet.training.samples import CrossEntropy, ReferenceKL, Sample, Term
 from tests.helpers import tiny_policy, weights_of
 from tests.models.rows import row_of
+from tests.pretend_cuda import pretend_gpu
 
 ROW = row_of(12)
 IMITATION = Sample(ROW, (Term("imitation", CrossEntropy(), [1, 1], 1),))
@@ -58,24 +60,22 @@ def test_the_reference_is_the_start_or_the_last_fresh_start(course, tmp_path):
     assert learner.update([[HELD]], 0)["loss/kl"] == pytest.approx(expected, rel=1e-3)
 
 
-def test_the_reference_is_on_the_device_only_once_it_is_asked_for(monkeypatch):
-    weight, placed, move = torch.ones(3, device="meta"), [], torch.Tensor.to
+def test_the_reference_is_on_the_gpu_only_once_it_is_asked_for(tmp_path):
+    def on_the_gpu(learner):
+        return {copy.device.type == "cuda" for copy in learner._optimiser._reference._copies.values()}
 
-    def to(tensor, device, **options):
-        """The meta device stands for a GPU, and has no values to copy."""
-        placed.append(str(device))
-        return move(torch.ones(3), device, **options)
-
-    monkeypatch.setattr(torch.Tensor, "to", to)
-    reference = Reference({"weight": weight})
-    reference.take()
-    assert placed == []
-    reference.preserve()
-    reference.preserve()
-    assert placed == ["cpu"]
-    for _ in range(2):
-        with reference.swapped_in():
-            assert placed == ["cpu", "meta"]
+    policies, settings = [tiny_policy(), tiny_policy()], ModelSettings(device="cuda", precision="float32", threads=1)
+    with pretend_gpu():
+        learner, resumed = (TorchLearner(Policy(one.model, one.tokenizer, settings)) for one in policies)
+        learner.update([[IMITATION]], 1e-3)
+        learner.start_afresh()
+        learner.update([[IMITATION]], 1e-3)
+        learner.save_state(tmp_path)
+        learner.wait_until_saved()
+        resumed.load_state(tmp_path)
+        assert on_the_gpu(learner) == on_the_gpu(resumed) == {False}
+        assert learner.update([[HELD]], 0)["loss/kl"] == resumed.update([[HELD]], 0)["loss/kl"] > 0
+        assert on_the_gpu(learner) == on_the_gpu(resumed) == {True}
 
 
 def test_a_learner_that_has_lost_the_stages_start_refuses_a_checkpoint_that_needs_it(policy, tmp_path):
