@@ -38,6 +38,8 @@ class SerialDecoder:
         with self._policy.autocast():
             fresh = torch.tensor([tokens[len(held) :]], device=self._policy.device)
             output = self._policy.model(input_ids=fresh, use_cache=True, **cache)
-        self._held[slot] = tokens, {name: output[name] for name in [n for n in _CACHE_NAMES if n in output][:1]}
+        # To ask for an older name as well would print a warning.
+        name = next((name for name in _CACHE_NAMES if name in output), None)
+        self._held[slot] = tokens, {name: output[name]} if name else {}
         logits: Tensor = output.logits[0, -1].float().clone()
         return logits

@@ -40,6 +40,9 @@ BENCHMARKS = (
         ("trl", "alfworld"),
     ),
     SpeedBenchmark("trainer_vs_trl", "TRL's GRPOTrainer on Ratchet's engine", 3, "iterations:trainer_vs_trl", ("trl",)),
+    SpeedBenchmark(
+        "pretrained_vs_trl", "TRL's GRPOTrainer on Ratchet's engine", 3, "iterations:pretrained_vs_trl", ("trl",)
+    ),
     SpeedBenchmark("shared_prefix_update", "padded rows", 2, "updates:shared_prefix_update"),
 )
 

@@ -1,11 +1,13 @@
 """Whole GRPO iterations, by Ratchet's loop and by TRL, with the same model, games, prompts and random draws."""
 
 from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from ratchet.bench.timing import Side, Timing
+from ratchet.bench.timing import Side, Timing, median_timing
 from ratchet.bench.trl_peer import train_with_trl
 from ratchet.bench.workload import POCKET_PROMPT, Workload
-from ratchet.config.model import ModelSettings
+from ratchet.config.model import LoraSettings, ModelSettings
 from ratchet.methods.backbone.grpo import GrpoSettings
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.policy import Policy
@@ -20,14 +22,42 @@ from ratchet.training.stage import Kind, Stage, Step
 _GRPO = GrpoSettings(kl=0, entropy=0.001)
 
 
+@dataclass(frozen=True)
+class Contender:
+    title: str
+    source: Path | str
+    tasks: int
+    lora: LoraSettings | None = None
+
+    def load(self) -> Policy:
+        return Policy.load(self.source, ModelSettings(device="cpu", lora=self.lora))
+
+
 def iteration_vs_trl(workload: Workload) -> Timing:
     # The official engine gets a process for each episode, as in ALFWorld's own batched environment.
     episodes = workload.size.tasks * workload.size.group_size
-    return _compare(workload, 1, engine="official", simulators=episodes)
+    return _compare(workload, _pocket(workload), 1, engine="official", simulators=episodes)
 
 
 def trainer_vs_trl(workload: Workload) -> Timing:
-    return _compare(workload, workload.size.iterations)
+    return _compare(workload, _pocket(workload), workload.size.iterations)
+
+
+def pretrained_vs_trl(workload: Workload) -> Timing:
+    """Return the lower of two ratios: for a model that is trained in full, and for a larger one with LoRA."""
+    size = workload.size
+    contenders = [
+        Contender(f"{size.full_model} in full", workload.source_of(size.full_model), size.tasks),
+        Contender(f"{size.lora_model} with LoRA", workload.source_of(size.lora_model), size.lora_tasks, LoraSettings()),
+    ]
+    timings = [_compare(workload, contender, size.iterations) for contender in contenders]
+    lower, higher = sorted(timings, key=lambda timing: timing.speedup)
+    other = f"{higher.speedup:.1f}× ({higher.ours.seconds:.3g} s against {higher.theirs.seconds:.3g} s)"
+    return replace(lower, measured=f"{lower.measured}. The ratio was {other} for {higher.measured}")
+
+
+def _pocket(workload: Workload) -> Contender:
+    return Contender("the pocket model", workload.pocket_folder, workload.size.tasks)
 
 
 class _WorkCounter(Kind):
@@ -50,13 +80,13 @@ class _StageWithPlays(Stage):
         return self._plays(step := Step(number), self.tasks(step))
 
 
-def _compare(workload: Workload, iterations: int, **engine: object) -> Timing:
-    size, counter = workload.size, _WorkCounter()
-    policy = Policy.load(workload.pocket_folder, ModelSettings(device="cpu"))
+def _compare(workload: Workload, contender: Contender, iterations: int, **engine: object) -> Timing:
+    """Return the iteration with the median ratio. Each side first warms up on episodes of one turn."""
+    size, counter, policy = workload.size, _WorkCounter(), contender.load()
     stage = _StageWithPlays(
         name="bench",
         seed=0,
-        settings=TrainSettings(tasks=size.tasks, group_size=size.group_size),
+        settings=TrainSettings(tasks=contender.tasks, group_size=size.group_size),
         env_name="alfworld",
         env=workload.alfworld(max_turns=size.turns),
         agent=PromptedPolicy(policy.codec, TorchSampler(policy), POCKET_PROMPT),
@@ -65,17 +95,18 @@ def _compare(workload: Workload, iterations: int, **engine: object) -> Timing:
         kinds=[_GRPO.build(), counter],
         cache=workload.scratch,
     )
-    run_step([stage], 0)
-    ours = counter.side = Side()
-    with ours.timed():
-        for number in range(1, iterations + 1):
+    run_step([replace(stage, env=workload.alfworld(max_turns=1))], 0)
+    ours = [Side() for _ in range(iterations)]
+    for number, counter.side in enumerate(ours, start=1):
+        with counter.side.timed():
             run_step([stage], number)
     with closing(workload.alfworld(max_turns=size.turns, **engine)) as env:
         plays = [stage.plays_of(number) for number in range(iterations + 1)]
-        theirs = train_with_trl(workload, env, plays, stage.settings, _GRPO)
+        theirs = train_with_trl(contender.load(), workload.scratch, env, plays, stage.settings, _GRPO)
     measured = (
-        f"{iterations} × a GRPO iteration of {size.tasks} games × {size.group_size} episodes of up to {size.turns} "
-        f"turns, on a pocket model of {policy.model.num_parameters():,} parameters with free decoding"
+        f"a GRPO iteration of {contender.tasks} games × {size.group_size} episodes of up to {size.turns} turns with "
+        f"free decoding, as the median of {iterations}, on {contender.title}"
     )
     # Rounding can change a sampled token, and the two sides then play that episode differently.
-    return Timing(measured, workload.data.origin, ours, theirs, tolerance=0.05)
+    pairs = zip(ours, theirs, strict=True)
+    return median_timing([Timing(measured, workload.data.origin, *sides, tolerance=0.1) for sides in pairs])

@@ -4,6 +4,8 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
@@ -12,9 +14,8 @@ from trl import GRPOConfig, GRPOTrainer
 
 from ratchet.bench.padded import generate
 from ratchet.bench.timing import Side
-from ratchet.bench.workload import POCKET_PROMPT, Workload
+from ratchet.bench.workload import POCKET_PROMPT
 from ratchet.common.seeds import derive_seed
-from ratchet.config.model import ModelSettings
 from ratchet.envs.base import Environment
 from ratchet.methods.backbone.grpo import GrpoSettings
 from ratchet.models.policy import Policy
@@ -70,17 +71,22 @@ class _StepClock(TrainerCallback):
 
 
 def train_with_trl(
-    workload: Workload, env: Environment, plays: Sequence[Sequence[Play]], train: TrainSettings, grpo: GrpoSettings
-) -> Side:
+    policy: Policy,
+    scratch: Path,
+    env: Environment,
+    plays: Sequence[Sequence[Play]],
+    train: TrainSettings,
+    grpo: GrpoSettings,
+) -> list[Side]:
     """Time TRL on `plays`, which lists each iteration's episodes. The first iteration is an untimed warm-up."""
-    policy, side, clock = Policy.load(workload.pocket_folder, ModelSettings(device="cpu")), Side(), _StepClock()
+    sides, clock = [Side() for _ in plays], _StepClock()
 
     def rollout(prompts: list[str], trainer: Any) -> dict[str, object]:
         number = trainer.state.global_step
         episodes = _play(trainer.model, policy.codec, env, plays[number], env.settings.max_turns if number else 1)
-        for one in episodes if number else ():
+        for one in episodes:
             steps = len(one.actions) - one.actions.count(None)
-            side.count(episodes=1, turns=len(one.actions), engine_steps=steps, trained_tokens=sum(one.written))
+            sides[number].count(episodes=1, turns=len(one.actions), engine_steps=steps, trained_tokens=sum(one.written))
         penalties = [env.settings.invalid_penalty * one.actions.count(None) / len(one.actions) for one in episodes]
         return {
             "prompt_ids": [list(one.tokens[: one.written.index(1)]) for one in episodes],
@@ -96,7 +102,7 @@ def train_with_trl(
         return earned
 
     settings = GRPOConfig(
-        output_dir=str(workload.scratch / "trl"),
+        output_dir=str(scratch / "trl"),
         max_steps=len(plays),
         per_device_train_batch_size=len(plays[0]),
         num_generations=train.group_size,
@@ -126,5 +132,6 @@ def train_with_trl(
     )
     trainer.remove_callback(PrinterCallback)
     trainer.train()
-    side.seconds = clock.step_ends[-1] - clock.step_ends[0]
-    return side
+    return [
+        Side(end - start, side.work) for side, (start, end) in zip(sides[1:], pairwise(clock.step_ends), strict=True)
+    ]

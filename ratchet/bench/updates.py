@@ -7,7 +7,7 @@ from operator import eq
 from ratchet.bench.padded import PaddedLearner
 from ratchet.bench.timing import Side, Timing
 from ratchet.bench.workload import Workload, expert_episodes, seed_skills
-from ratchet.config.model import POCKET, ModelSettings
+from ratchet.config.model import ModelSettings
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.policy import Policy
 from ratchet.prompts.settings import PromptSettings
@@ -22,15 +22,14 @@ _PADDED_ROWS = 2
 
 def shared_prefix_update(workload: Workload) -> Timing:
     size, env = workload.size, workload.alfworld()
-    source = workload.pocket_folder if size.update_model == POCKET else size.update_model
-    policy, rows = Policy.load(source, ModelSettings(device="cpu")), []
+    policy, rows = Policy.load(workload.source_of(size.lora_model), ModelSettings(device="cpu")), []
     for task, demonstration in expert_episodes(env, _TASKS):
         turns = demonstration_rows(policy.codec, PromptSettings(), env, task, demonstration, seed_skills(env, task))
         rows += turns[-size.update_rows // _TASKS :]
     ours = timed_update(TorchLearner(policy), rows)
     theirs = timed_update(PaddedLearner(policy.model, _PADDED_ROWS), rows)
     measured = (
-        f"one update of {size.update_model} on {len(rows)} `window` rows of {_TASKS} tasks with the seed skills: "
+        f"one update of {size.lora_model} on {len(rows)} `window` rows of {_TASKS} tasks with the seed skills: "
         f"{sum(len(row.tokens) for row in rows):,} tokens, of which {distinct_tokens(rows):,} are in no earlier prefix"
     )
     return Timing(measured, workload.data.origin, ours, theirs, tolerance=1e-3)

@@ -29,11 +29,14 @@ class Size:
     group_size: int = 4
     turns: int = 15
     iterations: int = 3
-    update_model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    full_model: str = "EleutherAI/pythia-14m"
+    lora_model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    lora_tasks: int = 1
+    """Number of games in an iteration of the LoRA model, which costs ten times as much for each token."""
     update_rows: int = 8
 
 
-SMOKE = Size(1, 1, 3, 8, 1, 2, 2, 1, POCKET, 2)
+SMOKE = Size(1, 1, 3, 8, 1, 2, 2, 1, POCKET, POCKET, 1, 2)
 
 
 @dataclass
@@ -45,6 +48,9 @@ class Workload:
 
     def alfworld(self, **settings: object) -> Alfworld:
         return Alfworld(AlfworldSettings.model_validate(settings), self.data)
+
+    def source_of(self, model: str) -> Path | str:
+        return self.pocket_folder if model == POCKET else model
 
     @cached_property
     def pocket_folder(self) -> Path:

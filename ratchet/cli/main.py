@@ -28,7 +28,10 @@ _COMMANDS = {
     "champion": ("champion:champion", "List the registered versions, with why each was or was not promoted."),
     "judge": ("judge:judge", "Score the judge of method.credit against labelled episodes, by role and outcome."),
     "gaussian": ("gaussian:gaussian", "Plot what SFT, RL, SFT→RL and TSRL forget of a mixture of two Gaussians."),
-    "bench": ("bench:bench", "Time Ratchet beside its peers. It takes some minutes, and downloads SmolLM2-135M once."),
+    "bench": (
+        "bench:bench",
+        "Time Ratchet beside its peers. It takes 20 minutes, and downloads two small models once.",
+    ),
     "gpu-check": ("gpu_check:gpu_check", "Check this machine's GPU before a long job, and print JSON lines."),
     "ui": ("ui:ui", "Open MLflow and Prefect on the workspace."),
     "deploy": ("deploy:deploy", "Set up prefect.yaml's work pool and scheduled deployments."),
