@@ -101,7 +101,7 @@ class ZeroOptimiser:
 
     @contextmanager
     def _trial_pass(self) -> Iterator[None]:
-        """Leave nothing gathered after a pass of the trial, which the model may break off half way."""
+        """Leave nothing behind of a pass of the trial, which the model may break off half way."""
         head = self.predictor.head_weights()
         for weight in head:
             deepspeed.zero.register_external_parameter(self.predictor, weight)
@@ -109,6 +109,10 @@ class ZeroOptimiser:
             yield
         finally:
             self._drop_gathered_weights()
+            # DeepSpeed prefetches by the order in which earlier passes used the weights, and each path has its own.
+            coordinator = self._engine.optimizer.parameter_offload.get_param_coordinator()
+            if not coordinator.is_invalid_trace():
+                coordinator._invalidate_trace()
             for weight in head:
                 unregister_external_parameter(self.predictor, weight)
 

@@ -60,7 +60,9 @@ def test_the_reference_is_the_start_or_the_last_fresh_start(course, tmp_path):
     assert learner.update([[HELD]], 0)["loss/kl"] == pytest.approx(expected, rel=1e-3)
 
 
-def test_the_reference_is_on_the_gpu_only_once_it_is_asked_for(tmp_path):
+def test_the_reference_is_on_the_gpu_only_once_it_is_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
     def on_the_gpu(learner):
         return {copy.device.type == "cuda" for copy in learner._optimiser._reference._copies.values()}
 
