@@ -23,7 +23,7 @@ GPU, HOST = torch.device("cuda", 0), torch.device("cpu")
 CROSS_DEVICES = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "_foreach_copy_"}
 READS = {"item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "__index__"}
 UPLOADS = {"tensor", "as_tensor", "new_tensor"}
-PROPERTIES = {Tensor.device: (HOST, GPU), Tensor.is_cuda: (False, True), Tensor.is_cpu: (True, False)}
+PROPERTIES = {Tensor.device: GPU, Tensor.is_cuda: True, Tensor.is_cpu: False}
 ParsedTo, Generator = torch._C._nn._parse_to, torch.Generator
 
 
@@ -91,15 +91,15 @@ class PretendGpu(TorchFunctionMode):
 
     def __torch_function__(self, function, types, arguments=(), keywords=None):
         name, keywords = getattr(function, "__name__", ""), dict(keywords or {})
-        if name == "__get__" and function.__self__ in PROPERTIES:
-            return PROPERTIES[function.__self__][is_marked(arguments[0])]
+        if name == "__get__" and function.__self__ in PROPERTIES and is_marked(arguments[0]):
+            return PROPERTIES[function.__self__]
         if function in (torch.device, ParsedTo):
             return function(*arguments, **keywords)
         if name in ("backward", "grad") and function.__module__ in ("torch.autograd", "torch._tensor"):
             return self._backward(function, arguments, keywords)
         if name == "register_hook" and is_marked(arguments[0]):
             return function(arguments[0], lambda gradient: arguments[1](marked(gradient)))
-        if name in ("to", "cpu", "cuda"):
+        if name in ("to", "cpu", "cuda") and not arguments[0].is_meta:
             function, arguments, keywords, on_gpu = self._move(name, arguments, keywords)
         else:
             on_gpu = self._placed(name, arguments, keywords)
@@ -191,6 +191,7 @@ def pretend_gpu(capability=(9, 0)):
         stack.enter_context(mock.patch.multiple(torch.cuda, **cuda))
         stream = SimpleNamespace(is_capturing=lambda: bool(gpu.capturing))
         stack.enter_context(mock.patch("torch.accelerator.current_stream", lambda *_: stream))
+        stack.enter_context(mock.patch("ratchet.models.devices._has_visible_nvidia_gpu", lambda: False))
         stack.enter_context(mock.patch("torch.Generator", DeviceGenerator))
         stack.enter_context(mock.patch("ratchet.models.flash.can_use_flash_attention", lambda parameters: True))
         # What an operator saves for its backward pass has no mark yet when it is first saved.

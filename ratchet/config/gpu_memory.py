@@ -98,7 +98,9 @@ class Estimate:
 
     def learner_state(self) -> Parts:
         trained, frozen = _FLOAT32 * self._shape.trained, self._dtype_bytes * self._shape.frozen
-        whole: dict[str, float] = {"trained weights": trained, "frozen weights": frozen, "KL reference": trained}
+        whole: dict[str, float] = {"trained weights": trained, "frozen weights": frozen}
+        if any(getattr(stage.method.backbone, "kl", 0) for stage in self._config.stages):
+            whole["KL reference"] = trained
         if not self._zero:
             return whole | {"AdamW": 2 * trained}
         ranks = self._zero.ranks
