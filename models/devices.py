@@ -5,8 +5,10 @@ import re
 import shutil
 import subprocess
 from functools import cache
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.model import ModelSettings
@@ -31,6 +33,11 @@ def uses_bfloat16(settings: ModelSettings) -> bool:
     if settings.precision == "auto":
         return pick_device(settings.device).type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return settings.precision == "bfloat16"
+
+
+def uploaded(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Make a tensor on the device. `torch.tensor` would first wait for the device to finish all its work."""
+    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
 
 
 def _has_visible_nvidia_gpu() -> bool:

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ratchet.models.devices import uploaded
 from ratchet.models.packed_attention import PackedAttention
 from ratchet.models.rope import LengthBands
 from ratchet.training.samples import Row
@@ -118,7 +119,7 @@ class Packed:
             previous = tokens
 
         def joined(parts: Sequence[Indices]) -> Tensor:
-            return torch.as_tensor(np.concatenate(parts), device=device)
+            return uploaded(np.concatenate(parts), device)
 
         attention = PackedAttention(joined(paths), [len(part) for part in fresh], [len(path) for path in paths])
         arguments = {"input_ids": joined(fresh)[None], "position_ids": joined(positions)[None], "feed": attention}
@@ -150,4 +151,4 @@ class Padded:
         for number, row in enumerate(rows):
             padded[number, : max(row.positions)] = _read_tokens(row)
         sources = [number * length + position - 1 for number, row in enumerate(rows) for position in row.positions]
-        return Input({"input_ids": torch.as_tensor(padded, device=device)}, torch.tensor(sources, device=device))
+        return Input({"input_ids": uploaded(padded, device)}, uploaded(sources, device))

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm
 
+Forwards = dict[torch.nn.Module, Callable[[Tensor], Tensor]]
 
-def lean_forwards(model: torch.nn.Module) -> dict[torch.nn.Module, Callable[[Tensor], Tensor]]:
+
+def lean_forwards(model: torch.nn.Module) -> Forwards:
     """Return a forward function for each module of the model that has a leaner one than its own."""
-    lean: dict[torch.nn.Module, Callable[[Tensor], Tensor]] = {}
+    lean: Forwards = {}
     for module in plain_lora_layers(model):
         lean[module] = partial(_lora, module)
     for module in model.modules():
@@ -24,7 +26,7 @@ def lean_forwards(model: torch.nn.Module) -> dict[torch.nn.Module, Callable[[Ten
 
 
 @contextmanager
-def forwards_replaced(forwards: dict[torch.nn.Module, Callable[[Tensor], Tensor]]) -> Iterator[None]:
+def forwards_replaced(forwards: Forwards) -> Iterator[None]:
     for module, forward in forwards.items():
         vars(module)["forward"] = forward
     try:

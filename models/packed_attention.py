@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
+from ratchet.models.devices import uploaded
 from ratchet.models.flash import Spans, flash_attention, suits_flash
 
 
@@ -45,7 +46,7 @@ class PackedAttention:
     @cached_property
     def _spans(self) -> Spans:
         starts = [list(accumulate(counts, initial=0)) for counts in (self.query_counts, self.key_counts)]
-        query_starts, key_starts = torch.tensor(starts, dtype=torch.int32, device=self.key_places.device)
+        query_starts, key_starts = uploaded(starts, self.key_places.device, torch.int32)
         return Spans(query_starts, key_starts, max(self.query_counts), max(self.key_counts))
 
     @cached_property

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 # A CPU is fastest with blocks that stay in its cache, and a GPU with few and large ones.
-_CPU_LOGITS, GPU_LOGITS = 1 << 20, 1 << 26
+_CPU_LOGITS, _GPU_LOGITS = 1 << 20, 1 << 26
 _LEAST_COLUMNS = 128
 
 
@@ -37,7 +37,7 @@ def read_blockwise(
 def _blocks(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, tokens: Tensor, temperatures: Tensor | None
 ) -> Iterator[_Block]:
-    most = _CPU_LOGITS if hidden.is_cpu else GPU_LOGITS
+    most = _CPU_LOGITS if hidden.is_cpu else _GPU_LOGITS
     size = max(most // len(hidden) // _LEAST_COLUMNS, 1) * _LEAST_COLUMNS
     for first in range(0, len(weight), size):
         columns = slice(first, first + size)

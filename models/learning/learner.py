@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 
 from ratchet.common.errors import OutOfMemoryError, RatchetError
+from ratchet.models.devices import uploaded
 from ratchet.models.layouts import cut_for_ranks
 from ratchet.models.learning.losses import Predictions, importance_weights
 from ratchet.models.learning.objective import carries, objective_of, with_gradients_only, with_targets
@@ -166,8 +167,7 @@ class TorchLearner:
             [value for one in batch for value in one.reference],
             [carries(sample, ClippedRatio) for sample in samples for _ in sample.row.positions],
         ]
-        # A blocking copy would wait for the forward pass to end.
-        sampled, known, reference, own = torch.tensor(columns, dtype=now.dtype).to(now.device, non_blocking=True)
+        sampled, known, reference, own = uploaded(columns, now.device, now.dtype)
         old = now.detach() if batch[0].old is None else known
         importance = importance_weights(old, sampled, self._importance_cap)
         predictions = Predictions(now, prediction.entropy, prediction.divergence, old, importance, reference)

@@ -7,6 +7,7 @@ from typing import assert_never
 import torch
 from torch import Tensor
 
+from ratchet.models.devices import uploaded
 from ratchet.training.samples import (
     ClippedRatio,
     CrossEntropy,
@@ -64,14 +65,15 @@ class Predictions:
 
     def losses(self, loss: Loss, places: Tensor, advantages: Sequence[float]) -> Tensor:
         log_probs = self.log_probs[places]
+        advantage = uploaded(advantages, log_probs.device, log_probs.dtype)
         match loss:
             case ClippedRatio(low, high, cap):
-                clipped = clipped_ratio(log_probs, self.old[places], log_probs.new_tensor(advantages), low, high, cap)
+                clipped = clipped_ratio(log_probs, self.old[places], advantage, low, high, cap)
                 return self.importance[places] * clipped
             case CrossEntropy():
                 return -log_probs
             case ShapedProbability(gamma):
-                return shaped_probability(log_probs, log_probs.new_tensor(advantages), gamma)
+                return shaped_probability(log_probs, advantage, gamma)
             case ReferenceKL():
                 return reference_kl(log_probs, self.reference[places])
             case Entropy():

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 
-import torch
 from torch import Tensor
 
+from ratchet.models.devices import uploaded
 from ratchet.models.learning.losses import Predictions
 from ratchet.training.samples import Loss, Sample, Term, row_with_targets
 
@@ -55,8 +55,8 @@ def objective_of(samples: Sequence[Sample], predictions: Predictions) -> dict[st
     zero = predictions.log_probs.new_zeros(())
     values: dict[str, Tensor] = defaultdict(lambda: zero)
     for (name, coefficient, loss), targets in _by_term(samples).items():
-        losses = predictions.losses(loss, torch.tensor(targets.places, device=zero.device), targets.advantages)
-        value = losses @ losses.new_tensor(targets.weights)
+        losses = predictions.losses(loss, uploaded(targets.places, zero.device), targets.advantages)
+        value = losses @ uploaded(targets.weights, zero.device, losses.dtype)
         values[f"loss/{name}"] = values[f"loss/{name}"] + value
         values["loss/total"] = values["loss/total"] + coefficient * value
     return values

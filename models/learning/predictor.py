@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
@@ -12,7 +13,9 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ratchet.models.attention import fed_attention
+from ratchet.models.devices import uploaded
 from ratchet.models.layouts import Banded, Layout, Packed, Padded
+from ratchet.models.lean_layers import Forwards, forwards_replaced, lean_forwards
 from ratchet.models.learning.targets import Targets
 from ratchet.models.learning.trial import NUDGE, Outcome
 from ratchet.models.policy import Policy
@@ -45,6 +48,7 @@ class Predictor(torch.nn.Module):
         self._recomputes = policy.device.type == "cuda" if asked is None else asked
         self.layout: Layout = Padded()
         self._head_is_last = False
+        self._lean: Forwards = {}
         if chooses_paths:
             self.choose_paths()
 
@@ -63,12 +67,14 @@ class Predictor(torch.nn.Module):
         def suits(otherwise: str) -> bool:
             return on_all_ranks(passes_trial(lambda: outcome().agrees_with(plain, nudged), otherwise))
 
-        self.layout, self._head_is_last = Padded(), False
+        self.layout, self._head_is_last, self._lean = Padded(), False, {}
         plain, nudged = outcome(), outcome(NUDGE) if self._policy.bfloat16 else None
         self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
         self._head_is_last = self._head_is_last and suits("its logits are made all at once")
         self.layout = Packed()
         self.layout = self.layout if suits("it trains on padded rows") else Padded()
+        self._lean = lean_forwards(self.model)
+        self._lean = self._lean if self._lean and suits("it trains through the model's own layers") else {}
 
     @property
     def cutter(self) -> Layout:
@@ -83,6 +89,7 @@ class Predictor(torch.nn.Module):
     def running(self) -> Iterator[None]:
         """Wrap a forward pass and its backward pass in this, since the backward pass may compute the layers again."""
         with ExitStack() as stack:
+            stack.enter_context(forwards_replaced(self._lean))
             if isinstance(self.layout, Packed):
                 stack.enter_context(fed_attention(self._policy.config))
             if self._recomputes and torch.is_grad_enabled():
@@ -97,24 +104,30 @@ class Predictor(torch.nn.Module):
             with self._policy.autocast():
                 states = self.model.get_decoder()(**arguments).last_hidden_state
             hidden = states.flatten(0, 1).index_select(0, sources)
-            groups = Targets.grouped(rows, vocabulary, MOST_LOGITS)
-            is_large = sum(group.logit_count(vocabulary) for group in groups) > MOST_LOGITS
+            groups = Targets.grouped(rows, vocabulary, MOST_LOGITS, blockwise=True)
+            is_large = sum(group.logit_count(vocabulary) for group in groups if not group.is_blockwise) > MOST_LOGITS
             read = _recomputed(self._read) if is_large and torch.is_grad_enabled() else self._read
-            parts = [read(hidden[group.places], group, with_entropy) for group in groups]
+            parts = [
+                (self._read if group.is_blockwise else read)(
+                    hidden[uploaded(group.places, hidden.device)], group, with_entropy
+                )
+                for group in groups
+            ]
         else:
             logits, hidden = self._policy.logits_at(sources, arguments)
             groups = Targets.grouped(rows, vocabulary, MOST_LOGITS)
             parts = [group.read(group.narrow(logits[group.places], axis=1), with_entropy) for group in groups]
-        order = torch.tensor([place for group in groups for place in group.places]).argsort()
-        order = order.to(sources.device, non_blocking=True)
+        order = uploaded(np.argsort([place for group in groups for place in group.places]), sources.device)
         # Stacked, all three carry a gradient on every rank. ZeRO-3 hangs if the ranks differ in which outputs do.
         log_probs, entropy, divergence = torch.cat([torch.stack(part) for part in parts], dim=1)[:, order]
         return Prediction(log_probs, entropy, divergence, hidden)
 
     def _read(self, hidden: Tensor, targets: Targets, with_entropy: bool) -> tuple[Tensor, Tensor, Tensor]:
         head = self.model.get_output_embeddings()
-        bias = None if head.bias is None else targets.narrow(head.bias)
         # The head itself is not called, since ZeRO-3 would need every rank to call it equally often.
+        if targets.is_blockwise:
+            return targets.read_blockwise(hidden.bfloat16() if self._policy.bfloat16 else hidden, head, with_entropy)
+        bias = None if head.bias is None else targets.narrow(head.bias)
         with self._policy.autocast():
             logits = linear(hidden, targets.narrow(head.weight), bias)
         return targets.read(logits.float(), with_entropy)

@@ -15,6 +15,9 @@ from ratchet.models.sampling.serial_decoder import SerialDecoder
 from ratchet.models.slow_paths import passes_trial
 from ratchet.prompts.codec import Tokens
 
+# They begin as sentences do, since an unusual first token makes a pretrained model far more sensitive to rounding.
+_TRIAL_TEXTS = ("One two three four five six", "The red door is open")
+
 
 class Decoder(Protocol):
     """Gives next-token logits for many growing sequences, each in a slot with its own KV cache.
@@ -32,7 +35,7 @@ class Decoder(Protocol):
 
 @torch.inference_mode()
 def best_decoder(policy: Policy) -> Decoder:
-    texts = [policy.codec.encode(text) for text in ("one two three four five six", "a red door is open")]
+    texts = [policy.codec.encode(text) for text in _TRIAL_TEXTS]
     plain = SerialDecoder(policy).next_logits([0, 1], texts)
 
     def agrees(shortcuts: Shortcuts) -> bool:

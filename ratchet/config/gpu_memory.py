@@ -99,7 +99,8 @@ class Estimate:
     def learner_state(self) -> Parts:
         trained, frozen = _FLOAT32 * self._shape.trained, self._dtype_bytes * self._shape.frozen
         whole: dict[str, float] = {"trained weights": trained, "frozen weights": frozen}
-        if any(getattr(stage.method.backbone, "kl", 0) for stage in self._config.stages):
+        # The reference waits in the host's memory until a loss needs it.
+        if any(getattr(kind, "kl", 0) for stage in self._config.stages for kind in stage.method.kinds):
             whole["KL reference"] = trained
         if not self._zero:
             return whole | {"AdamW": 2 * trained}
@@ -123,7 +124,7 @@ class Estimate:
         if self._dtype_bytes < _FLOAT32 and not recomputes:
             parts["bfloat16 copies of weights"] = self._dtype_bytes * shape.trained
         if not shape.frozen:
-            # Each chunk of logits has the head in the computing type, and its gradient in both.
+            # A chunk of the anchor's logits has the head in the computing type, and its gradient in both.
             parts["the head's copies"] = (2 * self._dtype_bytes + _FLOAT32) * shape.vocabulary * shape.width
         if not self._zero:
             return parts | {"gradients": _FLOAT32 * shape.trained}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from ratchet.bench.gpu.subject import Record, Subject, release_memory
+from ratchet.bench.gpu.subject import Record, Subject, grpo_samples, release_memory
 from ratchet.common.seeds import generator
 from ratchet.config.gpu_memory import CUDA_ITSELF, GB, Estimate, Parts
 from ratchet.config.schema import Config
@@ -12,7 +12,6 @@ from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.policy import pick_device, uses_bfloat16
 from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.models.shape import shape_of
-from ratchet.training.imitation import imitation_samples
 from ratchet.training.ports import Request
 from ratchet.training.samples import text_row
 
@@ -64,7 +63,7 @@ def _peaks(subject: Subject, config: Config, estimate: Estimate) -> Iterator[Rec
             "passed": peak + min(outside, CUDA_ITSELF) <= estimated + CUDA_ITSELF,
         }
 
-    # The first update allocates the optimiser's state.
-    learner.update([imitation_samples(rows[:1], 1)], 0.0)
-    yield measured("update", estimate.update(), lambda: learner.update([imitation_samples(rows, 1)], 0.0))
+    # The first update allocates the optimiser's state and the KL reference.
+    learner.update([grpo_samples(rows[:1])], 0.0)
+    yield measured("update", estimate.update(), lambda: learner.update([grpo_samples(rows)], 0.0))
     yield measured("rollout", estimate.rollout(), lambda: sampler.sample(requests[: sampler.width], 1.0))

@@ -52,7 +52,8 @@ def check_paths(subject: Subject) -> Iterator[Record]:
 
 
 def _fast(policy: Policy, rows: Sequence[Row]) -> _Reading:
-    predictor, by_row = Predictor(policy), {}
+    predictor = Predictor(policy)
+    by_row: dict[int, Tensor] = {}
     with predictor.running():
         for members in predictor.cutter.cutting(rows)(policy.settings.microbatch_tokens):
             log_probs = predictor([rows[number] for number in members]).log_probs

@@ -4,14 +4,14 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ratchet.bench.gpu.subject import Batch, Record, Subject
+from ratchet.bench.gpu.subject import Batch, Record, Subject, grpo_samples
 from ratchet.bench.updates import distinct_tokens
 from ratchet.common.seeds import generator, shuffled
 from ratchet.episodes import Turn
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.training.loop import minibatches
-from ratchet.training.samples import ClippedRatio, ReferenceKL, Row, Sample, Term, rows_of
+from ratchet.training.samples import rows_of
 
 # A random model never ends a reply, so lengths are drawn. This gives a median of 90 tokens and a mean of 100.
 _LOG_LENGTH, _LOG_SPREAD = 4.5, 0.45
@@ -47,7 +47,7 @@ def time_step(subject: Subject) -> Iterator[Record]:
         "decode_seconds": (1 - share) * seconds,
         "tokens": replied,
     }
-    batches = minibatches(shuffled([_sample(row, replied) for row in rows], "rows"), train.minibatch_rows)
+    batches = minibatches(shuffled(grpo_samples(rows), "rows"), train.minibatch_rows)
     started = time.perf_counter()
     metrics = learner.update(batches, train.learning_rate)
     yield {
@@ -58,9 +58,3 @@ def time_step(subject: Subject) -> Iterator[Record]:
         "distinct_tokens": sum(distinct_tokens([sample.row for sample in batch]) for batch in batches),
         "sampler_gap": metrics.get("sampler_gap", 0.0),
     }
-
-
-def _sample(row: Row, normaliser: int) -> Sample:
-    ones, advantage = [1.0] * len(row.positions), generator(row.tokens[-1]).choice([-1.0, 1.0])
-    policy = Term("policy", ClippedRatio(0.8, 1.2, 3), ones, normaliser, advantages=[advantage] * len(ones))
-    return Sample(row, (policy, Term("kl", ReferenceKL(), ones, normaliser, 0.01)))

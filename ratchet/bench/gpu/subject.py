@@ -17,14 +17,16 @@ from ratchet.config.schema import Config
 from ratchet.envs.alfworld.env import Alfworld, AlfworldSettings
 from ratchet.envs.base import Advice
 from ratchet.envs.data import DataFolder
+from ratchet.methods.backbone.grpo import GrpoSettings
 from ratchet.models.pocket.architecture import train_tokenizer
 from ratchet.models.policy import Policy, add_adapter, pick_device, uses_bfloat16
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
 from ratchet.prompts.text_recorder import TextRecorder
+from ratchet.training.imitation import target_count
 from ratchet.training.ports import Request
-from ratchet.training.samples import Row, text_row
+from ratchet.training.samples import ClippedRatio, Entropy, ReferenceKL, Row, Sample, Term, text_row
 
 Record = dict[str, Any]
 """One line of the output. If it has `passed`, that counts towards the verdict."""
@@ -68,7 +70,7 @@ class Subject:
 
     def config(self, in_full: bool, layers: int | None = None, **changes: object) -> Config:
         """`changes` are settings of the model."""
-        shape = _QWEN_1_5B | (_TOY if self.is_toy else {"num_hidden_layers": layers} if layers else {})
+        shape: dict[str, Any] = _QWEN_1_5B | (_TOY if self.is_toy else {"num_hidden_layers": layers} if layers else {})
         Qwen2Config(**shape, tie_word_embeddings=True).save_pretrained(folder := self.scratch / f"layers-{layers}")
         model = read_settings(profile_file(self.scratch, "gpu"))["model"] | {"name": str(folder), "device": self.device}
         model |= {"lora": None} if in_full else {}
@@ -126,6 +128,20 @@ def rows_of_replies(rounds: Rounds, replies: Sequence[Tokens]) -> list[Row]:
     """`replies` answer the rounds' requests in order."""
     requests = (request for requests in rounds for request in requests)
     return [text_row(request.prompt, reply) for request, reply in zip(requests, replies, strict=True)]
+
+
+def grpo_samples(rows: Sequence[Row]) -> list[Sample]:
+    """Give the rows the terms that GRPO has by default, with advantages of 1 and −1 in turn."""
+    settings, count, samples = GrpoSettings(), target_count(rows), []
+    for number, row in enumerate(rows):
+        ones = [1.0] * len(row.positions)
+        terms = (
+            Term("policy", ClippedRatio(0.8, 1.2, 3), ones, count, advantages=[(-1.0) ** number] * len(ones)),
+            Term("kl", ReferenceKL(), ones, count, settings.kl),
+            Term("entropy", Entropy(), ones, count, -settings.entropy),
+        )
+        samples.append(Sample(row, terms))
+    return samples
 
 
 def release_memory() -> None:
