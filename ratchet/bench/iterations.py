@@ -95,13 +95,13 @@ def _compare(workload: Workload, contender: Contender, iterations: int, **engine
         kinds=[_GRPO.build(), counter],
         cache=workload.scratch,
     )
+    plays = [stage.plays_of(number) for number in range(iterations + 1)]
     run_step([replace(stage, env=workload.alfworld(max_turns=1))], 0)
     ours = [Side() for _ in range(iterations)]
     for number, counter.side in enumerate(ours, start=1):
         with counter.side.timed():
             run_step([stage], number)
     with closing(workload.alfworld(max_turns=size.turns, **engine)) as env:
-        plays = [stage.plays_of(number) for number in range(iterations + 1)]
         theirs = train_with_trl(contender.load(), workload.scratch, env, plays, stage.settings, _GRPO)
     measured = (
         f"a GRPO iteration of {contender.tasks} games × {size.group_size} episodes of up to {size.turns} turns with "
