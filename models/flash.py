@@ -36,7 +36,7 @@ def flash_attention(
     query: Tensor, key: Tensor, value: Tensor, spans: Spans, scale: float, window: int | None
 ) -> Tensor:
     """Causal attention in which a sequence's queries are its last tokens. All tensors are (token, head, width)."""
-    # `varlen_attn` wraps this operator, and passes on neither grouped heads nor key counts in torch 2.11.
+    # `varlen_attn` wraps this operator, but takes no key counts in torch 2.11, and later may choose cuDNN instead.
     attended: Tensor = torch.ops.aten._flash_attention_forward(
         query,
         key,
@@ -53,4 +53,5 @@ def flash_attention(
         window_size_right=0 if window else None,
         seqused_k=spans.key_counts,
     )[0]
-    return attended
+    # The kernel keeps the query's strides, and some models take a view of the result.
+    return attended.contiguous()

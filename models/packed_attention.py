@@ -47,7 +47,8 @@ class PackedAttention:
     def _spans(self) -> Spans:
         starts = [list(accumulate(counts, initial=0)) for counts in (self.query_counts, self.key_counts)]
         query_starts, key_starts = uploaded(starts, self.key_places.device, torch.int32)
-        return Spans(query_starts, key_starts, max(self.query_counts), max(self.key_counts))
+        # With a bound of one query, the kernel would take a path that is meant for decoding.
+        return Spans(query_starts, key_starts, max(2, *self.query_counts), max(self.key_counts))
 
     @cached_property
     def _masks(self) -> Any:
