@@ -116,14 +116,17 @@ class Stage:
     def _group_size(self, step: Step) -> int:
         return self.settings.group_size if step.group_size is None else step.group_size
 
-    def _plays(self, step: Step, tasks: Sequence[Task], round_number: int = 0) -> list[Play]:
+    def _plays(self, step: Step, placed: Mapping[tuple[int, int], Task]) -> list[Play]:
         return [
-            Play(
-                task, derive_seed(self.seed, self.name, step.number, round_number, place, member), self.skills_for(task)
-            )
-            for place, task in enumerate(tasks)
+            Play(task, derive_seed(self.seed, self.name, step.number, *where, member), self.skills_for(task))
+            for where, task in placed.items()
             for member in range(self._group_size(step))
         ]
+
+    def _placed(self, step: Step, places: range) -> dict[tuple[int, int], Task]:
+        wheres = [divmod(place, self.settings.tasks) for place in places]
+        batches = {number: self.tasks(step, number) for number in dict(wheres)}
+        return {(number, place): batches[number][place] for number, place in wheres}
 
     def _play(self, plays: Sequence[Play]) -> dict[Play, Episode]:
         episodes = roll_out(self.agent, self.env, plays, self.settings.temperature, note=self.note)
@@ -131,15 +134,24 @@ class Stage:
 
     def play_ahead(self, step: Step) -> None:
         """An episode whose skills have changed by the time of `step` is played again."""
-        self._played_ahead = self._play(self._plays(step, self.tasks(step)))
+        self._played_ahead = self._play(self._plays(step, self._placed(step, range(self.settings.tasks))))
 
     def rollout(self, step: Step, tasks: Sequence[Task], round_number: int = 0) -> list[Group]:
-        size, plays = self._group_size(step), self._plays(step, tasks, round_number)
+        placed = {(round_number, place): task for place, task in enumerate(tasks)}
+        return [group for group in self._groups(step, placed) if group.episodes]
+
+    def rollout_at(self, step: Step, places: range) -> dict[int, Group]:
+        """Play the tasks at these places in the sequence that the step's rounds of tasks form, laid end to end."""
+        groups = self._groups(step, self._placed(step, places))
+        return {place: group for place, group in zip(places, groups, strict=True) if group.episodes}
+
+    def _groups(self, step: Step, placed: Mapping[tuple[int, int], Task]) -> list[Group]:
+        """Play a group of each task. The round and the place under which a task is given decide its seeds."""
+        size, plays, tasks = self._group_size(step), self._plays(step, placed), placed.values()
         played = self._played_ahead | self._play([play for play in plays if play not in self._played_ahead])
         episodes = [played.get(play) for play in plays]
         groups = [Group(task, list(filter(None, episodes[size * n : size * (n + 1)]))) for n, task in enumerate(tasks)]
-        groups = [group for group in groups if group.episodes]
-        step.sampled += groups
+        step.sampled += [group for group in groups if group.episodes]
         step.lost_episodes += episodes.count(None)
         return groups
 

@@ -1,4 +1,7 @@
+import json
+import random
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 
@@ -26,10 +29,55 @@ def test_dapo_fills_its_batch_with_groups_whose_rewards_differ(policy):
     dapo = DapoSettings().build()
     for hook in (dapo.gather, dapo.score, dapo.add_samples):
         hook(stage, step)
-    assert len(step.sampled) == 8 * step.metrics["dapo/rounds"] > 8
+    assert len(step.sampled) == step.metrics["dapo/drawn_groups"] > 8
     assert step.kept == list(filter(has_contrast, step.sampled))[:8]
     assert len(step.kept) == step.metrics["dapo/kept_groups"] == 8
     assert {(sample.terms[0].loss.low, sample.terms[0].loss.high) for sample in step.samples} == {(0.8, 1.28)}
+
+
+def test_a_draw_across_two_batches_plays_the_tasks_and_seeds_of_whole_batches(policy):
+    stage, step = stage_of(policy), Step(3)
+    whole = [group for number in (0, 1) for group in stage.rollout(step, stage.tasks(step, number), number)]
+    drawn = stage.rollout_at(step, range(5, 11))
+    assert list(drawn) == list(range(5, 11))
+    assert [replies_of(group) for group in drawn.values()] == [replies_of(group) for group in whole[5:11]]
+
+
+def replies_of(group):
+    return group.task, [[turn.reply.tokens for turn in episode.turns] for episode in group.episodes]
+
+
+def gathered(dapo, stage, number, share):
+    """Return a step in which each group has contrast by chance, and what a draw of whole batches keeps and draws."""
+    chance, step = random.Random(number), Step(number)
+    groups = [group_of(episode(0), episode(10 * (chance.random() < share))) for _ in range(80)]
+    stage.rollout_at = lambda step, places: {place: groups[place] for place in places}
+    dapo.gather(stage, step)
+    kept, barren = [], 0
+    for drawn in range(8, 81, 8):
+        found = list(filter(has_contrast, groups[drawn - 8 : drawn]))
+        kept, barren = kept + found, 0 if found else barren + 1
+        if len(kept) >= 8 or barren == 2:
+            break
+    return step, kept[:8], drawn
+
+
+@pytest.mark.parametrize(("share", "most_drawn"), [(0.08, 1.02), (0.4, 1), (0.8, 0.85)])
+def test_dapo_keeps_the_groups_that_whole_batches_give_in_fewer_rounds(policy, share, most_drawn):
+    stage, dapo = stage_of(policy), DapoSettings().build()
+    steps, kept, drawn = zip(*(gathered(dapo, stage, number, share) for number in range(200)), strict=True)
+    assert [list(map(id, step.kept)) for step in steps] == [list(map(id, groups)) for groups in kept]
+    assert fmean(step.metrics["dapo/drawn_groups"] for step in steps) <= most_drawn * fmean(drawn)
+    assert fmean(step.metrics["dapo/rounds"] for step in steps) < 0.75 * fmean(drawn) / 8
+
+
+def test_a_restored_dapo_draws_what_the_first_would_have(policy):
+    stage, (first, restored, fresh) = stage_of(policy), (DapoSettings().build() for _ in range(3))
+    gathered(first, stage, 0, 0.4)
+    restored.restore(json.loads(json.dumps(first.state())))
+    fresh.restore({})
+    went_on, resumed, began = (gathered(dapo, stage, 1, 0.4)[0].metrics for dapo in (first, restored, fresh))
+    assert went_on == resumed != began
 
 
 class Locked(ColourDoors):
@@ -51,7 +99,7 @@ class Hopeless(Locked):
 
 def test_where_every_group_fails_dapo_gives_up_and_the_triggers_still_fire(policy):
     stage = stage_of(policy, env := doors(Hopeless), {"backbone": {"kind": "dapo", "rounds": 3}})
-    rollout = stage.rollout
+    rollout = stage.rollout_at
 
     def hopeless_rollout(*arguments):
         env.is_replaying = False
@@ -59,7 +107,7 @@ def test_where_every_group_fails_dapo_gives_up_and_the_triggers_still_fire(polic
         env.is_replaying = True
         return groups
 
-    stage.rollout = hopeless_rollout
+    stage.rollout_at = hopeless_rollout
     metrics = run_step([stage], 0)
     assert (metrics["dapo/rounds"], metrics["dapo/kept_groups"], metrics["trigger_rate"]) == (2, 0, 1)
     assert (metrics["loss/imitation"] > 0, "loss/policy" in metrics) == (True, False)
@@ -70,16 +118,17 @@ def test_dapo_stops_drawing_after_barren_rounds_and_still_teaches_format(policy)
     unreadable = group_of(episode(0, ("start", None)), episode(0, ("start", None)))
     mixed = group_of(episode(0, ("start", "open red")), episode(0, ("start", None)))
 
-    def rollout(step, tasks, number):
-        rounds.append(number)
-        step.sampled += [unreadable, mixed] if number == 0 else [unreadable]
-        return step.sampled[-2:]
+    def rollout(step, places):
+        rounds.append(places)
+        groups = {place: mixed if place == 1 else unreadable for place in places}
+        step.sampled += groups.values()
+        return groups
 
-    stage.rollout = rollout
+    stage.rollout_at = rollout
     dapo.gather(stage, step)
     dapo.score(stage, step)
     [[in_format], [out_of_format]] = mixed.advantages
-    assert (rounds, step.kept) == ([0, 1], [mixed])
+    assert (rounds, step.kept) == ([range(8), range(8, 16)], [mixed])
     assert in_format > 0 > out_of_format
 
 
