@@ -24,6 +24,8 @@ ROUNDING = 1e-6
 """A sum of rewards may be off by this relative error, which allows for single precision."""
 OPENING_SECONDS = 600
 """The least time that an environment is given to start a worker or to list its tasks, which may load a dataset."""
+ANY_NUMBER = 1 << 20
+"""The `lanes` of an environment whose episodes hold nothing scarce between their steps."""
 _DAY_SECONDS = 86_400
 
 
@@ -54,9 +56,10 @@ class EnvSettings(Settings):
     """Number of worker processes that run the episodes and the experts. With 0, they run in Ratchet's own process."""
     call_seconds: float = Field(default=120, gt=0, le=_DAY_SECONDS)
     """How long your own environment, a worker or a simulator may take over one call before that counts as a hang."""
-    schedule: Literal["cohorts", "together", "no_barrier"] = "cohorts"
-    """Where episodes step outside this process. `cohorts`: one half steps while the other is sampled. `together`: all
-    step, and then all are sampled. `no_barrier`: whichever are ready are sampled, so a run is not bit-repeatable."""
+    schedule: Literal["auto", "cohorts", "together", "no_barrier"] = "auto"
+    """Which episodes are sampled side by side. `together`: all step, and then all are sampled. `cohorts`: one half
+    steps while the other is sampled. `no_barrier`: whichever are ready, so a run is not bit-repeatable. `auto`:
+    `no_barrier` if the sampler batches continuously, as vLLM does, and otherwise `together`."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -189,6 +192,8 @@ class Environment(ABC):
     """A wording that gives the same facts as `full_wording` in few tokens, for the pocket model."""
     lanes: int | None = None
     """Number of episodes that a simulator outside Python can run at once. They are stepped in threads."""
+    steps_at_once: int | None = None
+    """Number of those episodes that may be in the middle of a call at once, if that is fewer than `lanes`."""
     free_actions = False
     """True where the sensible actions cannot be listed, so that `choice` decoding does not apply."""
     takes_whole_reply = False
@@ -204,6 +209,11 @@ class Environment(ABC):
     def is_built_in(self) -> bool:
         """Whether all its code is Ratchet's own. The calls of any other environment are supervised."""
         return is_ratchet_module(type(self).__module__)
+
+    @property
+    def stepping_threads(self) -> int:
+        """Number of threads in which episodes are stepped. With 0, they are stepped in the caller's own."""
+        return min(self.lanes, self.steps_at_once or self.lanes) if self.lanes else 0
 
     def overrides(self, method: str) -> bool:
         """Whether the environment has its own version of an optional method, such as `progress`."""

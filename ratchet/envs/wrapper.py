@@ -24,7 +24,7 @@ class EnvironmentWrapper(Environment):
         self.inner = inner
         self.rules, self.full_wording, self.brief_wording = inner.rules, inner.full_wording, inner.brief_wording
         self.free_actions, self.takes_whole_reply = inner.free_actions, inner.takes_whole_reply
-        self.action_tags, self.lanes = inner.action_tags, inner.lanes
+        self.action_tags, self.lanes, self.steps_at_once = inner.action_tags, inner.lanes, inner.steps_at_once
 
     def _ask(self, name: str, method: Callable[..., Result], *arguments: object) -> Result:
         return method(*arguments)

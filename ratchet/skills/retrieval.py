@@ -8,7 +8,7 @@ from ratchet.envs.base import Environment, Task
 from ratchet.skills.bank import ANY, GENERAL, RetrievalSettings, Skill
 from ratchet.skills.embeddings import Embedder, cosine
 from ratchet.skills.task_types import TaskTypes
-from ratchet.training.rollout import ATTEMPTS
+from ratchet.training.episode_batch import ATTEMPTS
 
 MANY_SKILLS = 200
 """With at least this many new skills, embedding takes long enough that its progress is reported."""

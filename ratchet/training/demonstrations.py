@@ -166,7 +166,7 @@ def load_own(env: Environment, path: Path) -> list[Demonstration]:
 def _in_lanes(
     env: Environment, work: Callable[[Item], Result], items: Iterable[Item], advance: Callable[[], None]
 ) -> Iterator[Result]:
-    with ThreadPoolExecutor(env.lanes or 1) as threads:
+    with ThreadPoolExecutor(env.stepping_threads or 1) as threads:
         for result in threads.map(work, items) if env.lanes else map(work, items):
             advance()
             yield result

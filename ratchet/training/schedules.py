@@ -3,9 +3,13 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
+from queue import SimpleQueue
 from typing import Protocol
 
+from ratchet.common.stopwatch import divide, spending
 from ratchet.envs.base import Environment
+from ratchet.episodes import Reply
 
 Work = Callable[[], None]
 EXTRA_WAIT_SHARE = 0.25
@@ -42,8 +46,8 @@ class OneAtATime:
 
 
 class _Threaded:
-    def __init__(self, width: int) -> None:
-        self._threads = ThreadPoolExecutor(width)
+    def __init__(self, threads: int) -> None:
+        self._threads = ThreadPoolExecutor(threads)
         self._sent: dict[int, Future[None]] = {}
 
     def send(self, slot: int, work: Work) -> None:
@@ -60,6 +64,8 @@ class _Threaded:
             wait([self._sent[slot]] if slot in self._sent else [])
             last_work[slot]()
 
+        for work in self._sent.values():
+            work.cancel()
         for slot in last_work:
             self._threads.submit(after_the_rest, slot)
         self._threads.shutdown(wait=waiting)
@@ -68,8 +74,8 @@ class _Threaded:
 class Cohorts(_Threaded):
     """Fixed groups of slots take turns: one is sampled while the others step. Batches do not depend on timing."""
 
-    def __init__(self, width: int, count: int) -> None:
-        super().__init__(width)
+    def __init__(self, threads: int, width: int, count: int) -> None:
+        super().__init__(threads)
         self._width, self._count, self._turn = width, count, -1
 
     def arrivals(self) -> list[int]:
@@ -91,9 +97,58 @@ class NoBarrier(_Threaded):
         return self._collected([slot for slot, work in self._sent.items() if work.done()])
 
 
-def schedule_for(env: Environment, width: int) -> Schedule:
-    if not env.lanes:
+class Continuous(_Threaded):
+    """For an engine that batches continuously: steps and replies are taken one by one, in the order that they end."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads or 1)
+        self._is_threaded = threads > 0
+        self._asked: dict[int, Future[Reply]] = {}
+        self._events: SimpleQueue[tuple[int, Callable[[], Reply | None]]] = SimpleQueue()
+
+    @property
+    def requests_under_way(self) -> int:
+        return len(self._asked)
+
+    def send(self, slot: int, work: Work) -> None:
+        if self._is_threaded:
+            super().send(slot, work)
+            self._sent[slot].add_done_callback(partial(self._announce, slot))
+        else:
+            self._events.put((slot, work))
+
+    def expect(self, slot: int, reply: Future[Reply]) -> None:
+        self._asked[slot] = reply
+        reply.add_done_callback(partial(self._announce, slot))
+
+    def _announce(self, slot: int, ended: Future[None] | Future[Reply]) -> None:
+        self._events.put((slot, ended.result))
+
+    def next_event(self) -> tuple[int, Reply | None]:
+        """Wait for a slot's reply, or for the end of its work, which comes with no reply."""
+        with spending("waiting"):
+            slot, outcome = self._events.get()
+        # The engine and the environment work at once, so they share the wait by how many episodes each has.
+        stepping = len(self._sent) / (len(self._sent) + len(self._asked) or 1)
+        divide("waiting", {"environment": stepping, "sampling": 1 - stepping})
+        self._sent.pop(slot, None)
+        self._asked.pop(slot, None)
+        with spending("environment"):
+            return slot, outcome()
+
+    def finish(self, last_work: dict[int, Work], waiting: bool) -> None:
+        for reply in self._asked.values():
+            reply.cancel()
+        if self._is_threaded:
+            super().finish(last_work, waiting)
+        else:
+            for work in last_work.values():
+                work()
+
+
+def schedule_of_rounds(env: Environment, width: int) -> Schedule:
+    if not (threads := env.stepping_threads):
         return OneAtATime()
     if env.settings.schedule == "no_barrier":
-        return NoBarrier(width)
-    return Cohorts(width, 2 if env.settings.schedule == "cohorts" else 1)
+        return NoBarrier(threads)
+    return Cohorts(threads, width, 2 if env.settings.schedule == "cohorts" else 1)

@@ -1,5 +1,9 @@
+import gc
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import zip_longest
 
 import psutil
 import pytest
@@ -8,6 +12,7 @@ from ratchet.common.errors import EnvironmentFaultError, RatchetError
 from ratchet.envs.base import SPLITS
 from ratchet.envs.data import DataFolder
 from ratchet.envs.scienceworld.env import Scienceworld, ScienceworldSettings
+from ratchet.envs.scienceworld.simulator import Simulator
 from ratchet.envs.scienceworld.wording import ROOMS
 from ratchet.training import demonstrations
 
@@ -83,6 +88,60 @@ def test_remembered_steps_equal_played_ones_even_where_like_objects_are_named_at
     assert played[-1].view.carried == ("axe",)
 
 
+def test_episodes_that_take_turns_in_one_jvm_equal_those_played_alone(env):
+    """Paint and plants make new objects as they go, and `easy` means something else in an electrical task."""
+    tasks = [env.find_task(name) for name in ("chemistry-mix-paint-secondary-color:1", "power-component:2")]
+    tasks += [env.find_task(name) for name in ("find-living-thing:73", "grow-plant:3")]
+    scripts = [["task", *demonstrations.record(env, task).actions[:14], "objects"] for task in tasks]
+
+    def seen(session, action):
+        if action is None:
+            return None
+        observation = session.step(action)
+        with env._worlds.simulator() as simulator:
+            return observation, simulator.api.getSimplificationsUsed(), simulator._identities.count()
+
+    def played(numbers):
+        env.forget()
+        with ExitStack() as opened:
+            sessions = [opened.enter_context(env.start(tasks[number])) for number in numbers]
+            turns = zip_longest(*(scripts[number] for number in numbers))
+            steps = [list(map(seen, sessions, turn)) for turn in turns]
+        return [list(filter(None, episode)) for episode in zip(*steps, strict=True)]
+
+    alone = [played([number])[0] for number in range(len(tasks))]
+    assert played(range(len(tasks))) == alone
+    assert len({episode[0][1] for episode in alone}) == 2
+    assert alone[0][0][2] < alone[0][-1][2]
+
+
+def test_episodes_that_act_alike_share_a_world_and_one_that_parts_loads_its_own(env, monkeypatch):
+    loads, load, task = [], Simulator.load, env.find_task("find-animal:9")
+    monkeypatch.setattr(Simulator, "load", lambda *given: loads.append(given) or load(*given))
+    with ThreadPoolExecutor(4) as threads, ExitStack() as opened:
+        sessions = [opened.enter_context(session) for session in threads.map(env.start, [task] * 4)]
+        for rooms in (["kitchen"] * 4, ["bedroom"] * 3 + ["outside"]):
+            seen = list(threads.map(lambda session, room: session.step(f"teleport to {room}").text, sessions, rooms))
+            assert seen == [f"You teleport to the {room}." for room in rooms]
+    assert len(loads) == 2
+
+
+def test_the_world_of_an_ended_episode_leaves_the_heap_without_pythons_garbage_collector(env):
+    gc.disable()
+    try:
+        with env._worlds.simulator() as simulator:
+            jvm = simulator._gateway.jvm
+        with env.start(env.find_task("find-animal:12")) as session:
+            session.step("teleport to outside")
+            [(_, world)] = env._worlds._parked.values()
+            universe = jvm.java.lang.ref.WeakReference(world._keep(world._agent.universe()))
+        with env.start(env.find_task("find-animal:13")):
+            jvm.System.gc()
+            assert universe.get() is None
+    finally:
+        gc.enable()
+
+
 def test_a_teleport_equals_one_that_is_parsed_against_the_whole_house(env):
     def tour(verb):
         with env.start(env.find_task("find-plant:50")) as session:
@@ -94,7 +153,8 @@ def test_a_teleport_equals_one_that_is_parsed_against_the_whole_house(env):
 def test_an_error_that_the_simulator_catches_is_a_fault_and_not_a_loss(env):
     env.forget()
     with env.start(env.find_task("find-animal:3")) as session:
-        session._simulator.api.agentInterface().get().setErrorState("java.lang.OutOfMemoryError")
+        with env._worlds.simulator() as simulator:
+            simulator.api.agentInterface().get().setErrorState("java.lang.OutOfMemoryError")
         with pytest.raises(EnvironmentFaultError, match="OutOfMemoryError"):
             session.step("look around")
 
@@ -114,18 +174,18 @@ def test_an_unknown_task_is_explained(env, task_id, message):
         env.find_task(task_id)
 
 
-def test_a_jvm_that_dies_is_a_fault_and_closing_leaves_none(open_env, tmp_path):
+def test_the_episodes_of_a_jvm_that_dies_go_on_in_a_new_one_and_closing_leaves_none(open_env, tmp_path):
     before = jvms()
     env = open_env("scienceworld", tmp_path, simulators=1)
     task = env.find_task("find-animal:1")
     with env.start(task) as session:
         [jvm] = set(jvms()) - set(before)
         assert "-Xmx512m" in jvm.cmdline()
-        jvm.kill()
-        with pytest.raises(EnvironmentFaultError):
-            session.step("teleport to outside")
-    with env.start(task) as session:
-        assert session.step("teleport to outside").text == "You teleport to the outside."
+        session.step("teleport to outside")
+        with pytest.raises(EnvironmentFaultError), env._worlds.simulator() as simulator:
+            jvm.kill()
+            simulator.api.getTaskNames()
+        assert session.step("pick up axe").text == "You move the axe to the inventory."
     env.close()
     assert jvms() == before
 

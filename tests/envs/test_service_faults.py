@@ -118,7 +118,7 @@ def test_a_dead_teacher_is_not_asked_about_every_visited_state(stage, groups):
 class Searcher:
     """In place of a model, since a tiny one would never write a search."""
 
-    width = 4
+    width, submit = 4, None
 
     def __init__(self, codec):
         tokens = (*codec.encode("</think><search>oslo</search>"), codec.end)
@@ -126,6 +126,9 @@ class Searcher:
 
     def reset(self):
         pass
+
+    def prefill_share(self):
+        return 0
 
     def sample(self, requests, temperature):
         return [self._reply for _ in requests]

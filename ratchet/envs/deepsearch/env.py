@@ -3,7 +3,7 @@ from pathlib import Path
 
 from pydantic import Field, HttpUrl, IPvAnyNetwork, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ratchet.envs.base import Expert, Task
+from ratchet.envs.base import ANY_NUMBER, Expert, Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.deepsearch.browsecomp import encrypted_files, load_encrypted
 from ratchet.envs.deepsearch.viewer import PageError, PageViewer
@@ -59,7 +59,8 @@ class DeepSearch(QuestionEnvironment):
         self._web: LocalWeb | OpenWeb
         if settings.endpoint:
             viewer = PageViewer(settings.timeout_seconds, settings.max_page_bytes, settings.allowed_networks)
-            self._web, self.lanes = OpenWeb(str(settings.endpoint), viewer), settings.requests_at_once
+            self._web = OpenWeb(str(settings.endpoint), viewer)
+            self.lanes, self.steps_at_once = ANY_NUMBER, settings.requests_at_once
         else:
             self._web = LocalWeb(Corpus(data, alternative="envs.deepsearch.endpoint"))
 

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from typing import Literal
 
@@ -8,16 +8,20 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 from ratchet.common.errors import RatchetError
 from ratchet.envs.base import WIN_REWARD, Environment, EnvSettings, Expert, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
-from ratchet.envs.pool import Pool
 from ratchet.envs.scienceworld.expert import FindExpert, ProcedureExpert
 from ratchet.envs.scienceworld.procedures import procedure_for
 from ratchet.envs.scienceworld.session import Memo, ScienceworldSession
-from ratchet.envs.scienceworld.simulator import Simulator, borrowed, find_java, package_folder
+from ratchet.envs.scienceworld.simulator import Simulator, find_java, package_folder
 from ratchet.envs.scienceworld.wording import BriefScienceworldWording, FullScienceworldWording
 from ratchet.envs.scienceworld.world import Variation
+from ratchet.envs.scienceworld.worlds import Worlds
 from ratchet.storage.files import read_json
 
 SIMPLIFICATION = "easy"
+MEGABYTES_PER_EPISODE = 4
+"""A world takes about a tenth of this, and the rest of the heap is room for the garbage of loads and steps."""
+STEPS_PER_SIMULATOR = 8
+"""A step waits for the JVM that has its world, so several must be under way for each JVM to keep all of them busy."""
 
 
 @cache
@@ -33,9 +37,9 @@ class ScienceworldSettings(EnvSettings):
     tasks: Literal["all"] | tuple[str, ...] = "all"
     """Names of the ScienceWorld tasks to use, or `all` for all 30."""
     simulators: PositiveInt = 2
-    """Number of JVMs that run at once. Each plays one episode at a time."""
+    """Number of JVMs. Each holds many episodes and steps one at a time, so more of them help where there are cores."""
     heap_megabytes: int = Field(default=512, ge=256)
-    """Size of each JVM's heap, in megabytes."""
+    """Size of each JVM's heap, in megabytes. A JVM holds one episode for every 4."""
 
     @field_validator("tasks")
     @classmethod
@@ -58,9 +62,11 @@ class Scienceworld(Environment):
     def __init__(self, settings: ScienceworldSettings, data: DataFolder) -> None:
         super().__init__(settings, data)
         self._names = task_names() if settings.tasks == "all" else tuple(dict.fromkeys(settings.tasks))
-        self.lanes = settings.simulators
+        self.lanes = settings.simulators * (settings.heap_megabytes // MEGABYTES_PER_EPISODE)
+        self.steps_at_once = settings.simulators * STEPS_PER_SIMULATOR
         self.free_actions = not all(name.startswith("find-") for name in self._names)
-        self._pool = Pool(settings.simulators, lambda: Simulator(settings.heap_megabytes, settings.call_seconds))
+        start_simulator = partial(Simulator, settings.heap_megabytes, settings.call_seconds)
+        self._worlds = Worlds(settings.simulators, self.lanes, start_simulator)
         self._memo: Memo = {}
 
     @classmethod
@@ -74,7 +80,7 @@ class Scienceworld(Environment):
     @cached_property
     def _tasks(self) -> dict[Split, list[Task]]:
         tasks: dict[Split, list[Task]] = {"train": [], "validation": [], "test": []}
-        with borrowed(self._pool) as simulator:
+        with self._worlds.simulator() as simulator:
             api = simulator.api
             for name in self._names:
                 Variation(name, 0, SIMPLIFICATION).load(simulator)
@@ -87,14 +93,14 @@ class Scienceworld(Environment):
         name, _, number = task_id.partition(":")
         if name not in task_names() or not number.isdecimal():
             raise RatchetError(f"{task_id!r} is not NAME:VARIATION with one of these names: {', '.join(task_names())}.")
-        with borrowed(self._pool) as simulator:
+        with self._worlds.simulator() as simulator:
             count = simulator.api.getTaskMaxVariations(name)
         if int(number) >= count:
             raise RatchetError(f"The variations of {name} are 0 to {count - 1}, not {number}.")
         return Task(task_id, name)
 
     def start(self, task: Task) -> Session:
-        return ScienceworldSession(_variation(task), self._pool, self._memo)
+        return ScienceworldSession(_variation(task), self._worlds, self._memo)
 
     def expert(self, task: Task) -> Expert:
         return FindExpert() if task.type.startswith("find-") else ProcedureExpert(procedure_for(task.type))
@@ -109,7 +115,7 @@ class Scienceworld(Environment):
         self._memo.clear()
 
     def close(self) -> None:
-        self._pool.close()
+        self._worlds.close()
 
 
 def _variation(task: Task) -> Variation:

@@ -1,12 +1,11 @@
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from ratchet.envs.base import Observation, Session
-from ratchet.envs.pool import Pool
-from ratchet.envs.scienceworld.simulator import Simulator
 from ratchet.envs.scienceworld.world import Variation, World
+from ratchet.envs.scienceworld.worlds import Position, Worlds
 
 MEMO_SIZE = 20_000
 
@@ -19,44 +18,35 @@ class Surroundings:
     """What the player has been told it picked up, and has not put down."""
 
 
-Memo = dict[tuple[Variation, tuple[str, ...]], tuple[str, Observation]]
+Memo = dict[Position, tuple[str, Observation]]
 """The goal and observation that each sequence of actions led to. The rollouts of a group share most of theirs."""
 
 
 class ScienceworldSession(Session):
-    """Takes a JVM only at the first step that the memo does not know, and keeps it from then on."""
+    """Holds a JVM only during a step that the memo does not know."""
 
-    def __init__(self, variation: Variation, pool: Pool[Simulator], memo: Memo) -> None:
-        self._variation, self._pool, self._memo = variation, pool, memo
-        self._simulator: Simulator | None = None
+    def __init__(self, variation: Variation, worlds: Worlds, memo: Memo) -> None:
+        self._variation, self._worlds, self._memo = variation, worlds, memo
         self._actions: tuple[str, ...] = ()
-        self._world: World | None = None
-        try:
-            self.step("look around")
-        except BaseException:
-            self.close()
-            raise
+        self._parked_at: list[Position] = []
+        self.step("look around")
 
     def step(self, action: str) -> Observation:
         self._actions += (action,)
-        key = (self._variation, self._actions)
-        known = self._memo.get(key)
-        if known is None:
-            if len(self._memo) >= MEMO_SIZE:
-                self._memo.clear()
-            with self._caught_up() as world:
-                known = self._memo[key] = (world.goal, self._observe(world))
+        position = (self._variation, self._actions)
+        with self._worlds.claim(position):
+            known = self._memo.get(position)
+            if known is None:
+                if len(self._memo) >= MEMO_SIZE:
+                    self._memo.clear()
+                with self._world(known_steps=len(self._actions) - 1) as world:
+                    known = self._memo[position] = (world.goal, self._observe(world))
         self.goal, self.observation = known
         return self.observation
 
-    @contextmanager
-    def _caught_up(self) -> Iterator[World]:
-        simulator = self._simulator = self._simulator or self._pool.acquire()
-        with simulator.guarded():
-            world = self._world = self._world or World(simulator, self._variation)
-            for action in self._actions[world.steps :]:
-                world.step(action)
-            yield world
+    def _world(self, known_steps: int) -> AbstractContextManager[World]:
+        self._parked_at.append(position := (self._variation, self._actions))
+        return self._worlds.lent(position, known_steps)
 
     def _observe(self, world: World) -> Observation:
         text, points, done = world.text, world.points, world.points < 0 or world.completed
@@ -71,10 +61,9 @@ class ScienceworldSession(Session):
         return carried
 
     def every_action(self) -> Sequence[str]:
-        with self._caught_up() as world:
+        with self._world(known_steps=len(self._actions)) as world:
             return world.every_action()
 
     def close(self) -> None:
-        simulator, self._simulator, self._world = self._simulator, None, None
-        if simulator:
-            self._pool.release(simulator)
+        self._worlds.drop(self._parked_at)
+        self._parked_at = []

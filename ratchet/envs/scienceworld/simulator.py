@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 from py4j.protocol import Py4JError
 
 from ratchet.common.errors import EnvironmentFaultError, RatchetError
-from ratchet.envs.pool import Pool
 
 # The simulator orders objects by their identity hash. A constant hash makes its text repeatable.
 _JAVA_OPTIONS = ("-XX:+UseSerialGC", "-XX:+UnlockExperimentalVMOptions", "-XX:hashCode=2")
@@ -37,8 +37,27 @@ def _scala_object(package: Any, name: str) -> Any:
     return getattr(getattr(package, f"{name}$"), "MODULE$")
 
 
+def _setter(owner: Any, name: str) -> Any:
+    return getattr(owner, f"{name}_$eq")
+
+
+@dataclass(slots=True)
+class Globals:
+    """What the simulator keeps of a loaded variation outside the variation's own objects.
+
+    Its random generator is global too, but is seeded before each use.
+    """
+
+    interface: Any
+    player: Any
+    simplifications: Any
+    """Even `easy` differs between tasks, since only the electrical ones keep the electrical actions."""
+    objects_made: int = 0
+    """The counter from which new objects, such as fruit or a mixed paint, take their identity."""
+
+
 class Simulator:
-    """One JVM. The simulator's state is global, so it holds one episode at a time."""
+    """One JVM. It holds many variations, but runs only the one whose globals are in place, for one thread at a time."""
 
     def __init__(self, heap_megabytes: int, call_seconds: float = 120) -> None:
         java = find_java()
@@ -63,6 +82,7 @@ class Simulator:
             ) from error
         parameters = GatewayParameters(port=port, auth_token=token.decode(), read_timeout=call_seconds)
         self._gateway = JavaGateway(gateway_parameters=parameters)
+        self.detach = self._gateway.detach
         with self.guarded():
             jvm = self._gateway.jvm
             # It prints a page at every step, which a thread here would have to read.
@@ -72,6 +92,32 @@ class Simulator:
             self._join = jvm.String.join
             self.set_seed = _scala_object(jvm.scala.util, "Random").setSeed
             self.empty_question = jvm.scala.Some(self._gateway.new_array(jvm.scienceworld.input.InputMatch, 0))
+            self._identities = _scala_object(jvm.util, "UniqueIdentifier")
+            simplifier = _scala_object(jvm.main.scala.scienceworld.runtime, "SimplifierProcessor")
+            self._simplifications = simplifier.simplifications()
+        self._in_place: Globals | None = None
+
+    def load(self, task: str, number: int, simplification: str) -> Globals:
+        self._put_aside()
+        self.api.load(task, number, simplification, False)
+        self._in_place = Globals(self.api.agentInterface(), self.api.agent(), self._simplifications.toList())
+        return self._in_place
+
+    def switch_to(self, wanted: Globals) -> None:
+        if wanted is self._in_place:
+            return
+        self._put_aside()
+        _setter(self.api, "agentInterface")(wanted.interface)
+        _setter(self.api, "agent")(wanted.player)
+        _setter(self._identities, "count")(wanted.objects_made)
+        self._simplifications.clear()
+        self._simplifications.appendAll(wanted.simplifications)
+        self._in_place = wanted
+
+    def _put_aside(self) -> None:
+        if self._in_place:
+            self._in_place.objects_made = self._identities.count()
+        self._in_place = None
 
     @property
     def alive(self) -> bool:
@@ -95,13 +141,3 @@ class Simulator:
         self._scratch.cleanup()
         with suppress(Py4JError):
             self._gateway.close()
-
-
-@contextmanager
-def borrowed(pool: Pool[Simulator]) -> Iterator[Simulator]:
-    simulator = pool.acquire()
-    try:
-        with simulator.guarded():
-            yield simulator
-    finally:
-        pool.release(simulator)

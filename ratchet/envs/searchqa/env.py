@@ -4,7 +4,7 @@ from itertools import accumulate
 
 from pydantic import HttpUrl, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ratchet.envs.base import Environment, EnvSettings, Expert, Observation, Session, Split, Task
+from ratchet.envs.base import ANY_NUMBER, Environment, EnvSettings, Expert, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
 from ratchet.envs.searchqa.corpus import Corpus, Passage
 from ratchet.envs.searchqa.expert import QuestionExpert
@@ -90,7 +90,7 @@ class SearchQa(QuestionEnvironment):
         self._retriever: Corpus | RetrievalServer
         if settings.retriever:
             self._retriever = RetrievalServer(str(settings.retriever), settings.protocol, settings.timeout_seconds)
-            self.lanes = settings.requests_at_once
+            self.lanes, self.steps_at_once = ANY_NUMBER, settings.requests_at_once
         else:
             self._retriever = Corpus(data, alternative="envs.searchqa.retriever")
         self._search = lru_cache(maxsize=4096)(lambda query: tuple(self._retriever.search(query, settings.passages)))

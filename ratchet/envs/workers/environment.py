@@ -17,6 +17,8 @@ from ratchet.envs.wrapper import EnvironmentWrapper
 
 EPISODES_PER_WORKER = 64
 """One worker holds this many episodes at once, unless the environment's `lanes` give another number."""
+MAX_SEATS = 1024
+"""The most episodes in one worker, whatever the `lanes`."""
 
 
 def open_with_workers(
@@ -35,9 +37,10 @@ class WorkerEnvironment(EnvironmentWrapper):
         settings, self._numbers = local.settings, count()
         self._slots = [WorkerSlot(start_worker, settings.call_seconds) for _ in range(settings.workers)]
         self._seats: SimpleQueue[WorkerSlot] = SimpleQueue()
-        for slot in self._slots * (local.lanes or EPISODES_PER_WORKER):
+        for slot in self._slots * min(local.lanes or EPISODES_PER_WORKER, MAX_SEATS):
             self._seats.put(slot)
         self.lanes = self._seats.qsize()
+        self.steps_at_once = local.steps_at_once and local.steps_at_once * settings.workers
 
     def start(self, task: Task) -> Session:
         return _RemoteSession(self._seats, next(self._numbers), task)

@@ -86,7 +86,7 @@ class LlmTeacher(Expert):
 
     def play(self, tasks: Sequence[Task]) -> list[Demonstration | None]:
         """Its episode of each task, won or not, without the moves that the environment refused."""
-        width = self._env.lanes or AT_ONCE
+        width = min(self._env.lanes or AT_ONCE, AT_ONCE)
         return [one for first in range(0, len(tasks), width) for one in self._play(tasks[first : first + width])]
 
     def _play(self, tasks: Sequence[Task]) -> list[Demonstration | None]:
