@@ -19,6 +19,7 @@ from pydantic import (
 from ratchet.common.errors import RatchetError
 from ratchet.common.seeds import generator, shuffled
 from ratchet.common.settings import Settings
+from ratchet.common.stopwatch import spending
 from ratchet.storage.files import read_text
 from ratchet.storage.tables import read_table
 from ratchet.training.imitation import target_count
@@ -69,7 +70,8 @@ def steer(settings: AnchorSettings, stage: Stage) -> None:
         stage.note("measuring what the updates are to avoid")
         sources: list[Sequence[Row]] = [stage.base_samples, *(memory.successes for memory in stage.memory.values())]
         count = settings.steering_rows
-        stage.learner.steer_around([row for rows in sources for row in shuffled(rows, "steering")[:count]])
+        with spending("update"):
+            stage.learner.steer_around([row for rows in sources for row in shuffled(rows, "steering")[:count]])
 
 
 def anchor_samples(settings: AnchorSettings, stage: Stage, step: Step) -> list[Sample]:

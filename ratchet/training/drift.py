@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from ratchet.common.stopwatch import spending
 from ratchet.training.samples import Row
 from ratchet.training.stage import Kind, Stage, Step
 
@@ -40,4 +41,5 @@ class Drift(Kind):
 
 
 def _log_probs(stage: Stage, rows: Sequence[Row]) -> list[float]:
-    return [value for row in stage.learner.score(rows) for value in row]
+    with spending("update"):
+        return [value for row in stage.learner.score(rows) for value in row]

@@ -11,6 +11,7 @@ from statistics import fmean
 
 from ratchet.common.errors import OutageError
 from ratchet.common.seeds import shuffled
+from ratchet.common.stopwatch import spending, timed
 from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.evaluation import evaluate
 from ratchet.training.metrics import Metrics, episode_metrics, played_episodes, speed_metrics
@@ -56,7 +57,15 @@ def train(
 
 
 def run_step(parts: Sequence[Stage], number: int) -> Metrics:
-    first, steps, started = parts[0], [Step(number) for _ in parts], time.perf_counter()
+    steps = [Step(number) for _ in parts]
+    with timed(remainder="idle") as spent:
+        metrics, rollout_seconds = _play_and_update(parts, steps, number)
+    return metrics | speed_metrics(steps, rollout_seconds, spent)
+
+
+def _play_and_update(parts: Sequence[Stage], steps: Sequence[Step], number: int) -> tuple[Metrics, float]:
+    """Return the step's metrics, and the seconds that it took to gather its episodes."""
+    first, started = parts[0], time.perf_counter()
     hooks = [(kind, stage, step) for stage, step in zip(parts, steps, strict=True) for kind in stage.kinds]
     for kind, stage, step in hooks:
         kind.before_step(stage, step)
@@ -78,7 +87,7 @@ def run_step(parts: Sequence[Stage], number: int) -> Metrics:
         kind.after_step(stage, step)
     own = _merged(parts, [episode_metrics(step) | step.metrics for step in steps])
     own["episodes"] = played_episodes(steps)
-    return own | update | speed_metrics(steps, gathered - started, time.perf_counter() - started)
+    return own | update, gathered - started
 
 
 def minibatches(samples: Sequence[Sample], max_rows: int, spread: Sequence[Sample] = ()) -> list[Sequence[Sample]]:
@@ -90,14 +99,17 @@ def _update_with_overlap(parts: Sequence[Stage], steps: Sequence[Step], update: 
     """Run the update, and meanwhile play the next step's rollouts if overlap is on. Hooks keep their usual order."""
     first = parts[0]
     if first.frozen_sampler is None or steps[0].number + 1 == first.settings.steps:
-        return update()
+        with spending("update"):
+            return update()
     with first.frozen_sampler(), ThreadPoolExecutor(1) as thread:
         updated = thread.submit(update)
         for stage, step in zip(parts, steps, strict=True):
             # The next step meets the same outage, at a point where stopping loses no update.
             with suppress(OutageError):
                 stage.play_ahead(Step(step.number + 1, step.group_size))
-        return updated.result()
+        # Only the part of the update that outlasts the rollouts adds to the step's time.
+        with spending("update"):
+            return updated.result()
 
 
 def _resume(stage: Stage, kinds: Sequence[Kind], checkpoints: Checkpoints) -> list[Metrics]:

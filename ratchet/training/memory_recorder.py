@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ratchet.common.seeds import shuffled
+from ratchet.common.stopwatch import spending
 from ratchet.training.imitation import own_rows
 from ratchet.training.memory import EnvMemory
 from ratchet.training.samples import Row, rows_of
@@ -44,5 +45,6 @@ class MemoryRecorder(Kind):
 
 
 def _rescored(stage: Stage, rows: Sequence[Row]) -> list[Row]:
-    scored = zip(rows, stage.learner.score(rows), strict=True)
+    with spending("update"):
+        scored = zip(rows, stage.learner.score(rows), strict=True)
     return [replace(row, sampled_log_probs=tuple(log_probs)) for row, log_probs in scored]

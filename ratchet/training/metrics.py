@@ -1,11 +1,13 @@
 """What every step logs, whatever the method."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from ratchet.training.stage import Step
 
 Metrics = dict[str, float]
+TIME_PARTS = {part: f"speed/{part}_seconds" for part in ("environment", "prefill", "decode", "update", "sync", "idle")}
+"""The activities among which a step's wall time is split, each with its metric."""
 
 
 def episode_metrics(step: Step) -> Metrics:
@@ -30,7 +32,8 @@ def played_episodes(steps: Sequence[Step]) -> int:
     return sum(step.audit_episodes + sum(len(group.episodes) for group in step.sampled) for step in steps)
 
 
-def speed_metrics(steps: Sequence[Step], rollout_seconds: float, seconds: float) -> Metrics:
+def speed_metrics(steps: Sequence[Step], rollout_seconds: float, spent: Mapping[str, float]) -> Metrics:
+    seconds = sum(spent.values())
     episodes = [episode for step in steps for group in step.sampled for episode in group.episodes]
     sampled_tokens = sum(len(turn.reply.tokens) for episode in episodes for turn in episode.turns)
     trained_tokens = sum(len(sample.row.tokens) for step in steps for sample in (*step.samples, *step.spread_samples))
@@ -40,4 +43,4 @@ def speed_metrics(steps: Sequence[Step], rollout_seconds: float, seconds: float)
         "speed/episodes_per_second": len(episodes) / seconds,
         "speed/sampled_tokens_per_second": sampled_tokens / seconds,
         "speed/trained_tokens_per_second": trained_tokens / seconds,
-    }
+    } | {metric: spent.get(part, 0.0) for part, metric in TIME_PARTS.items()}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ratchet.common.seeds import derive_seed, shuffled
+from ratchet.common.stopwatch import spending
 from ratchet.envs.base import Environment, Task
 from ratchet.episodes import Episode, Group
 from ratchet.training.demonstrations import Demonstration
@@ -116,17 +117,15 @@ class Stage:
     def _group_size(self, step: Step) -> int:
         return self.settings.group_size if step.group_size is None else step.group_size
 
-    def _plays(self, step: Step, placed: Mapping[tuple[int, int], Task]) -> list[Play]:
+    def _plays(self, step: Step, tasks: Sequence[Task]) -> list[Play]:
+        return self._plays_at(step, {(0, place): task for place, task in enumerate(tasks)})
+
+    def _plays_at(self, step: Step, placed: Mapping[tuple[int, int], Task]) -> list[Play]:
         return [
             Play(task, derive_seed(self.seed, self.name, step.number, *where, member), self.skills_for(task))
             for where, task in placed.items()
             for member in range(self._group_size(step))
         ]
-
-    def _placed(self, step: Step, places: range) -> dict[tuple[int, int], Task]:
-        wheres = [divmod(place, self.settings.tasks) for place in places]
-        batches = {number: self.tasks(step, number) for number in dict(wheres)}
-        return {(number, place): batches[number][place] for number, place in wheres}
 
     def _play(self, plays: Sequence[Play]) -> dict[Play, Episode]:
         episodes = roll_out(self.agent, self.env, plays, self.settings.temperature, note=self.note)
@@ -134,7 +133,7 @@ class Stage:
 
     def play_ahead(self, step: Step) -> None:
         """An episode whose skills have changed by the time of `step` is played again."""
-        self._played_ahead = self._play(self._plays(step, self._placed(step, range(self.settings.tasks))))
+        self._played_ahead = self._play(self._plays(step, self.tasks(step)))
 
     def rollout(self, step: Step, tasks: Sequence[Task], round_number: int = 0) -> list[Group]:
         placed = {(round_number, place): task for place, task in enumerate(tasks)}
@@ -142,12 +141,14 @@ class Stage:
 
     def rollout_at(self, step: Step, places: range) -> dict[int, Group]:
         """Play the tasks at these places in the sequence that the step's rounds of tasks form, laid end to end."""
-        groups = self._groups(step, self._placed(step, places))
+        wheres = [divmod(place, self.settings.tasks) for place in places]
+        batches = {number: self.tasks(step, number) for number in dict(wheres)}
+        groups = self._groups(step, {(number, place): batches[number][place] for number, place in wheres})
         return {place: group for place, group in zip(places, groups, strict=True) if group.episodes}
 
     def _groups(self, step: Step, placed: Mapping[tuple[int, int], Task]) -> list[Group]:
         """Play a group of each task. The round and the place under which a task is given decide its seeds."""
-        size, plays, tasks = self._group_size(step), self._plays(step, placed), placed.values()
+        size, plays, tasks = self._group_size(step), self._plays_at(step, placed), placed.values()
         played = self._played_ahead | self._play([play for play in plays if play not in self._played_ahead])
         episodes = [played.get(play) for play in plays]
         groups = [Group(task, list(filter(None, episodes[size * n : size * (n + 1)]))) for n, task in enumerate(tasks)]
@@ -158,7 +159,9 @@ class Stage:
     def demonstration_rows(self, demonstration: Demonstration, least_score: float | None = None) -> list[Row]:
         task, agent = self._training_tasks[demonstration.task], self.agent
         skills = self.skills_for(task)
-        return demonstration_rows(agent.codec, agent.prompt, self.env, task, demonstration, skills, least_score)
+        # Nearly all of this is the replay of the demonstration.
+        with spending("environment"):
+            return demonstration_rows(agent.codec, agent.prompt, self.env, task, demonstration, skills, least_score)
 
     def recorded_rows(self, task: Task) -> list[Row]:
         """Of the task's demonstration, if it has one."""

@@ -8,6 +8,7 @@ from ratchet.results.retention import retention_metrics
 from ratchet.results.run_folder import open_run
 from ratchet.results.summary import Summary
 from ratchet.training.evaluation import Evaluation, Outcome
+from ratchet.training.metrics import TIME_PARTS
 
 MATRIX = [[0.1, 0.2, 0.0], [0.6, 0.3, 0.1], [0.7, 0.8, 0.2], [0.4, 0.7, 0.5]]
 
@@ -44,6 +45,9 @@ def test_the_report_shows_the_matrix_and_keeps_names_as_text(tmp_path):
         shown in page for shown in (">33.3<", ">66.7<", "sample data, 3 episodes", "–", "&lt;b&gt;one", "<polyline")
     )
     assert not any(markup in page for markup in ("<script>", "<b>one", "<i>", "://"))
+    assert 'id="time"' not in page
+    timed = render_report(summary, {"<b>one": [dict.fromkeys(TIME_PARTS.values(), 1.0) | {"speed/decode_seconds": 5}]})
+    assert all(shown in timed for shown in ("10.00 s a step", "decode 5.00 s", "width: 50.00%", "idle 1.00 s"))
 
 
 def test_a_curve_spans_the_chart():

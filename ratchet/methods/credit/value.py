@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 from scipy.special import expit
 
+from ratchet.common.stopwatch import spending
 from ratchet.episodes import Episode
 from ratchet.methods.credit.turn_credit import CreditSettings, TurnCredit
 from ratchet.training.samples import Row, continuous_runs
@@ -44,7 +45,8 @@ class ValueCredit(TurnCredit):
     _head: Array | None = None
 
     def credits(self, stage: Stage, step: Step, episodes: Sequence[Episode]) -> list[float]:
-        hidden = [state for row in stage.learner.features(_prompt_rows(episodes)) for state in row]
+        with spending("update"):
+            hidden = [state for row in stage.learner.features(_prompt_rows(episodes)) for state in row]
         features = np.column_stack([hidden, np.ones(len(hidden))])
         wins = np.array([float(episode.success) for episode in episodes for _ in episode.turns])
         head = np.zeros(features.shape[1]) if self._head is None else self._head

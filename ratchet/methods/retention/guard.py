@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from ratchet.common.seeds import shuffled
+from ratchet.common.stopwatch import spending
 from ratchet.methods.anchor import AnchorSettings, anchor_samples, steer
 from ratchet.methods.kind_settings import KindSettings, Needs
 from ratchet.training.samples import CrossEntropy, Row, Sample, Term
@@ -82,7 +83,8 @@ class Guard(Kind):
                 continue
             order = shuffled(memory.successes, stage.seed, stage.env_name, "guard")
             rows = in_rotation(order, settings.checked, step.number)
-            scored = zip(rows, stage.learner.score(rows), strict=True)
+            with spending("update"):
+                scored = zip(rows, stage.learner.score(rows), strict=True)
             checked = [Rehearsal(row, lost_shares(row.sampled_log_probs, now)) for row, now in scored]
             fallen = [one for one in checked if fmean(one.weights) > settings.threshold]
             chosen = self.choose(stage, step, fallen, memory.successes) if fallen and settings.weight else []
