@@ -116,14 +116,24 @@ def test_the_official_engine_plays_what_the_fast_one_refuses(engines, samples, t
         assert session.step("go to shelf 1").text.startswith("You reach shelf 1.")
 
 
-def test_a_worker_that_dies_is_a_fault_and_is_replaced(engines, samples):
+def test_episodes_share_a_process_and_go_on_in_a_new_one_if_it_dies(engines, samples):
     fast, official = engines(samples / "alfworld")
-    task = fast.tasks("test")[0]
-    with official.start(task) as session:
-        session._engine.process.kill()
-        with pytest.raises(EnvironmentFaultError):
-            session.step("look")
-    assert demonstrations.record(official, task) == demonstrations.record(fast, task)
+    tasks = one_of_each_type(fast)[:2]
+    routes = [demonstrations.record(fast, task).actions[:3] for task in tasks]
+
+    def played(env, between_turns=lambda session, turn: None):
+        with env.start(tasks[0]) as first, env.start(tasks[1]) as second:
+            for turn, (one, other) in enumerate(zip(*routes, strict=True)):
+                yield first.step(one), second.step(other)
+                between_turns(first, turn)
+
+    def kill_after_two_turns(session, turn):
+        if turn == 1:
+            session._engine.process.kill()
+            with pytest.raises(EnvironmentFaultError):
+                session._engine.ask(seat=0, action="look")
+
+    assert list(played(official, kill_after_two_turns)) == list(played(fast))
 
 
 def test_an_engine_that_takes_longer_than_call_seconds_is_a_fault(open_env):

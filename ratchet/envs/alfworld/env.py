@@ -1,6 +1,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -9,12 +9,12 @@ from pydantic import PositiveInt
 from ratchet.envs.alfworld.engine import AlfworldSession
 from ratchet.envs.alfworld.expert import APPLIANCES, AlfworldExpert, Whereabouts, read_errand
 from ratchet.envs.alfworld.game import GAME_FILE, Game, UnknownRulesError, load_game
-from ratchet.envs.alfworld.official import OfficialEngine, OfficialSession, require_official_engine
+from ratchet.envs.alfworld.official import OfficialEngines, OfficialSession, require_official_engine
 from ratchet.envs.alfworld.progress import progress_of
 from ratchet.envs.alfworld.wording import BriefAlfworldWording
 from ratchet.envs.base import Environment, EnvSettings, Expert, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
-from ratchet.envs.pool import Pool
+from ratchet.envs.shared_process import STEPS_PER_PROCESS
 
 GAMES_FOLDER = "json_2.1.1"
 FOLDERS: dict[Split, tuple[str, ...]] = {
@@ -44,7 +44,7 @@ class AlfworldSettings(EnvSettings):
     engine: Literal["fast", "official"] = "fast"
     """Which engine plays the games: Ratchet's `fast` one, or the `official` one, which needs the `alfworld` extra."""
     simulators: PositiveInt = 2
-    """Number of processes for the official engine. Each plays one episode at a time."""
+    """Number of processes for the official engine. Each holds 16 episodes, and steps one at a time."""
 
 
 class Alfworld(Environment):
@@ -59,9 +59,10 @@ class Alfworld(Environment):
         super().__init__(settings, data)
         self._games = games_root(data.path)
         self._load = lru_cache(maxsize=256)(load_game)
-        start_engine = partial(OfficialEngine, settings.call_seconds)
-        self._official = Pool(settings.simulators, start_engine) if settings.engine == "official" else None
-        self.lanes = settings.simulators if self._official else None
+        self._official = None
+        if settings.engine == "official":
+            self._official = OfficialEngines(settings.simulators, settings.call_seconds)
+            self.lanes, self.steps_at_once = self._official.seat_count, settings.simulators * STEPS_PER_PROCESS
 
     @classmethod
     def check_installed(cls, settings: AlfworldSettings) -> None:

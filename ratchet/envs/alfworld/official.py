@@ -8,13 +8,18 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from queue import PriorityQueue
 
 from ratchet.common.errors import EnvironmentFaultError, RatchetError
 from ratchet.common.process_group import ProcessGroup
 from ratchet.envs.base import Observation, Session
-from ratchet.envs.pool import Pool
+from ratchet.envs.shared_process import SharedProcess
 from ratchet.storage.files import read_json
+
+EPISODES_PER_PROCESS = 16
+"""Each takes its own 34 MB copy of the planner, and more than these would only wait for the process's one core."""
 
 
 def require_official_engine() -> None:
@@ -67,24 +72,54 @@ class OfficialEngine:
         self._scratch.cleanup()
 
 
+class OfficialEngines:
+    """Each episode has a seat, which stands for one instance of the engine in one of the processes."""
+
+    def __init__(self, count: int, call_seconds: float) -> None:
+        self.seat_count = count * EPISODES_PER_PROCESS
+        self.processes = [SharedProcess(partial(OfficialEngine, call_seconds)) for _ in range(count)]
+        # The lowest seat goes first, so that no process or instance is started while an earlier one is free.
+        self.free_seats: PriorityQueue[int] = PriorityQueue()
+        for seat in range(self.seat_count):
+            self.free_seats.put(seat)
+
+    def close(self) -> None:
+        for process in self.processes:
+            process.close()
+
+
 class OfficialSession(Session):
-    def __init__(self, pool: Pool[OfficialEngine], game_file: Path) -> None:
-        game = read_json(game_file)
-        self._pool = pool
-        self._engine: OfficialEngine | None = pool.acquire()
+    """If another episode takes its process down, it replays its actions in the next one."""
+
+    def __init__(self, engines: OfficialEngines, game_file: Path) -> None:
+        self._game, self._engines = read_json(game_file), engines
+        self._seat, self._is_closed = engines.free_seats.get(), False
+        self._process = engines.processes[self._seat % len(engines.processes)]
+        self._actions: list[str] = []
         try:
-            self.observation = self._engine.ask(game=game)
+            with self._process.held() as engine:
+                self.observation = self._begin_in(engine)
         except BaseException:
             self.close()
             raise
         self.goal = self.observation.text.rpartition("Your task is to: ")[2]
 
+    def _begin_in(self, engine: OfficialEngine) -> Observation:
+        observation = engine.ask(seat=self._seat, game=self._game)
+        for action in self._actions:
+            observation = engine.ask(seat=self._seat, action=action)
+        self._engine = engine
+        return observation
+
     def step(self, action: str) -> Observation:
-        assert self._engine
-        self.observation = self._engine.ask(action=action)
+        with self._process.held() as engine:
+            if engine is not self._engine:
+                self._begin_in(engine)
+            self.observation = engine.ask(seat=self._seat, action=action)
+        self._actions.append(action)
         return self.observation
 
     def close(self) -> None:
-        if self._engine:
-            self._pool.release(self._engine)
-            self._engine = None
+        if not self._is_closed:
+            self._is_closed = True
+            self._engines.free_seats.put(self._seat)

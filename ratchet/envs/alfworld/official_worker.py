@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from collections import defaultdict
+from typing import Any
 
 
 def main() -> None:
@@ -14,14 +16,18 @@ def main() -> None:
     from textworld import EnvInfos
     from textworld.envs import PddlEnv
 
-    # One instance serves all games, since each instance leaks a 34 MB copy of the planner.
-    engine = AlfredDemangler(PddlEnv(EnvInfos(won=True, admissible_commands=True)))
-    loaded = None
+    # A seat's instance serves all its games, since each instance leaks a 34 MB copy of the planner.
+    engines: dict[int, Any] = defaultdict(
+        lambda: AlfredDemangler(PddlEnv(EnvInfos(won=True, admissible_commands=True)))
+    )
+    loaded: dict[int, object] = {}
     for line in sys.stdin:
         request = json.loads(line)
+        engine = engines[seat := request["seat"]]
         if "game" in request:
-            if request["game"] != loaded:
-                engine.load(loaded := request["game"])
+            if request["game"] != loaded.get(seat):
+                engine.load(request["game"])
+                loaded[seat] = request["game"]
             state = engine.reset()
         else:
             state, _, _ = engine.step(request["action"])

@@ -15,13 +15,12 @@ from ratchet.envs.scienceworld.simulator import Simulator, find_java, package_fo
 from ratchet.envs.scienceworld.wording import BriefScienceworldWording, FullScienceworldWording
 from ratchet.envs.scienceworld.world import Variation
 from ratchet.envs.scienceworld.worlds import Worlds
+from ratchet.envs.shared_process import STEPS_PER_PROCESS
 from ratchet.storage.files import read_json
 
 SIMPLIFICATION = "easy"
 MEGABYTES_PER_EPISODE = 4
 """A world takes about a tenth of this, and the rest of the heap is room for the garbage of loads and steps."""
-STEPS_PER_SIMULATOR = 8
-"""A step waits for the JVM that has its world, so several must be under way for each JVM to keep all of them busy."""
 
 
 @cache
@@ -63,7 +62,7 @@ class Scienceworld(Environment):
         super().__init__(settings, data)
         self._names = task_names() if settings.tasks == "all" else tuple(dict.fromkeys(settings.tasks))
         self.lanes = settings.simulators * (settings.heap_megabytes // MEGABYTES_PER_EPISODE)
-        self.steps_at_once = settings.simulators * STEPS_PER_SIMULATOR
+        self.steps_at_once = settings.simulators * STEPS_PER_PROCESS
         self.free_actions = not all(name.startswith("find-") for name in self._names)
         start_simulator = partial(Simulator, settings.heap_megabytes, settings.call_seconds)
         self._worlds = Worlds(settings.simulators, self.lanes, start_simulator)

@@ -8,35 +8,25 @@ from weakref import WeakValueDictionary
 
 from ratchet.envs.scienceworld.simulator import Simulator
 from ratchet.envs.scienceworld.world import Variation, World
+from ratchet.envs.shared_process import SharedProcess
 
 Position = tuple[Variation, tuple[str, ...]]
 """A variation and the actions that have been taken in it, which together decide its state."""
 
 
-class _Host:
-    """The place of one JVM, which starts when it is first needed, and again if it has died."""
-
+class _Host(SharedProcess[Simulator]):
     def __init__(self, start: Callable[[], Simulator]) -> None:
-        self._start, self._lock = start, threading.Lock()
-        self._simulator: Simulator | None = None
+        super().__init__(start)
         self.discarded: list[World] = []
         """To free a world is to call its JVM, so that waits until the JVM is held and has just answered."""
 
     @contextmanager
     def held(self) -> Iterator[Simulator]:
-        with self._lock:
-            if not (self._simulator and self._simulator.alive):
-                self.close()
-                self._simulator = self._start()
-            with self._simulator.guarded():
-                yield self._simulator
+        with super().held() as simulator, simulator.guarded():
+            yield simulator
             while self.discarded:
-                if (world := self.discarded.pop()).simulator is self._simulator:
+                if (world := self.discarded.pop()).simulator is simulator:
                     world.free()
-
-    def close(self) -> None:
-        if self._simulator:
-            self._simulator.close()
 
 
 class Worlds:
