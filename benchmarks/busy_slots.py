@@ -142,7 +142,7 @@ def compare(workload: Workload, config: Config, width: int, repeats: int) -> dic
             workload.env.forget()
             results.append(measure(workload, config, width, in_rounds=side == "rounds"))
     if workload.env.lanes:
-        runs["with_free_steps"] = [measure(replace(workload, speedup=SPEEDUP / 2), config, width, in_rounds=False)]
+        runs["with_free_steps"] = [measure(replace(workload, speedup=2), config, width, in_rounds=False)]
     return {"episodes": len(workload.plays), "width": width} | {
         side: {name: round(median(one[name] for one in results), 3) for name in results[0]}
         for side, results in runs.items()

@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 from ratchet.envs import Environment, EnvSettings, Observation, Session, Split, Task
 from ratchet.envs.data import DataFolder
@@ -83,7 +83,7 @@ def main(given: argparse.Namespace) -> None:
     plain = SlowSettings(max_turns=given.turns, step_ms=given.step_ms, waiting=given.waiting, additions_per_second=rate)
     settings = {BASELINE: plain} | {
         schedule: plain.model_copy(update={"workers": given.workers, "schedule": schedule})
-        for schedule in get_args(EnvSettings.model_fields["schedule"].annotation)
+        for schedule in ("cohorts", "together", "no_barrier")
     }
     agent, sides = pocket_agent(), {name: Side() for name in settings}
     with ExitStack() as opened:
