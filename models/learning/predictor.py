@@ -1,10 +1,11 @@
 """The learner's forward pass: from rows to what the model says of their targets."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
@@ -12,11 +13,14 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ratchet.models.attention import fed_attention
+from ratchet.models.devices import uploaded
 from ratchet.models.layouts import Banded, Layout, Packed, Padded
+from ratchet.models.lean_layers import Forwards, forwards_replaced, lean_forwards
 from ratchet.models.learning.targets import Targets
+from ratchet.models.learning.trial import NUDGE, Outcome
 from ratchet.models.policy import Policy
 from ratchet.models.slow_paths import passes_trial
-from ratchet.training.samples import Row, text_row
+from ratchet.training.samples import Row
 
 MOST_LOGITS = 1 << 26
 """The most logits in one chunk. They take 256 MB, and cover some 440 targets of a vocabulary of 152,000."""
@@ -36,18 +40,41 @@ class Prediction(NamedTuple):
 class Predictor(torch.nn.Module):
     """Packs rows, and computes logits in chunks, where a trial shows that the model gives the same either way."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, chooses_paths: bool = True) -> None:
+        """Without `chooses_paths` it keeps to the plain paths until `choose_paths` is called."""
         super().__init__()
         self.model, self._policy = policy.model, policy
         asked = policy.settings.gradient_checkpointing
         self._recomputes = policy.device.type == "cuda" if asked is None else asked
         self.layout: Layout = Padded()
         self._head_is_last = False
-        plain = self._trial_log_probs()
+        self._lean: Forwards = {}
+        if chooses_paths:
+            self.choose_paths()
+
+    def choose_paths(
+        self,
+        with_gradients: bool = False,
+        on_all_ranks: Callable[[bool], bool] = bool,
+        around_pass: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        """Take each fast path that gives what the plain one does. `on_all_ranks` says whether it did so on them all."""
+
+        def outcome(factor: float = 1.0) -> Outcome:
+            with torch.set_grad_enabled(with_gradients), around_pass(), self.running():
+                return Outcome.of(self._policy, lambda rows: self(rows).log_probs, factor)
+
+        def suits(otherwise: str) -> bool:
+            return on_all_ranks(passes_trial(lambda: outcome().agrees_with(plain, nudged), otherwise))
+
+        self.layout, self._head_is_last, self._lean = Padded(), False, {}
+        plain, nudged = outcome(), outcome(NUDGE) if self._policy.bfloat16 else None
         self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
-        self._head_is_last = self._head_is_last and self._agrees_with(plain, "its logits are made all at once")
+        self._head_is_last = self._head_is_last and suits("its logits are made all at once")
         self.layout = Packed()
-        self.layout = self.layout if self._agrees_with(plain, "it trains on padded rows") else Padded()
+        self.layout = self.layout if suits("it trains on padded rows") else Padded()
+        self._lean = lean_forwards(self.model)
+        self._lean = self._lean if self._lean and suits("it trains through the model's own layers") else {}
 
     @property
     def cutter(self) -> Layout:
@@ -62,6 +89,7 @@ class Predictor(torch.nn.Module):
     def running(self) -> Iterator[None]:
         """Wrap a forward pass and its backward pass in this, since the backward pass may compute the layers again."""
         with ExitStack() as stack:
+            stack.enter_context(forwards_replaced(self._lean))
             if isinstance(self.layout, Packed):
                 stack.enter_context(fed_attention(self._policy.config))
             if self._recomputes and torch.is_grad_enabled():
@@ -76,37 +104,33 @@ class Predictor(torch.nn.Module):
             with self._policy.autocast():
                 states = self.model.get_decoder()(**arguments).last_hidden_state
             hidden = states.flatten(0, 1).index_select(0, sources)
-            groups = Targets.grouped(rows, vocabulary, MOST_LOGITS)
-            is_large = sum(group.logit_count(vocabulary) for group in groups) > MOST_LOGITS
+            groups = Targets.grouped(rows, vocabulary, MOST_LOGITS, blockwise=True)
+            is_large = sum(group.logit_count(vocabulary) for group in groups if not group.is_blockwise) > MOST_LOGITS
             read = _recomputed(self._read) if is_large and torch.is_grad_enabled() else self._read
-            parts = [read(hidden[group.places], group, with_entropy) for group in groups]
+            parts = [
+                (self._read if group.is_blockwise else read)(
+                    hidden[uploaded(group.places, hidden.device)], group, with_entropy
+                )
+                for group in groups
+            ]
         else:
             logits, hidden = self._policy.logits_at(sources, arguments)
             groups = Targets.grouped(rows, vocabulary, MOST_LOGITS)
             parts = [group.read(group.narrow(logits[group.places], axis=1), with_entropy) for group in groups]
-        order = sources.new_tensor([place for group in groups for place in group.places]).argsort()
+        order = uploaded(np.argsort([place for group in groups for place in group.places]), sources.device)
         # Stacked, all three carry a gradient on every rank. ZeRO-3 hangs if the ranks differ in which outputs do.
         log_probs, entropy, divergence = torch.cat([torch.stack(part) for part in parts], dim=1)[:, order]
         return Prediction(log_probs, entropy, divergence, hidden)
 
     def _read(self, hidden: Tensor, targets: Targets, with_entropy: bool) -> tuple[Tensor, Tensor, Tensor]:
         head = self.model.get_output_embeddings()
-        bias = None if head.bias is None else targets.narrow(head.bias)
         # The head itself is not called, since ZeRO-3 would need every rank to call it equally often.
+        if targets.is_blockwise:
+            return targets.read_blockwise(hidden.bfloat16() if self._policy.bfloat16 else hidden, head, with_entropy)
+        bias = None if head.bias is None else targets.narrow(head.bias)
         with self._policy.autocast():
             logits = linear(hidden, targets.narrow(head.weight), bias)
         return targets.read(logits.float(), with_entropy)
-
-    @torch.no_grad()
-    def _trial_log_probs(self) -> Tensor:
-        texts = ("a red door is open to the hall", "a red door was shut", "one two three four five six")
-        rows = [text_row(tokens[:1], tokens[1:]) for tokens in map(self._policy.codec.encode, texts)]
-        with self.running():
-            return self.forward(rows).log_probs
-
-    def _agrees_with(self, plain: Tensor, otherwise: str) -> bool:
-        tolerance = 0.1 if self._policy.bfloat16 else 1e-4
-        return passes_trial(lambda: bool((self._trial_log_probs() - plain).abs().mean() <= tolerance), otherwise)
 
 
 def _recomputed(function: Any) -> Any:
