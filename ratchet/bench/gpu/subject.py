@@ -12,7 +12,8 @@ from transformers import AutoModelForCausalLM, Qwen2Config
 
 from ratchet.bench.workload import seed_skills
 from ratchet.common.seeds import derive_seed, generator
-from ratchet.config.loading import profile_file, read_settings, resolve
+from ratchet.config.layers import read_settings
+from ratchet.config.loading import profile_file, resolve
 from ratchet.config.schema import Config
 from ratchet.envs.alfworld.env import Alfworld, AlfworldSettings
 from ratchet.envs.base import Advice
