@@ -23,8 +23,26 @@ class TorchReplica(TorchSampler):
             set_peft_model_state_dict(self._policy.model, load_peft_weights(str(folder), device="cpu"))
             self.reset()
         else:
-            self.close()
-            self._open(folder)
+            self.switch_to(folder)
+
+    def switch_to(self, source: Path | str) -> bool:
+        self.close()
+        self._open(source)
+        return True
+
+    def open_inlet(self) -> None:
+        """A torch sampler takes its weights from a folder."""
+
+    def close_inlet(self) -> None:
+        """It has no inlet."""
+
+    def sleep(self) -> None:
+        """It has a GPU to itself, and so never sleeps."""
+
+    def wake(self) -> None:
+        """It is always awake."""
 
     def close(self) -> None:
-        del self._policy, self._decoder
+        # After a load that failed, there is nothing left to let go.
+        for name in ("_policy", "_decoder"):
+            vars(self).pop(name, None)

@@ -1,31 +1,49 @@
 """What the vLLM sampler asks of an engine, in this process or behind a server."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from ratchet.prompts.codec import Tokens
-
-SampledTokens = list[tuple[int, float]]
-"""The tokens of a continuation, each with its log-probability."""
+from ratchet.training.ports import Inlet
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    slot: int
     prompt: Tokens
     parameters: dict[str, Any]
     """The sampling parameters, under the names that `SamplingParams` and /v1/completions share."""
 
 
+@dataclass(frozen=True, slots=True)
+class Continuation:
+    tokens: list[tuple[int, float]]
+    """Each token with its log-probability."""
+    prefill_seconds: float = 0.0
+    """From when the engine began on the call until its first token."""
+    decode_seconds: float = 0.0
+
+
 class Engine(Protocol):
-    def generate(self, calls: Sequence[Call]) -> list[SampledTokens]: ...
+    """Its coroutines all run on the sampler's event loop. Its other methods are called while no reply is under way."""
+
+    async def generate(self, call: Call) -> Continuation: ...
+
+    async def check_weights(self) -> None:
+        """Raise WorkerLostError unless the engine still has the weights that it was given."""
 
     def load_model(self, source: Path | str) -> None:
         """Replace all the weights, and drop the adapter and the prefix cache."""
 
-    def load_adapter(self, folder: Path) -> None:
-        """Replace the adapter, and drop the prefix cache."""
+    def load_adapter(self, folder: Path | None) -> None:
+        """Replace or remove the adapter, and drop the prefix cache."""
+
+    def open_inlet(self) -> Inlet | None: ...
+
+    def drop_cache(self) -> None: ...
+
+    def sleep(self) -> None: ...
+
+    def wake(self) -> None: ...
 
     def close(self) -> None: ...

@@ -2,44 +2,66 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager
 from itertools import count
 from multiprocessing import active_children, resource_tracker
 from pathlib import Path
-from threading import Thread
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import torch
 
+from ratchet.common.background_loop import BackgroundLoop
 from ratchet.common.errors import OutageError, RatchetError, WorkerLostError
 from ratchet.common.process_group import start_keeper
 from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
-from ratchet.models.devices import uses_bfloat16
+from ratchet.models.devices import pick_device, uses_bfloat16
+from ratchet.models.gpu_pool import empty_pool
 from ratchet.models.loading.adapter_base import Base
-from ratchet.models.sampling.vllm_engine import Call, SampledTokens
+from ratchet.models.sampling.vllm_engine import Call, Continuation
+from ratchet.training.ports import Inlet
 
 CPU_WORKER = "ratchet.models.vllm_cpu_worker.Worker"
+_DIED = "The vLLM engine died."
 
 
 class LocalEngine:
-    def __init__(self, base: Base, lora_rank: int | None, model: ModelSettings, settings: VllmSettings) -> None:
+    def __init__(
+        self,
+        base: Base,
+        lora_rank: int | None,
+        model: ModelSettings,
+        settings: VllmSettings,
+        shares_gpu: bool,
+        loop: BackgroundLoop,
+    ) -> None:
         # A fork would copy the locks that this process's other threads hold.
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
         try:
-            from vllm import LLM
+            from vllm import AsyncEngineArgs
             from vllm.platforms import current_platform
+            from vllm.v1.engine.async_llm import AsyncLLM
         except ImportError as error:
             raise RatchetError(f"The vllm sampler needs `pip install 'ratchet-rl[vllm]'` ({error}).") from error
         arguments = engine_arguments(model, settings) | (_room_for_adapters(lora_rank) if lora_rank else {})
         if current_platform.is_cpu():
             arguments["worker_cls"] = CPU_WORKER
+        on_cuda = current_platform.is_cuda_alike() and pick_device(model.device).type == "cuda"
+        self._sleeps = arguments.setdefault("enable_sleep_mode", on_cuda and shares_gpu)
+        self._backend = transfer_backend(settings.gpus, shares_gpu) if on_cuda and not lora_rank else None
+        if self._backend:
+            arguments["weight_transfer_config"] = {"backend": self._backend}
+        if self._backend == "ipc":
+            # vLLM takes CUDA's handles only as a pickle. They reach it over a Unix socket of this user's.
+            os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
         others = active_children()
         try:
             with _children_deaf_to_ctrl_c():
-                self._llm = LLM(base.source, **{"revision": base.revision} | arguments)
+                self._llm = AsyncLLM.from_engine_args(
+                    AsyncEngineArgs(model=base.source, **{"revision": base.revision} | arguments)
+                )
         except Exception as error:
             raise RatchetError(
                 f"vLLM did not start on {base.source}: {_in_one_line(error)} "
@@ -48,75 +70,108 @@ class LocalEngine:
         self._processes = [child for child in active_children() if child not in others]
         # An engine does not notice that a run was killed, and would keep the memory that the resumed run needs.
         self._keeper = start_keeper("TERM", *(process.pid for process in self._processes), start_new_session=True)
+        self._loop, self._gpus, self._is_asleep = loop, settings.gpus, False
         self._adapter: Any = None
-        self._adapter_ids = count(1)
+        self._adapter_ids, self._request_ids = count(1), count()
 
-    def generate(self, calls: Sequence[Call]) -> list[SampledTokens]:
-        from vllm import SamplingParams
+    async def generate(self, call: Call) -> Continuation:
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-        outputs = self._ask(
-            lambda: self._llm.generate(
-                [{"prompt_token_ids": list(call.prompt)} for call in calls],
-                [SamplingParams(**call.parameters, detokenize=False) for call in calls],
-                lora_request=self._adapter,
-                use_tqdm=False,
-            )
+        prompt, name = {"prompt_token_ids": list(call.prompt)}, str(next(self._request_ids))
+        with self._explaining():
+            parameters = SamplingParams(**call.parameters, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY)
+            [output] = [one async for one in self._llm.generate(prompt, parameters, name, lora_request=self._adapter)]
+        reply, times = output.outputs[0], output.metrics
+        if reply.finish_reason == "abort":
+            # An engine that is told to end gives up its requests first, and what they have by then is no reply.
+            raise WorkerLostError(_DIED)
+        return Continuation(
+            [(token, top[token].logprob) for token, top in zip(reply.token_ids, reply.logprobs, strict=True)],
+            times.first_token_ts - times.scheduled_ts,
+            times.last_token_ts - times.first_token_ts,
         )
-        return [
-            [(token, top[token].logprob) for token, top in zip(reply.token_ids, reply.logprobs, strict=True)]
-            for reply in (output.outputs[0] for output in outputs)
-        ]
+
+    async def check_weights(self) -> None:
+        """Do nothing, since no one else can reach this engine."""
 
     def load_model(self, source: Path | str) -> None:
         self._drop_adapter()
-        self._ask(lambda: self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(source)}))
-        self._drop_cache()
+        self._call_workers("reload_weights", {"weights_path": str(source)})
+        self.drop_cache()
 
-    def load_adapter(self, folder: Path) -> None:
+    def load_adapter(self, folder: Path | None) -> None:
         from vllm.lora.request import LoRARequest
 
         self._drop_adapter()
-        # Under an id that it has seen, vLLM keeps the old adapter.
-        number = next(self._adapter_ids)
-        self._adapter = LoRARequest(f"ratchet-{number}", number, str(folder))
-        self._ask(lambda: self._llm.llm_engine.add_lora(self._adapter))
-        self._drop_cache()
+        if folder:
+            # Under an id that it has seen, vLLM keeps the old adapter.
+            number = next(self._adapter_ids)
+            self._adapter = LoRARequest(f"ratchet-{number}", number, str(folder))
+            self._ask(self._llm.add_lora(self._adapter))
+        self.drop_cache()
+
+    def open_inlet(self) -> Inlet | None:
+        return Inlet(self._backend, self._gpus, self._call_workers) if self._backend else None
+
+    def drop_cache(self) -> None:
+        if not self._ask(self._llm.reset_prefix_cache(reset_running_requests=True)):
+            raise OutageError("vLLM kept the prefix cache of the old weights.")
+
+    def sleep(self) -> None:
+        if self._sleeps and not self._is_asleep:
+            # Level 1 keeps the weights in the host's memory, where level 2 would lose an adapter's base.
+            self._ask(self._llm.sleep(level=1))
+            self._is_asleep = True
+
+    def wake(self) -> None:
+        if self._has_died():
+            raise WorkerLostError(_DIED)
+        if self._is_asleep:
+            empty_pool()
+            self._ask(self._llm.wake_up(), "It could not wake beside the learner: lower its gpu_memory_share.")
+            self._is_asleep = False
 
     def close(self) -> None:
         with self._keeper:
             self._keeper.kill()
-        self._llm.llm_engine.engine_core.shutdown()
+        self._llm.shutdown()
 
     def _drop_adapter(self) -> None:
         if self._adapter:
-            self._ask(lambda: self._llm.llm_engine.remove_lora(self._adapter.lora_int_id))
+            self._ask(self._llm.remove_lora(self._adapter.lora_int_id))
             self._adapter = None
 
-    def _drop_cache(self) -> None:
-        if not self._ask(lambda: self._llm.reset_prefix_cache(reset_running_requests=True)):
-            raise OutageError("vLLM kept the prefix cache of the old weights.")
+    def _call_workers(self, method: str, arguments: dict[str, Any]) -> None:
+        self._ask(self._llm.collective_rpc(method, kwargs=arguments))
 
-    def _ask(self, call: Callable[[], Any]) -> Any:
-        """vLLM waits for ever for an engine that is killed while it works, so the call is left to another thread."""
-        from vllm.v1.engine.exceptions import EngineDeadError
+    def _ask(self, call: Coroutine[Any, Any, Any], advice: str = "") -> Any:
+        """vLLM ends the requests of an engine that dies, but leaves any other call waiting for ever."""
+        answer = self._loop.start(call)
+        while not wait([answer], timeout=1).done:
+            if self._has_died():
+                raise WorkerLostError(_DIED)
+        with self._explaining(advice):
+            return answer.result()
 
-        answer: Future[Any] = Future()
+    def _has_died(self) -> bool:
+        return self._llm.errored or not all(process.is_alive() for process in self._processes)
 
-        def wait_for_vllm() -> None:
-            try:
-                answer.set_result(call())
-            except Exception as error:
-                answer.set_exception(error)
-
-        Thread(target=wait_for_vllm, daemon=True).start()
-        while not wait([answer], timeout=1).done and all(process.is_alive() for process in self._processes):
-            pass
-        if not answer.done() or isinstance(answer.exception(), EngineDeadError):
-            raise WorkerLostError("The vLLM engine died.")
+    @contextmanager
+    def _explaining(self, advice: str = "") -> Iterator[None]:
+        try:
+            yield
         # What a worker raises arrives as a bare Exception.
-        if error := answer.exception():
-            raise RatchetError(f"vLLM failed: {_in_one_line(error)}") from error
-        return answer.result()
+        except Exception as error:
+            if self._has_died():
+                raise WorkerLostError(_DIED) from error
+            raise RatchetError(f"vLLM failed: {_in_one_line(error.__cause__ or error)} {advice}".strip()) from error
+
+
+def transfer_backend(gpus: int, shares_gpu: bool) -> Literal["ipc", "nccl"] | None:
+    """NCCL cannot join two processes on one GPU, and a CUDA handle opens on the learner's GPU only."""
+    if not shares_gpu:
+        return "nccl"
+    return "ipc" if gpus == 1 else None
 
 
 def engine_arguments(model: ModelSettings, settings: VllmSettings) -> dict[str, Any]:
@@ -139,6 +194,8 @@ def engine_arguments(model: ModelSettings, settings: VllmSettings) -> dict[str, 
         **({"distributed_executor_backend": "mp"} if settings.gpus > 1 else {}),
         **({"device_ids": list(range(first_gpu, first_gpu + settings.gpus))} if first_gpu else {}),
         **settings.options,
+        # A request's timings come with the engine's statistics.
+        "disable_log_stats": False,
     }
 
 

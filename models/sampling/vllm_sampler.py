@@ -1,19 +1,23 @@
 """Samples from vLLM, with the masks, the stop tokens and the distribution of the torch sampler."""
 
+import asyncio
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from huggingface_hub import snapshot_download
 
+from ratchet.common.background_loop import BackgroundLoop
 from ratchet.common.errors import RatchetError
 from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
 from ratchet.episodes import Reply
-from ratchet.models.loading.adapter_base import ADAPTER_CONFIG, BASE_FILES, Base, base_of, is_adapter
+from ratchet.models.loading.adapter_base import BASE_FILES, Base, base_of, is_adapter
 from ratchet.models.loading.hub import hub_revision
 from ratchet.models.loading.trust import loading
 from ratchet.models.policy import load_codec
@@ -21,8 +25,8 @@ from ratchet.models.sampling.drafts import ReplyDraft
 from ratchet.models.sampling.vllm_engine import Call, Engine
 from ratchet.models.sampling.vllm_local import LocalEngine
 from ratchet.models.sampling.vllm_servers import ServerEngine
-from ratchet.storage.files import read_json
-from ratchet.training.ports import Replica, Request
+from ratchet.models.stamps import adapter_rank, stamp_of
+from ratchet.training.ports import Inlet, Replica, Request, sample_together
 
 # vLLM's limits. It raises a lower temperature with only a warning, and a longer mask kills its engine.
 _TEMPERATURES = 0.01, 2.0
@@ -30,29 +34,55 @@ _MOST_ALLOWED = 1024
 
 
 class VllmSampler:
-    submit = None
+    """Each reply is a coroutine of its own, so none waits for another, and the engine batches what is under way."""
 
-    def __init__(self, engine: Engine, stops: frozenset[int], width: int, cleanup: ExitStack) -> None:
-        self.width = width
-        self._engine, self._stops, self._cleanup = engine, stops, cleanup
+    def __init__(
+        self, source: Path | str, model: ModelSettings, start: Callable[[Base, BackgroundLoop], Engine]
+    ) -> None:
+        self.width, self._model, self._stops = model.sampler_width, model, load_codec(source, model).stops
+        self._under_way: set[asyncio.Task[Any]] = set()
+        self._prefill_seconds = self._seconds = 0.0
+        with ExitStack() as cleanup:
+            self._loop = BackgroundLoop("vllm")
+            cleanup.callback(self._loop.close)
+            with loading(f"the model {source}"):
+                self._base_stamp: object = stamp_of(base := base_of(source))
+                base = _for_vllm(base, cleanup)
+            self._engine = start(base, self._loop)
+            cleanup.callback(self._engine.close)
+            if is_adapter(source):
+                self._engine.load_adapter(Path(source).resolve())
+            self._cleanup = cleanup.pop_all()
 
-    def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
+    def submit(self, request: Request, temperature: float, /) -> Future[Reply]:
         lowest, highest = _TEMPERATURES
         if temperature and not lowest <= temperature <= highest:
             raise RatchetError(f"vLLM samples at temperature 0, or from {lowest} to {highest}, not at {temperature}.")
-        drafts = [ReplyDraft(request, self._stops) for request in requests]
-        while unfinished := [draft for draft in drafts if not draft.finished]:
-            continuations = self._engine.generate([self._call(draft, temperature) for draft in unfinished])
-            for draft, continuation in zip(unfinished, continuations, strict=True):
-                if not continuation:
-                    raise RatchetError("vLLM returned no tokens. Its context may be too short: raise max_model_len.")
-                for token, log_prob in continuation:
-                    if not math.isfinite(log_prob):
-                        raise RatchetError(
-                            "The model's output is NaN: its weights are damaged. Lower train.learning_rate."
-                        )
-                    draft.take(token, log_prob)
-        return [draft.reply() for draft in drafts]
+        return self._loop.start(self._reply(ReplyDraft(request, self._stops), temperature))
+
+    def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
+        return sample_together(self.submit, requests, temperature)
+
+    async def _reply(self, draft: ReplyDraft, temperature: float) -> Reply:
+        task = asyncio.current_task()
+        assert task
+        self._under_way.add(task)
+        task.add_done_callback(self._under_way.discard)
+        is_first_call = True
+        while not draft.finished:
+            continuation = await self._engine.generate(self._call(draft, temperature))
+            if not continuation.tokens:
+                raise RatchetError("vLLM returned no tokens. Its context may be too short: raise max_model_len.")
+            for token, log_prob in continuation.tokens:
+                if not math.isfinite(log_prob):
+                    raise RatchetError("The model's output is NaN: its weights are damaged. Lower train.learning_rate.")
+                draft.take(token, log_prob)
+            # A choice's later forks find the prompt in the cache, and count as decoding.
+            self._prefill_seconds += continuation.prefill_seconds if is_first_call else 0.0
+            self._seconds += continuation.prefill_seconds + continuation.decode_seconds
+            is_first_call = False
+        await self._engine.check_weights()
+        return draft.reply()
 
     def _call(self, draft: ReplyDraft, temperature: float) -> Call:
         """A free reply is one call. A choice is one for each fork, with the forced tokens before it in the prompt.
@@ -81,52 +111,86 @@ class VllmSampler:
             "presence_penalty": 0.0,
             "frequency_penalty": 0.0,
         }
-        return Call(request.slot, (*request.prompt, *draft.tokens), parameters)
+        return Call((*request.prompt, *draft.tokens), parameters)
 
     def prefill_share(self) -> float:
-        return 0.0
+        return self._prefill_seconds / self._seconds if self._seconds else 0.0
 
     def reset(self) -> None:
-        """Do nothing. The cache is dropped when the weights change, so rollouts on the same weights share it."""
+        """Keep the cache. It is dropped when the weights change, so rollouts on the same weights share it."""
+        self._prefill_seconds = self._seconds = 0.0
 
     def load_weights(self, folder: Path) -> None:
         if is_adapter(folder):
-            self._engine.load_adapter(folder.resolve())
+            self._idle_engine().load_adapter(folder.resolve())
         else:
-            self._engine.load_model(folder.resolve())
+            self._base_stamp = None
+            self._idle_engine().load_model(folder.resolve())
+
+    def switch_to(self, source: Path | str) -> bool:
+        self._stops = load_codec(source, self._model).stops
+        with loading(f"the model {source}"):
+            stamp = stamp_of(base := base_of(source))
+        if stamp != self._base_stamp:
+            # vLLM reloads a Hub model at its newest revision, which need not be the learner's.
+            if not Path(base.source).is_dir():
+                return False
+            self.load_weights(Path(_for_vllm(base, self._cleanup).source))
+            self._base_stamp = stamp
+        self._idle_engine().load_adapter(Path(source).resolve() if is_adapter(source) else None)
+        return True
+
+    def open_inlet(self) -> Inlet | None:
+        self._base_stamp = None
+        return self._idle_engine().open_inlet()
+
+    def close_inlet(self) -> None:
+        self._engine.drop_cache()
+
+    def sleep(self) -> None:
+        self._idle_engine().sleep()
+
+    def wake(self) -> None:
+        self._engine.wake()
 
     def close(self) -> None:
         self._cleanup.close()
 
+    def _idle_engine(self) -> Engine:
+        """Wait for the replies that are under way. One that was cancelled may not have left the engine yet."""
 
-def open_vllm(source: Path | str, model: ModelSettings, settings: VllmSettings) -> Replica:
-    """Open a replica that samples from `source`: a model's folder or Hub name, or an adapter's folder."""
-    stops = load_codec(source, model).stops
-    with ExitStack() as cleanup:
+        async def drain() -> None:
+            while self._under_way:
+                await asyncio.wait(self._under_way)
+
+        self._loop.start(drain()).result()
+        return self._engine
+
+
+def open_vllm(source: Path | str, model: ModelSettings, settings: VllmSettings, shares_gpu: bool = True) -> Replica:
+    """Open a replica that samples from `source`: a model's folder or Hub name, or an adapter's folder.
+
+    `settings` names one server at most. `shares_gpu` says that the learner is on the engine's first GPU too.
+    """
+
+    def start(base: Base, loop: BackgroundLoop) -> Engine:
+        if not settings.urls:
+            return LocalEngine(base, adapter_rank(source, model), model, settings, shares_gpu, loop)
+        [url] = settings.urls
         with loading(f"the model {source}"):
-            base = _base_for_vllm(source, cleanup)
-            weights = _weights_for_servers(base) if settings.urls else None
-        source_rank = read_json(Path(source, ADAPTER_CONFIG))["r"] if is_adapter(source) else None
-        # As in Policy.load, an existing adapter keeps its own rank, whatever the settings say.
-        rank = source_rank or (model.lora.rank if model.lora else None)
-        engine: Engine = (
-            ServerEngine(weights, model.sampler_width, settings)
-            if weights
-            else LocalEngine(base, rank, model, settings)
-        )
-        cleanup.callback(engine.close)
-        if source_rank:
-            engine.load_adapter(Path(source).resolve())
-        return VllmSampler(engine, stops, model.sampler_width, cleanup.pop_all())
+            weights = _weights_for_servers(base)
+        return ServerEngine(str(url), weights, model, settings)
+
+    return VllmSampler(source, model, start)
 
 
-def _base_for_vllm(source: Path | str, cleanup: ExitStack) -> Base:
-    base = base_of(source)
+def _for_vllm(base: Base, cleanup: ExitStack) -> Base:
     if base.is_carried:
         # vLLM would take every weights file in the folder, the adapter's too, for a part of the base.
-        base = Base(cleanup.enter_context(TemporaryDirectory(prefix="ratchet-base-")))
+        folder = cleanup.enter_context(TemporaryDirectory(prefix="ratchet-base-"))
         for name in BASE_FILES:
-            shutil.copyfile(Path(source, name), Path(base.source, name))
+            shutil.copyfile(Path(base.source, name), Path(folder, name))
+        base = Base(folder)
     if Path(base.source).is_dir():
         return Base(str(Path(base.source).resolve()))
     # Left to itself, vLLM would fetch the newest revision, while the learner loads the one in the cache.

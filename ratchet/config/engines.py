@@ -1,13 +1,16 @@
 """Which engines sample and learn, and where they run."""
 
-from typing import Annotated, Literal, Self
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from ratchet.common.settings import Settings
+from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
 
 ZERO_GATHERED_WEIGHTS = 100_000_000
+_VLLM_SHARE_OF_OWN_GPU, _VLLM_SHARE_WHILE_TRAINING = 0.85, 0.4
 
 
 class TorchSettings(Settings):
@@ -38,10 +41,12 @@ class RaySettings(Settings):
 
 
 class EngineSettings(Settings):
-    resource_keys = ("ray", "sync_tolerance")
+    resource_keys = ("prefer_vllm", "ray", "sync_tolerance")
 
     sampler: Annotated[TorchSettings | VllmSettings, Field(discriminator="kind")] = TorchSettings()
     """The inference engine that generates the policy's replies in rollouts and evaluations."""
+    prefer_vllm: bool = False
+    """Unless `sampler` names a kind, use vLLM if it is installed and the model is meant for a GPU in bfloat16."""
     learner: Annotated[TorchSettings | DeepSpeedSettings, Field(discriminator="kind")] = TorchSettings()
     """The training engine that updates the weights. `deepspeed` needs `engines.ray`."""
     ray: RaySettings | None = None
@@ -54,6 +59,18 @@ class EngineSettings(Settings):
     """The largest mean difference in log-probability allowed between a sampler and the learner after a weight sync. A
     larger one stops the run. The default is 0.001, or 0.1 in bfloat16."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _vllm_share_suits_the_placement(cls, written: Any) -> Any:
+        sampler = written.get("sampler") if isinstance(written, dict) else None
+        if not (isinstance(sampler, dict) and sampler.get("kind") == "vllm"):
+            return written
+        if written.get("ray") is not None:
+            return written | {"sampler": {"gpu_memory_share": _VLLM_SHARE_OF_OWN_GPU} | sampler}
+        if written.get("overlap"):
+            return written | {"sampler": {"gpu_memory_share": _VLLM_SHARE_WHILE_TRAINING} | sampler}
+        return written
+
     @model_validator(mode="after")
     def _can_run(self) -> Self:
         if self.learner.kind == "deepspeed" and self.ray is None:
@@ -65,3 +82,16 @@ class EngineSettings(Settings):
     @property
     def samples_from_a_copy(self) -> bool:
         return self.ray is not None or self.sampler.kind != "torch"
+
+
+def with_preferred_sampler(layer: dict[str, Any], model: ModelSettings) -> dict[str, Any]:
+    """Write the choice of `prefer_vllm` into the settings, so that a run's record and keys have the sampler's kind."""
+    engines = layer.get("engines")
+    if not (isinstance(engines, dict) and engines.get("prefer_vllm") is True):
+        return layer
+    sampler = engines.get("sampler", {})
+    suits = model.device not in ("cpu", "mps") and model.precision != "float32" and find_spec("vllm")
+    # Only vLLM has settings of its own, so whoever gives one has asked for it.
+    if isinstance(sampler, dict) and (sampler or suits):
+        return layer | {"engines": engines | {"sampler": {"kind": "vllm"} | sampler}}
+    return layer

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from ratchet.common.errors import RatchetError, suggestion
 from ratchet.common.settings import Settings
-from ratchet.config.engines import EngineSettings
+from ratchet.config.engines import EngineSettings, with_preferred_sampler
 from ratchet.config.layers import Layer, assign_all, overlay, read_layer, read_settings
 from ratchet.config.method_advice import nearest_method
 from ratchet.config.model import POCKET, ModelSettings, is_pocket
@@ -119,7 +119,7 @@ def resolve(layer: Layer, root: Path) -> Config:
     defaults = read_layer(DEFAULTS / ("pocket.yaml" if is_pocket(name) else "pretrained.yaml"))
     by_env, with_lora = defaults.pop("stage_defaults"), defaults.pop("lora_defaults", {})
     defaults = overlay(defaults, with_lora if model.lora else {})
-    layer = _over_own_method(layer, defaults, is_pocket(name))
+    layer = _over_own_method(with_preferred_sampler(layer, model), defaults, is_pocket(name))
     written = validate(Written, _over_defaults(defaults, layer))
     stages = [
         _anchored(

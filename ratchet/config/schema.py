@@ -108,6 +108,15 @@ class Config(Operations):
         return self
 
     @property
+    def sampler_width(self) -> int:
+        """The most episodes that are sampled at once. vLLM queues what does not fit, so it can take a whole step."""
+        sampler, usual = self.engines.sampler, self.model.sampler_width
+        if sampler.kind == "torch":
+            return usual
+        steps = [stage.train.tasks * stage.train.group_size for stage in self.stages if self.engines.prefer_vllm]
+        return sampler.width or max([usual, *steps])
+
+    @property
     def env_probes(self) -> list[str]:
         return env_probes_of(self.probes)
 

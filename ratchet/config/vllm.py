@@ -16,19 +16,24 @@ _DECIDED_ELSEWHERE = {
     "tensor_parallel_size": "gpus",
     "gpu_memory_utilization": "gpu_memory_share",
     "logprobs_mode": "what the learner needs",
+    "weight_transfer_config": "where the learner is",
 }
 
 
 class VllmSettings(Settings):
-    resource_keys = ("urls", "gpu_memory_share", "gpus", "options", "timeout_seconds", "attempts")
+    resource_keys = ("urls", "gpu_memory_share", "gpus", "width", "options", "timeout_seconds", "attempts")
 
     kind: Literal["vllm"] = "vllm"
     urls: tuple[HttpUrl, ...] = ()
     """Running vLLM servers to sample from, such as http://node-2:8000. With none, Ratchet starts vLLM itself."""
-    gpu_memory_share: float = Field(default=0.4, gt=0, le=1)
-    """Share of each GPU's memory that vLLM may use, when Ratchet starts it."""
+    gpu_memory_share: float = Field(default=0.5, gt=0, le=1)
+    """Share of each GPU's memory that vLLM may use, when Ratchet starts it. Unless it is set, it is 0.85 on Ray, where
+    vLLM has GPUs of its own. Beside the learner it is 0.5, or 0.4 with `overlap`, since vLLM then cannot sleep."""
     gpus: PositiveInt = 1
     """Number of GPUs for each vLLM engine that Ratchet starts, which is its tensor-parallel size."""
+    width: PositiveInt | None = None
+    """Maximum number of episodes that vLLM works on at the same time. By default it is `model.sampler_width`, or with
+    `engines.prefer_vllm` all the episodes of a step, if those are more."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Extra arguments for a vLLM engine that Ratchet starts, such as {enforce_eager: true}."""
     timeout_seconds: PositiveFloat = 600

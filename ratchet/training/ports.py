@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 from ratchet.episodes import Reply
 from ratchet.prompts.codec import Codec, Tokens
@@ -28,6 +28,17 @@ Submit = Callable[[Request, float], Future[Reply]]
 """Starts on one request at a temperature, and returns at once."""
 
 
+def sample_together(submit: Submit, requests: Sequence[Request], temperature: float) -> list[Reply]:
+    """Sample a whole round from an engine that batches continuously. An error withdraws the other requests."""
+    replies: list[Future[Reply]] = []
+    try:
+        replies.extend(submit(request, temperature) for request in requests)
+        return [reply.result() for reply in replies]
+    finally:
+        for reply in replies:
+            reply.cancel()
+
+
 class Sampler(Protocol):
     width: int
     """Number of slots, which is the most requests that can be sampled at once."""
@@ -45,11 +56,37 @@ class Sampler(Protocol):
         """Drop every cache, since the weights may have changed."""
 
 
+@dataclass(frozen=True)
+class Inlet:
+    """How a learner's weights are streamed into one vLLM engine."""
+
+    backend: Literal["ipc", "nccl"]
+    workers: int
+    """Number of the engine's GPUs."""
+    call: Callable[[str, dict[str, Any]], object]
+    """Calls a method of vLLM's weight transfer. For NCCL it can be pickled, and so be used by a learner's rank."""
+
+
 class Replica(Sampler, Protocol):
     """A sampler with its own copy of the weights."""
 
     def load_weights(self, folder: Path) -> None:
         """Load a Hugging Face model or adapter of the same architecture, and drop every cache."""
+
+    def switch_to(self, source: Path | str) -> bool:
+        """Become as if just opened on another source of the same build. Return False if that needs a new start."""
+
+    def open_inlet(self) -> Inlet | None:
+        """Get ready to be streamed a whole model, or return None if only a folder will do."""
+
+    def close_inlet(self) -> None:
+        """Drop every cache, now that the weights have been streamed."""
+
+    def sleep(self) -> None:
+        """Leave the GPU's memory to others until `wake`, if the GPU is shared."""
+
+    def wake(self) -> None:
+        """Get ready to sample. Raise WorkerLostError if the engine has been lost."""
 
     def close(self) -> None: ...
 
@@ -86,8 +123,9 @@ class FrozenModel(Sampler, Protocol):
 
 
 class Learner(Protocol):
-    weights_version: int
-    """A counter that changes whenever the weights do."""
+    @property
+    def weights_version(self) -> int:
+        """A counter that changes whenever the weights do."""
 
     def update(self, minibatches: Sequence[Sequence[Sample]], learning_rate: float) -> dict[str, float]:
         """Take an optimiser step on each mini-batch. Return each loss term's value over them all, and diagnostics."""
@@ -114,3 +152,14 @@ class Learner(Protocol):
         """Return once `save_state` has written everything, or raise its error. Call it from the training thread."""
 
     def load_state(self, folder: Path) -> None: ...
+
+
+class SendingLearner(Learner, Protocol):
+    """A learner whose samplers have their own copy of the weights. It sends them in the precision of a forward pass."""
+
+    trains_adapter: bool
+
+    def write_weights(self, folder: Path) -> None:
+        """Write a Hugging Face model or adapter for `Replica.load_weights`."""
+
+    def stream_weights(self, inlets: Sequence[Inlet]) -> None: ...

@@ -1,84 +1,88 @@
-"""A sampler with weights of its own, kept in step with the learner."""
+"""Samplers with weights of their own, kept in step with the learner."""
 
 import shutil
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
-from operator import sub
 from pathlib import Path
-from statistics import fmean
 
-from ratchet.common.errors import RatchetError
-from ratchet.episodes import Reply, Turn
+from ratchet.common.stopwatch import spending
+from ratchet.episodes import Reply
 from ratchet.prompts.codec import Codec
 from ratchet.storage.disk import explaining_full_disk
-from ratchet.training.ports import NEIGHBOURS, Learner, Replica, Request
-from ratchet.training.samples import rows_of
-
-_PROBE_TEXT, _PROBE_TOKENS = "You are in a room. What do you do next?", 8
-_PROBE_EVERY = 2
+from ratchet.training.ports import Request, SendingLearner, Submit
+from ratchet.training.sampler_pool import SamplerPool
+from ratchet.training.sync_check import SyncCheck
 
 
 class SyncedSampler:
-    """Before it samples, loads the learner's weights if they have changed. They pass through `scratch` on disk."""
+    """Before it samples, it wakes the samplers and gives them the learner's weights, if those have changed.
 
-    submit = None
+    Weights that cannot be streamed pass through the folder `scratch`.
+    """
 
-    def __init__(self, replica: Replica, learner: Learner, codec: Codec, scratch: Path, tolerance: float) -> None:
-        self.width = replica.width
-        self._replica, self._learner, self._scratch, self._tolerance = replica, learner, scratch, tolerance
-        self._probe = (*codec.opening, *codec.encode(_PROBE_TEXT), *codec.to_reply)
+    def __init__(
+        self, pool: SamplerPool, learner: SendingLearner, codec: Codec, scratch: Path, tolerance: float
+    ) -> None:
+        self.width, self.prefill_share, self.reset = pool.width, pool.prefill_share, pool.reset
+        self._pool, self._learner, self._scratch = pool, learner, scratch
+        self._check = SyncCheck(learner, codec, tolerance)
         self._loaded = learner.weights_version
-        self._is_checked = self._is_frozen = False
+        self._is_checked = self._is_frozen = self._is_awake = False
+
+    @property
+    def submit(self) -> Submit | None:
+        return self._submit if self._pool.submit else None
+
+    def _submit(self, request: Request, temperature: float) -> Future[Reply]:
+        assert self._pool.submit
+        self._get_ready()
+        return self._pool.submit(request, temperature)
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
-        if not self._is_frozen:
-            self._sync()
-        return self._replica.sample(requests, temperature)
+        self._get_ready()
+        return self._pool.sample(requests, temperature)
 
-    def prefill_share(self) -> float:
-        return self._replica.prefill_share()
-
-    def reset(self) -> None:
-        self._replica.reset()
+    def sleep(self) -> None:
+        """Leave the GPU's memory to the learner until the next request."""
+        self._is_awake = False
+        with spending("sync"):
+            self._pool.each(lambda replica: replica.sleep())
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """Load the learner's current weights, and keep sampling from them in the block while the learner updates."""
-        self._sync()
+        self._get_ready()
         self._is_frozen = True
         try:
             yield
         finally:
             self._is_frozen = False
 
-    def _sync(self) -> None:
-        if self._loaded != (version := self._learner.weights_version):
-            with explaining_full_disk(self._scratch):
-                self._learner.save_model(self._scratch / str(version))
-            self._replica.load_weights(self._scratch / str(version))
-            # The old folder is deleted only now, since an engine may reread an adapter for as long as it serves it.
-            shutil.rmtree(self._scratch / str(self._loaded), ignore_errors=True)
-            self._loaded, self._is_checked = version, False
-        if not self._is_checked:
-            self._check()
-            self._is_checked = True
+    def _get_ready(self) -> None:
+        version = self._learner.weights_version
+        if self._is_frozen or (self._is_awake and self._is_checked and self._loaded == version):
+            return
+        with spending("sync"):
+            self._pool.each(lambda replica: replica.wake())
+            self._is_awake = True
+            if self._loaded != version:
+                self._is_checked = False
+                self._send(version)
+                self._loaded = version
+            if not self._is_checked:
+                self._check.run(self._pool)
+                self._is_checked = True
 
-    def _check(self) -> None:
-        """Check that the sampler's log-probabilities match the learner's, since an engine can keep stale weights."""
-        requests = [
-            Request(slot, self._probe, None, _PROBE_TOKENS, slot) for slot in range(0, self.width, _PROBE_EVERY)
-        ]
-        replies = self._replica.sample(requests, 1.0)
-        self._replica.reset()
-        rows = [row for reply in replies for row in rows_of([Turn("", self._probe, reply, None)], 1.0)]
-        # Each block of NEIGHBOURS slots is checked alone, or up-to-date samplers would hide a stale one.
-        gaps: dict[int, list[float]] = defaultdict(list)
-        for request, row, scores in zip(requests, rows, self._learner.score(rows), strict=True):
-            gaps[request.slot // NEIGHBOURS] += map(abs, map(sub, row.sampled_log_probs, scores))
-        if wide := [gap for gap in map(fmean, gaps.values()) if not gap <= self._tolerance]:
-            raise RatchetError(
-                f"After taking the learner's weights, a sampler's log-probabilities are {max(wide):.2g} from the "
-                f"learner's on average, and engines.sync_tolerance allows {self._tolerance:g}. It may be serving other "
-                "weights."
-            )
+    def _send(self, version: int) -> None:
+        pool, folder = self._pool, self._scratch / str(version)
+        inlets = [] if self._learner.trains_adapter else pool.each(lambda replica: replica.open_inlet())
+        if inlets and all(inlets):
+            self._learner.stream_weights(list(filter(None, inlets)))
+            pool.each(lambda replica: replica.close_inlet())
+            return
+        with explaining_full_disk(self._scratch):
+            self._learner.write_weights(folder)
+        pool.each(lambda replica: replica.load_weights(folder))
+        # The old folder is deleted only now, since an engine may reread an adapter for as long as it serves it.
+        shutil.rmtree(self._scratch / str(self._loaded), ignore_errors=True)

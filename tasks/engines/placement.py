@@ -4,14 +4,14 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ratchet.common.errors import RatchetError
+from ratchet.common.errors import OutageError, RatchetError
 from ratchet.config.engines import RaySettings
 from ratchet.config.model import ModelSettings
 from ratchet.config.schema import Config
@@ -19,13 +19,16 @@ from ratchet.envs.workers.host import EnvWorker, Host
 from ratchet.envs.workers.process import ProcessWorker
 from ratchet.models.devices import pick_device, uses_bfloat16
 from ratchet.models.embedder import TextEmbedder
-from ratchet.models.factory import learner_of, open_learner, open_replica
+from ratchet.models.factory import learner_of, open_learner, open_replica, open_replicas
 from ratchet.models.frozen import TorchFrozenModel
 from ratchet.models.policy import Policy, load_codec
 from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.models.slow_paths import announcing_to
-from ratchet.training.ports import FrozenModel, Learner, Replica
+from ratchet.tasks.engines.kept_samplers import KeptSamplers
+from ratchet.tasks.engines.shared_gpu import TurnTakingLearner
+from ratchet.training.ports import FrozenModel, Learner, SendingLearner
 from ratchet.training.rollout import PromptedPolicy
+from ratchet.training.sampler_pool import SamplerPool
 from ratchet.training.settings import TrainSettings
 from ratchet.training.weight_sync import SyncedSampler
 
@@ -33,6 +36,9 @@ if TYPE_CHECKING:
     from ratchet.tasks.engines.cluster.connection import Cluster
 
 _WARN = logging.getLogger(__name__).warning
+_PATIENCE_SECONDS = 10
+Places = list[dict[str, object]]
+"""The options that put each of some actors into its reservation."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +54,11 @@ class Engines:
         self._say_once = cache(say)
         self._config, self._settings = config, config.engines
         self._ray, self._opened = config.engines.ray, ExitStack()
-        self._samples_on_ray = bool(self._ray) and not getattr(config.engines.sampler, "urls", ())
+        self._kept = KeptSamplers()
 
     def close(self) -> None:
-        self._opened.close()
+        with self._opened:
+            self._kept.close()
 
     @cached_property
     def _cluster(self) -> "Cluster | None":
@@ -98,11 +105,13 @@ class Engines:
     @contextmanager
     def player(self, source: Path | str) -> Iterator[PromptedPolicy]:
         model, prompt = self._model(), self._config.prompt
+        self._kept.close_all_others()
         with ExitStack() as stack:
             with announcing_to(self._say_once):
                 if self._settings.samples_from_a_copy:
-                    places = self._reserve(stack, ranks=0)
-                    agent = PromptedPolicy(load_codec(source, model), self._replica(stack, source, places), prompt)
+                    codec = load_codec(source, model)
+                    pool = stack.enter_context(self._kept.lent(source, model, partial(self._start_samplers, source)))
+                    agent = PromptedPolicy(codec, pool, prompt)
                 else:
                     policy = Policy.load(source, model, training=False)
                     agent = PromptedPolicy(policy.codec, TorchSampler(policy), prompt)
@@ -113,13 +122,16 @@ class Engines:
         """A frozen model is always torch on one device, since it must give the probability of any token."""
         model = self._model()
         make = partial(TorchFrozenModel, source, model)
+        self._kept.close_all_others()
         if not self._cluster:
+            self._kept.sleep()
             with announcing_to(self._say_once), closing(make()) as frozen:
                 yield frozen
             return
         from ratchet.tasks.engines.cluster.proxies import RayFrozenModel
 
-        with self._cluster.reserved([int(self.device_type == "cuda")]) as [place], announcing_to(self._say_once):
+        with announcing_to(self._say_once), ExitStack() as stack:
+            [place] = self._reserve_beside_samplers(stack, [1]) or self._reserve(stack, [1])
             yield RayFrozenModel(place, make, load_codec(source, model), model.sampler_width)
 
     @contextmanager
@@ -128,6 +140,7 @@ class Engines:
     ) -> Iterator[Trainee]:
         """`scratch` is a folder for weights on their way to the sampler. Micro-batches are divided by `shrink`."""
         settings, model, prompt = self._settings, self._model(shrink), self._config.prompt
+        self._kept.close_all_others()
         with announcing_to(self._say_once), ExitStack() as stack:
             if not settings.samples_from_a_copy:
                 policy = Policy.load(source, model, seed)
@@ -137,48 +150,86 @@ class Engines:
             shutil.rmtree(scratch, ignore_errors=True)
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
             codec, make_learner = load_codec(source, model), partial(open_learner, source, model, settings, train, seed)
-            learner, replica = self._learner_and_replica(stack, source, make_learner)
+            learner, pool = self._learner_and_samplers(stack, source, make_learner)
             tolerance = settings.sync_tolerance or (0.1 if self.bfloat16 else 1e-3)
-            sampler = SyncedSampler(replica, learner, codec, scratch, tolerance)
-            yield Trainee(PromptedPolicy(codec, sampler, prompt), learner, sampler.frozen if settings.overlap else None)
+            sampler = SyncedSampler(pool, learner, codec, scratch, tolerance)
+            agent = PromptedPolicy(codec, sampler, prompt)
+            if settings.overlap:
+                yield Trainee(agent, learner, sampler.frozen)
+            else:
+                yield Trainee(agent, learner if self._ray else TurnTakingLearner(learner, sampler.sleep))
 
     def _model(self, shrink: int = 1) -> ModelSettings:
         model = self._config.model
         placed = {"device": self.device_type} if self._ray else {}
         return model.model_copy(update=placed | {"microbatch_tokens": max(model.microbatch_tokens // shrink, 1)})
 
-    def _learner_and_replica(
-        self, stack: ExitStack, source: Path | str, make_learner: Callable[[], Learner]
-    ) -> tuple[Learner, Replica]:
+    def _learner_and_samplers(
+        self, stack: ExitStack, source: Path | str, make_learner: Callable[[], SendingLearner]
+    ) -> tuple[SendingLearner, SamplerPool]:
+        model = self._model()
+        lent = partial(self._kept.lent, source, model, partial(self._start_samplers, source), for_training=True)
         if not self._cluster:
-            # vLLM first, since it wants its share of the GPU to be free.
-            replica = self._replica(stack, source, [])
-            return make_learner(), replica
+            # vLLM starts first, since it wants its share of the GPU to be free.
+            pool = stack.enter_context(lent())
+            pool.each(lambda replica: replica.sleep())
+            return make_learner(), pool
         from ratchet.tasks.engines.cluster.proxies import RayLearner
 
-        ranks = getattr(self._settings.learner, "ranks", 1)
-        places, variables = self._reserve(stack, ranks), {"DS_ACCELERATOR": self.device_type}
-        if self._cluster.is_local:
-            variables |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-        learner = RayLearner(places[:ranks], make_learner, variables)
-        replica = self._replica(stack, source, places[ranks:])
+        ranks = [1] * getattr(self._settings.learner, "ranks", 1)
+        places = self._reserve_beside_samplers(stack, ranks) or self._reserve(stack, ranks + self._sampler_gpus)
+        variables = self._variables | {"DS_ACCELERATOR": self.device_type}
+        learner = RayLearner(places[: len(ranks)], make_learner, variables, trains_adapter=model.lora is not None)
+        # Samplers that were reserved together with the ranks also end with them.
+        own_places = places[len(ranks) :]
+        pool = self._start_samplers(source, stack, own_places) if own_places else stack.enter_context(lent())
         learner.wait_until_open()
-        return learner, replica
+        return learner, pool
 
-    def _reserve(self, stack: ExitStack, ranks: int) -> list[dict[str, object]]:
-        if not self._cluster:
+    def _reserve_beside_samplers(self, stack: ExitStack, gpus: list[int]) -> Places:
+        """Reserve more actors while the idle samplers stay. If Ray has no room, end those and return no place.
+
+        Two runs that each waited with a part of what they need could block each other for good.
+        """
+        if self._sampler_gpus and self._kept.has_some:
+            with suppress(OutageError):
+                return self._reserve(stack, gpus, _PATIENCE_SECONDS)
+            self._kept.close()
+        return []
+
+    def _reserve(self, stack: ExitStack, gpus: list[int], seconds: float | None = None) -> Places:
+        assert self._cluster
+        return stack.enter_context(self._cluster.reserved([n * (self.device_type == "cuda") for n in gpus], seconds))
+
+    @property
+    def _sampler_gpus(self) -> list[int]:
+        """The number of GPUs of each sampler that is one of Ray's actors."""
+        sampler = self._settings.sampler
+        if not self._ray or (sampler.kind == "vllm" and sampler.urls):
             return []
-        samplers = [getattr(self._settings.sampler, "gpus", 1)] * self._cluster.settings.samplers * self._samples_on_ray
-        gpus = [count if self.device_type == "cuda" else 0 for count in [1] * ranks + samplers]
-        return stack.enter_context(self._cluster.reserved(gpus)) if gpus else []
+        return [getattr(sampler, "gpus", 1)] * self._ray.samplers
 
-    def _replica(self, stack: ExitStack, source: Path | str, places: list[dict[str, object]]) -> Replica:
-        make = partial(open_replica, source, self._model(), self._settings)
-        if not places:
-            return stack.enter_context(closing(make()))
-        from ratchet.tasks.engines.cluster.proxies import RaySamplers
+    @property
+    def _variables(self) -> dict[str, str]:
+        """The environment variables that keep the actors of a local Ray on loopback."""
+        on_loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "VLLM_HOST_IP": "127.0.0.1"}
+        return on_loopback if self._cluster and self._cluster.is_local else {}
 
-        return RaySamplers(places, make, self._config.model.sampler_width)
+    def _start_samplers(self, source: Path | str, stack: ExitStack, places: Places | None = None) -> SamplerPool:
+        settings, model = self._settings, self._model().model_copy(update={"sampler_width": self._config.sampler_width})
+        if not self._sampler_gpus:
+            pool = SamplerPool(open_replicas(source, model, settings))
+            return stack.enter_context(closing(pool))
+        from ratchet.tasks.engines.cluster.proxies import RayReplica
+
+        make, is_vllm = partial(open_replica, source, model, settings), settings.sampler.kind == "vllm"
+        replicas = [
+            RayReplica(place, make, self._variables, model.sampler_width, is_vllm)
+            for place in places or self._reserve(stack, self._sampler_gpus)
+        ]
+        for replica in replicas:
+            replica.wait_until_open()
+        return stack.enter_context(closing(SamplerPool(replicas)))
 
 
 def _cluster(settings: RaySettings) -> "Cluster":

@@ -24,14 +24,16 @@ from ratchet.models.devices import uses_bfloat16
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.pocket.architecture import new_pocket
 from ratchet.models.policy import Policy
+from ratchet.models.sampling import vllm_sampler
 from ratchet.models.sampling.sampler import TorchSampler
-from ratchet.models.sampling.vllm_local import CPU_WORKER
+from ratchet.models.sampling.vllm_local import CPU_WORKER, LocalEngine
 from ratchet.models.sampling.vllm_sampler import open_vllm
 from ratchet.prompts.choices import masks_along
+from ratchet.results.history import read_history
 from ratchet.training.ports import Request
 from ratchet.training.rollout import Play, PromptedPolicy, roll_out
 from ratchet.training.samples import rows_of
-from tests.helpers import POCKET_PROMPT, TEXTS, doors
+from tests.helpers import DOORS, POCKET_PROMPT, TEXTS, doors, run_plainly
 
 pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM: see docs/vllm.md")
 FULL = ModelSettings(sampler_width=8)
@@ -63,6 +65,7 @@ def serve(model, *flags):
             *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, "--host=127.0.0.1", f"--port={port}"),
             *("--logprobs-mode=processed_logprobs", "--enforce-eager", "--gpu-memory-utilization=0.15"),
             *(f"--dtype={'bfloat16' if uses_bfloat16(FULL) else 'float32'}", "--disable-uvicorn-access-log", *flags),
+            "--enable-per-request-metrics",
         ],
         env=os.environ | {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"},
         start_new_session=True,
@@ -174,6 +177,42 @@ def test_each_sync_reaches_the_sampler_though_the_path_is_the_same(policy, repli
         for file in tmp_path.iterdir():
             file.unlink()
         assert gap(policy, replica) < TOLERANCE
+
+
+def test_a_short_reply_overtakes_long_ones_which_can_be_cancelled_and_the_time_is_split(policy, replica, base):
+    replica.reset()
+    # Greedy replies of an untrained model repeat one token, and so never stop.
+    long = [replica.submit(ask(policy, seed, max_tokens=400), 0) for seed in range(3)]
+    short = replica.submit(ask(policy, 3, ["open red", "open green", "read note"]), 1.0)
+    assert short.result().masks
+    assert [reply.cancel() for reply in long] == [True] * 3
+    replica.load_weights(base)
+    replica.sample([ask(policy, max_tokens=30)], 0)
+    assert 0 < replica.prefill_share() < 1
+    assert gap(policy, replica) < TOLERANCE
+
+
+def test_one_engine_serves_adapters_and_whole_models_in_turn(policy, replica, base, adapted, tmp_path):
+    other = new_pocket(TEXTS * 3, FULL, seed=1)
+    other.save(tmp_path / "other")
+    for model, source in [adapted, (policy, base), (other, tmp_path / "other"), adapted]:
+        replica.sleep()
+        replica.wake()
+        assert replica.switch_to(source)
+        assert gap(model, replica) < TOLERANCE
+
+
+@pytest.mark.parametrize("lora", ["null", "{rank: 4}"])
+def test_a_run_starts_one_engine_for_its_stages_and_evaluations(workspace, monkeypatch, lora):
+    """On a GPU this also has the engine sleep, and streams whole models into it."""
+    started = []
+    monkeypatch.setattr(vllm_sampler, "LocalEngine", lambda *given: started.append(given) or LocalEngine(*given))
+    sampler = "engines.sampler={kind: vllm, gpu_memory_share: 0.15, options: {enforce_eager: true}}"
+    stages = f'stages=[{{env: "{DOORS}", name: one}}, {{env: "{DOORS}", name: two}}]'
+    run = run_plainly(workspace, sampler, stages, f"model.lora={lora}", "train.steps=3")
+    gaps = [step["sampler_gap"] for name in ("one", "two") for step in read_history(run.folder.path / name)]
+    assert (len(started), len(gaps)) == (1, 6)
+    assert max(gaps) < TOLERANCE
 
 
 def test_weights_that_cannot_be_loaded_are_a_clear_error(policy, replica, tmp_path):

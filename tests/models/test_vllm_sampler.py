@@ -1,9 +1,11 @@
 """Ratchet's side of the vLLM sampler, with stand-ins for the engine. test_vllm_engine.py has the real one."""
 
+import asyncio
 import json
 import math
+import pickle
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,39 +13,87 @@ import pytest
 from pydantic import ValidationError
 
 from ratchet.common.errors import OutageError, RatchetError
+from ratchet.config.engines import EngineSettings
 from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
+from ratchet.models.factory import open_replicas
 from ratchet.models.loading.adapter_base import BASE_FILES
 from ratchet.models.policy import Policy
-from ratchet.models.sampling.vllm_local import engine_arguments
+from ratchet.models.sampling.vllm_engine import Continuation
+from ratchet.models.sampling.vllm_local import engine_arguments, transfer_backend
 from ratchet.models.sampling.vllm_sampler import VllmSampler, open_vllm
 from ratchet.prompts.choices import masks_along
 from ratchet.training.ports import Request
+from ratchet.training.sampler_pool import SamplerPool
 from tests.helpers import serving, tiny_policy
 
 CPU = ModelSettings(device="cpu")
-END = 0
+END, STUCK = 7, 8
 
 
 class LastAllowed:
+    """Answers with the last token that is allowed. A prompt that starts with STUCK waits until it is cancelled."""
+
     def __init__(self, log_prob=-0.5):
-        self.calls, self._log_prob = [], log_prob
+        self.calls, self.events, self._log_prob = [], [], log_prob
 
-    def generate(self, calls):
-        self.calls += calls
-        return [[((call.parameters["allowed_token_ids"] or [END])[-1], self._log_prob)] for call in calls]
+    async def generate(self, call):
+        self.calls.append(call)
+        if call.prompt[0] == STUCK:
+            try:
+                await asyncio.Future()
+            finally:
+                await asyncio.sleep(0.05)
+                self.events.append("left")
+        return Continuation([((call.parameters["allowed_token_ids"] or [END])[-1], self._log_prob)], 3, 1)
+
+    async def check_weights(self):
+        pass
+
+    def load_model(self, source):
+        self.events.append("loaded")
+
+    def close(self):
+        pass
 
 
-def sample(engine, choices=None, temperature=1.0, seed=0):
-    sampler = VllmSampler(engine, frozenset({END}), 1, ExitStack())
-    return sampler.sample([Request(0, (9,), choices, 4, seed)], temperature)[0]
+@pytest.fixture(scope="module")
+def on_engine(base):
+    @contextmanager
+    def opened(engine):
+        with closing(VllmSampler(base, CPU, lambda *_: engine)) as sampler:
+            yield sampler
+
+    return opened
 
 
-def test_a_choice_asks_the_engine_only_where_it_forks():
-    engine, choices = LastAllowed(), [(1, 2, 3, END), (1, 2, 4, 5, 6, END), (1, 2, 4, 5, 7, END)]
+@pytest.fixture
+def sample(on_engine):
+    def sampled(engine, choices=None, temperature=1.0, seed=0):
+        with on_engine(engine) as sampler:
+            return sampler.sample([Request(0, (9,), choices, 4, seed)], temperature)[0]
+
+    return sampled
+
+
+def test_forks_wait_for_no_other_request_and_weights_wait_for_a_cancelled_one(on_engine, base):
+    with on_engine(engine := LastAllowed()) as sampler:
+        stuck = sampler.submit(Request(0, (STUCK,), None, 4, 0), 1.0)
+        forking = sampler.submit(Request(1, (9,), [(1, END), (2, 3, END), (2, 4, END)], 4, 0), 1.0)
+        assert (forking.result(30).tokens, stuck.done()) == ((2, 4, END), False)
+        # Of two calls of 3 + 1 seconds, only the first one's 3 read a prompt.
+        assert sampler.prefill_share() == 3 / 8
+        assert stuck.cancel()
+        sampler.load_weights(base)
+        sampler.reset()
+        assert (engine.events, sampler.prefill_share()) == (["left", "loaded"], 0)
+
+
+def test_a_choice_asks_the_engine_only_where_it_forks(sample):
+    engine, choices = LastAllowed(), [(1, 2, 3, END), (1, 2, 4, 5, 6, END), (1, 2, 4, 5, 8, END)]
     reply = sample(engine, choices)
     asked = [(call.prompt, call.parameters["allowed_token_ids"]) for call in engine.calls]
-    assert asked == [((9, 1, 2), [3, 4]), ((9, 1, 2, 4, 5), [6, 7])]
+    assert asked == [((9, 1, 2), [3, 4]), ((9, 1, 2, 4, 5), [6, 8])]
     assert (reply.tokens, reply.masks) == (choices[2], masks_along(choices, choices[2]))
     assert reply.log_probs == (0, 0, -0.5, 0, -0.5, 0)
 
@@ -58,17 +108,17 @@ def test_a_choice_asks_the_engine_only_where_it_forks():
     [
         ({"temperature": 0.001}, "not at 0.001"),
         ({"temperature": 3}, "not at 3"),
-        ({"choices": [(token, END) for token in range(1, 1026)]}, "fork 1025 ways"),
+        ({"choices": [(token, END) for token in range(10, 1035)]}, "fork 1025 ways"),
     ],
 )
-def test_what_vllm_would_alter_or_die_of_never_reaches_it(arguments, message):
+def test_what_vllm_would_alter_or_die_of_never_reaches_it(sample, arguments, message):
     engine = LastAllowed()
     with pytest.raises(RatchetError, match=message):
         sample(engine, **arguments)
     assert engine.calls == []
 
 
-def test_damaged_weights_are_named():
+def test_damaged_weights_are_named(sample):
     with pytest.raises(RatchetError, match="NaN"):
         sample(LastAllowed(math.nan))
 
@@ -92,6 +142,11 @@ def test_an_engine_starts_at_the_models_gpu_and_takes_the_users_options():
     settings = VllmSettings(gpus=2, options={"max_model_len": 999})
     arguments = engine_arguments(ModelSettings(device="cuda:2", precision="bfloat16"), settings)
     assert (arguments["device_ids"], arguments["max_model_len"], arguments["dtype"]) == ([2, 3], 999, "bfloat16")
+
+
+def test_weights_are_streamed_wherever_vllm_has_a_way():
+    ways = [transfer_backend(gpus, shares_gpu) for shares_gpu in (True, False) for gpus in (1, 2)]
+    assert ways == ["ipc", None, "nccl", "nccl"]
 
 
 @pytest.fixture(scope="module")
@@ -157,9 +212,11 @@ def pauses(monkeypatch):
 def connect(base, pauses):
     with ExitStack() as stack:
 
-        def connected(*servers, source=base):
+        def connected(*servers, source=base, model=CPU):
             urls = [stack.enter_context(serving(server))[0] for server in servers]
-            return stack.enter_context(closing(open_vllm(source, CPU, VllmSettings(urls=urls, attempts=3))))
+            replicas = open_replicas(source, model, EngineSettings(sampler=VllmSettings(urls=urls, attempts=3)))
+            pool = stack.enter_context(closing(SamplerPool(replicas)))
+            return pool if len(servers) > 1 else replicas[0]
 
         yield connected
 
@@ -175,14 +232,35 @@ def ask(replica, *slots):
     return replica.sample([Request(slot, (slot,), None, 4, slot) for slot in slots], 1.0)
 
 
-def test_a_slot_keeps_to_its_server_and_gets_the_policys_stop_tokens(connect, base):
+def test_few_episodes_reach_all_servers_keep_to_them_and_get_the_policys_stop_tokens(connect, base):
     servers = StandIn(), StandIn()
-    replica = connect(*servers)
-    for slots in ((2, 8, 16, 25), (25, 16)):
-        ask(replica, *slots)
-    asked = [sorted(body["prompt"][0] for body in server.completions[1:]) for server in servers]
-    assert asked == [[2, 16, 16], [8, 25, 25]]
+    pool = connect(*servers)
+    for slot in (0, 1, 1, 0):
+        ask(pool, slot)
+    assert [[body["prompt"][0] for body in server.completions[1:]] for server in servers] == [[0, 0], [1, 1]]
     assert set(servers[0].completions[-1]["stop_token_ids"]) == Policy.load(base, CPU).codec.stops > {7}
+
+
+def test_a_reply_that_the_server_gave_up_is_never_used(connect):
+    replica = connect(server := StandIn())
+    server.faults["/v1/completions"] = [{"choices": [completed(0.0)["choices"][0] | {"finish_reason": "abort"}]}]
+    with pytest.raises(OutageError, match="gave up a request"):
+        ask(replica, 1)
+
+
+@pytest.mark.parametrize("started_with", [None, {"backend": "ipc"}, {"backend": "nccl"}])
+def test_only_a_server_that_was_started_for_nccl_is_streamed_to(connect, monkeypatch, started_with):
+    monkeypatch.setattr("ratchet.models.sampling.vllm_servers.find_spec", lambda name: True)
+    replica = connect(server := StandIn(), model=ModelSettings(device="cuda"))
+    server.faults["/server_info"] = [{"vllm_config": {"weight_transfer_config": started_with, "lora_config": None}}]
+    server.faults["/get_world_size"] = [{"world_size": 4}]
+    inlet = replica.open_inlet()
+    assert bool(inlet) == (started_with == {"backend": "nccl"})
+    if inlet:
+        server.faults["/update_weights"] = [(503, {}, b"")]
+        with pytest.raises(OutageError, match="after 1 attempts"):
+            pickle.loads(pickle.dumps(inlet)).call("update_weights", {"update_info": {}})
+        assert inlet.workers == 4
 
 
 def test_each_adapter_has_a_new_name_and_replaces_those_of_earlier_runs(connect, adapter):

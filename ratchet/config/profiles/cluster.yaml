@@ -5,8 +5,9 @@ model:
   microbatch_tokens: 16384
 engines:
   learner: {kind: deepspeed, ranks: 6, zero: 3}
-  sampler: {kind: vllm, gpu_memory_share: 0.85}
+  sampler: {kind: vllm}
   ray: {address: auto, samplers: 2}
+  overlap: true
 envs:
   scienceworld: {simulators: 32, evaluation_tasks: 300}
 registry: {name: ratchet-cluster}

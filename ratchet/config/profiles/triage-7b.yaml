@@ -1,5 +1,6 @@
 # The TRIAGE paper's ALFWorld set-up. Serve the judge, with thinking on, at this address.
 model: {name: Qwen/Qwen2.5-7B-Instruct}
+engines: {prefer_vllm: true}
 prompt: {require_reasoning: true}
 method:
   backbone: {kind: grpo, std_floor: 0.0}

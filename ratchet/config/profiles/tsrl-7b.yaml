@@ -1,5 +1,6 @@
 # The TSRL paper's chain. Its batch of 64 is taken to count tasks.
 model: {name: Qwen/Qwen2.5-7B-Instruct}
+engines: {prefer_vllm: true}
 prompt: {require_reasoning: true}
 method:
   backbone: {kind: grpo, std_floor: 0.0}

@@ -1,6 +1,7 @@
 """This process's connection to Ray, and what it asks of the cluster."""
 
 import logging
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -47,14 +48,17 @@ class Cluster:
         self._ray_thread.shutdown()
 
     @contextmanager
-    def reserved(self, gpus: Sequence[int]) -> Iterator[list[dict[str, Any]]]:
-        """Reserve an actor for each count in `gpus`, all at once and until the block ends. Yield each one's options."""
+    def reserved(self, gpus: Sequence[int], seconds: float | None = None) -> Iterator[list[dict[str, Any]]]:
+        """Reserve an actor for each count in `gpus`, all at once and until the block ends. Yield each one's options.
+
+        `seconds` replaces the time for which the settings say to wait.
+        """
         self.connect()
         if self.is_local and sum(gpus) > (present := ray.cluster_resources().get("GPU", 0)):
             raise RatchetError(f"The engines need {sum(gpus)} GPUs, and this machine has {present:g}.")
         group = placement_group([{"CPU": self.cpus} | ({"GPU": count} if count else {}) for count in gpus], "PACK")
         try:
-            if not group.wait(self.settings.start_seconds):
+            if not group.wait(min(seconds or math.inf, self.settings.start_seconds)):
                 raise OutageError(
                     f"Ray did not grant {sum(gpus)} GPUs and {len(gpus)} CPUs in time. Add workers, or raise "
                     f"engines.ray.start_seconds from {self.settings.start_seconds:g}."

@@ -1,36 +1,47 @@
 """A learner, samplers and a frozen model that run in Ray actors, each behind the interface of a local one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from ratchet.episodes import Reply
-from ratchet.tasks.engines.cluster.team import Team
-from ratchet.training.ports import NEIGHBOURS, FrozenModel, Learner, ModelCodec, Replica, Request
+from ratchet.tasks.engines.cluster.team import ConcurrentHolder, Holder, Team
+from ratchet.training.ports import FrozenModel, Inlet, Learner, ModelCodec, Replica, Request, Submit
 from ratchet.training.samples import Sample
+
+# NCCL waits for ever for a sampler that dies in the middle of a transfer.
+_TRANSFER_SECONDS = 600
+# Calls that an actor may be given beside its replies, such as those that were cancelled.
+_SPARE_CALLS = 1000
 
 
 class RayLearner:
     """Sends every call to all ranks. Each takes its own share of the rows, and all return the same answer."""
 
     def __init__(
-        self, options: Sequence[Mapping[str, Any]], make: Callable[[], Learner], variables: Mapping[str, str]
+        self,
+        options: Sequence[Mapping[str, Any]],
+        make: Callable[[], Learner],
+        variables: Mapping[str, str],
+        trains_adapter: bool,
     ) -> None:
         team = self._team = Team("learner", options)
-        self.weights_version = 0
+        self.weights_version, self.trains_adapter = 0, trains_adapter
         [(host, port)] = team.answers([team.actors[0].free_address.remote()])
         # Ray shows each actor its own GPU only, so that is always the first.
         shared = {"MASTER_ADDR": host, "MASTER_PORT": str(port), "WORLD_SIZE": str(len(options)), "LOCAL_RANK": "0"}
-        for rank, actor in enumerate(team.actors):
-            actor.set_variables.remote({**shared, **variables, "RANK": str(rank)})
+        # The first rank tells the samplers this address when it sends them the weights.
+        shared["VLLM_HOST_IP"] = host
+        team.prepare([{**shared, **variables, "RANK": str(rank)} for rank in range(len(options))])
         self._opening = [actor.open.remote(make) for actor in team.actors]
         self.score, self.features = partial(team.ask, "score"), partial(team.ask, "features")
         self.steer_around, self.start_afresh = partial(team.ask, "steer_around"), partial(team.ask, "start_afresh")
         self.save_model, self.save_state = partial(team.ask, "save_model"), partial(team.ask, "save_state")
         self.wait_until_saved = partial(team.ask, "wait_until_saved")
+        self.write_weights = partial(team.ask, "write_weights")
 
     def wait_until_open(self) -> None:
         self._team.wait_until_open(self._opening)
@@ -39,45 +50,57 @@ class RayLearner:
         self.weights_version += 1
         return dict(self._team.ask("update", minibatches, learning_rate))
 
+    def stream_weights(self, inlets: Sequence[Inlet]) -> None:
+        self._team.call_all("stream_weights", inlets, seconds=_TRANSFER_SECONDS)
+
     def load_state(self, folder: Path) -> None:
         self.weights_version += 1
         self._team.call_all("load_state", folder)
 
 
-class RaySamplers:
-    submit = None
+class RayReplica:
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        make: Callable[[], Replica],
+        variables: Mapping[str, str],
+        width: int,
+        is_vllm: bool,
+    ) -> None:
+        concurrency = {"max_concurrency": width + _SPARE_CALLS} if is_vllm else {}
+        team = self._team = Team("sampler", [{**options, **concurrency}], ConcurrentHolder if is_vllm else Holder)
+        [self._actor], self.width = team.actors, width
+        self.submit: Submit | None = self._submit if is_vllm else None
+        self.prefill_share, self.reset = partial(team.ask, "prefill_share"), partial(team.ask, "reset")
+        self.load_weights, self.switch_to = partial(team.ask, "load_weights"), partial(team.ask, "switch_to")
+        self.sleep, self.wake = partial(team.ask, "sleep"), partial(team.ask, "wake")
+        self.close_inlet = partial(team.ask, "close_inlet")
+        team.prepare([variables])
+        self._opening = self._actor.open.remote(make)
 
-    def __init__(self, options: Sequence[Mapping[str, Any]], make: Callable[[], Replica], width: int) -> None:
-        self.width, self._team = width, Team("sampler", options)
-        self._team.wait_until_open([actor.open.remote(make) for actor in self._team.actors])
+    def wait_until_open(self) -> None:
+        self._team.wait_until_open([self._opening])
+
+    def _submit(self, request: Request, temperature: float) -> Future[Reply]:
+        return self._team.future_of(self._actor.submit.remote(_portable(request), temperature))
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
-        actors = self._team.actors
-        shares: dict[int, dict[int, Request]] = {}
-        for number, request in enumerate(requests):
-            run, place = divmod(request.slot, NEIGHBOURS)
-            turn, actor = divmod(run, len(actors))
-            choices = None if request.choices is None else list(request.choices)
-            shares.setdefault(actor, {})[number] = replace(request, slot=turn * NEIGHBOURS + place, choices=choices)
-        answers = self._team.answers(
-            [actors[actor].call.remote("sample", list(share.values()), temperature) for actor, share in shares.items()]
-        )
-        replies: dict[int, Reply] = {}
-        for share, answer in zip(shares.values(), answers, strict=True):
-            replies.update(zip(share, answer, strict=True))
-        return [replies[number] for number in range(len(requests))]
+        return list(self._team.ask("sample", list(map(_portable, requests)), temperature))
 
-    def prefill_share(self) -> float:
-        return fmean(self._team.call_all("prefill_share"))
-
-    def reset(self) -> None:
-        self._team.call_all("reset")
-
-    def load_weights(self, folder: Path) -> None:
-        self._team.call_all("load_weights", folder)
+    def open_inlet(self) -> Inlet | None:
+        [opened] = self._team.answers([self._actor.open_inlet.remote()]) if self.submit else [None]
+        return Inlet(opened[0], opened[1], partial(_transfer, self._team)) if opened else None
 
     def close(self) -> None:
-        """Do nothing, since the actors end when their reservation does."""
+        """Do nothing, since the actor ends when its reservation does."""
+
+
+def _portable(request: Request) -> Request:
+    return replace(request, choices=None if request.choices is None else list(request.choices))
+
+
+def _transfer(sampler: Team, method: str, arguments: dict[str, Any]) -> None:
+    sampler.answers([sampler.actors[0].transfer.remote(method, arguments)])
 
 
 class RayFrozenModel:
@@ -87,6 +110,7 @@ class RayFrozenModel:
         self, options: Mapping[str, Any], make: Callable[[], FrozenModel], codec: ModelCodec, width: int
     ) -> None:
         self.codec, self.width, team = codec, width, Team("scorer", [options])
+        team.prepare([{}])
         team.wait_until_open([team.actors[0].open.remote(make)])
         self.sample, self.reset = partial(team.ask, "sample"), partial(team.ask, "reset")
         self.score, self.top_tokens = partial(team.ask, "score"), partial(team.ask, "top_tokens")

@@ -1,0 +1,81 @@
+"""Keeps samplers between the stages and evaluations that use them, since starting one can take minutes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from ratchet.common.errors import OutageError
+from ratchet.config.model import ModelSettings
+from ratchet.models.gpu_pool import empty_pool
+from ratchet.models.loading.adapter_base import Base
+from ratchet.models.loading.trust import loading
+from ratchet.models.stamps import build_of, stamp_of
+from ratchet.training.sampler_pool import SamplerPool
+
+Start = Callable[[ExitStack], SamplerPool]
+"""Starts samplers, which end when the stack is closed."""
+
+
+@dataclass
+class _Running:
+    pool: SamplerPool
+    cleanup: ExitStack
+    build: object
+    stamp: object
+    """The stamp of the files whose weights the samplers have, or None if they have had a learner's since."""
+
+
+class KeptSamplers:
+    # One process can have several configurations open, as when a champion is measured at the end of a run.
+    _idle: ClassVar[dict["KeptSamplers", _Running]] = {}
+
+    @contextmanager
+    def lent(
+        self, source: Path | str, model: ModelSettings, start: Start, for_training: bool = False
+    ) -> Iterator[SamplerPool]:
+        """Lend samplers that have the weights of `source`. After an error they are ended and not kept."""
+        with loading(f"the model {source}"):
+            build, stamp = build_of(source, model), stamp_of(Base(str(source)))
+        empty_pool(with_garbage=True)
+        running = self._reused(source, build, stamp)
+        with running.cleanup if running else ExitStack() as cleanup:
+            pool = running.pool if running else start(cleanup)
+            yield pool
+            running = _Running(pool, cleanup.pop_all(), build, None if for_training else stamp)
+        self.close()
+        self._idle[self] = running
+
+    def _reused(self, source: Path | str, build: object, stamp: object) -> _Running | None:
+        if not (running := self._idle.pop(self, None)):
+            return None
+        with running.cleanup, suppress(OutageError):
+            if running.build != build:
+                return None
+            running.pool.each(lambda replica: replica.wake())
+            if running.stamp == stamp or all(running.pool.each(lambda replica: replica.switch_to(source))):
+                return _Running(running.pool, running.cleanup.pop_all(), build, stamp)
+        return None
+
+    @property
+    def has_some(self) -> bool:
+        return self in self._idle
+
+    def sleep(self) -> None:
+        """Have idle samplers leave their GPU's memory to another model. One that is lost is replaced later."""
+        try:
+            if running := self._idle.get(self):
+                running.pool.each(lambda replica: replica.sleep())
+        except OutageError:
+            self.close()
+
+    def close_all_others(self) -> None:
+        """End the idle samplers of other configurations, which would hold GPUs that this one needs."""
+        for other in list(self._idle):
+            if other is not self:
+                other.close()
+
+    def close(self) -> None:
+        if running := self._idle.pop(self, None):
+            running.cleanup.close()
