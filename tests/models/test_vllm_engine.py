@@ -33,7 +33,8 @@ from ratchet.results.history import read_history
 from ratchet.training.ports import Request
 from ratchet.training.rollout import Play, PromptedPolicy, roll_out
 from ratchet.training.samples import rows_of
-from tests.helpers import DOORS, POCKET_PROMPT, TEXTS, doors, run_plainly
+from tests.helpers import DOORS, POCKET_PROMPT, REPOSITORY, TEXTS, doors, run_plainly
+from tests.loopback import run_on_loopback
 
 pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM: see docs/vllm.md")
 FULL = ModelSettings(sampler_width=8)
@@ -213,6 +214,13 @@ def test_a_run_starts_one_engine_for_its_stages_and_evaluations(workspace, monke
     gaps = [step["sampler_gap"] for name in ("one", "two") for step in read_history(run.folder.path / name)]
     assert (len(started), len(gaps)) == (1, 6)
     assert max(gaps) < TOLERANCE
+
+
+@pytest.mark.skipif(not find_spec("ray") or torch.cuda.is_available(), reason="needs Ray, and vLLM's CPU build")
+def test_engines_on_ray_all_get_work_outlive_a_stage_and_are_replaced_when_lost(workspace, tmp_path):
+    sampler = "{kind: vllm, gpu_memory_share: 0.15, options: {enforce_eager: true}}"
+    command = [sys.executable, "-m", "tests.tasks.ray_samplers_scenario", workspace.root, sampler]
+    run_on_loopback(command, cwd=REPOSITORY, env=os.environ | {"HOME": str(tmp_path)})
 
 
 def test_weights_that_cannot_be_loaded_are_a_clear_error(policy, replica, tmp_path):
