@@ -42,6 +42,7 @@ class LocalEngine:
         try:
             from vllm import AsyncEngineArgs
             from vllm.platforms import current_platform
+            from vllm.usage.usage_lib import UsageContext
             from vllm.v1.engine.async_llm import AsyncLLM
         except ImportError as error:
             raise RatchetError(f"The vllm sampler needs `pip install 'ratchet-rl[vllm]'` ({error}).") from error
@@ -60,7 +61,9 @@ class LocalEngine:
         try:
             with _children_deaf_to_ctrl_c():
                 self._llm = AsyncLLM.from_engine_args(
-                    AsyncEngineArgs(model=base.source, **{"revision": base.revision} | arguments)
+                    AsyncEngineArgs(model=base.source, **{"revision": base.revision} | arguments),
+                    # This chooses vLLM's batch sizes for throughput, which are several times its usual ones.
+                    usage_context=UsageContext.LLM_CLASS,
                 )
         except Exception as error:
             raise RatchetError(
@@ -85,6 +88,8 @@ class LocalEngine:
         if reply.finish_reason == "abort":
             # An engine that is told to end gives up its requests first, and what they have by then is no reply.
             raise WorkerLostError(_DIED)
+        if reply.finish_reason not in ("stop", "length"):
+            raise RatchetError(f"vLLM did not finish a reply, and gives the reason {reply.finish_reason!r}.")
         return Continuation(
             [(token, top[token].logprob) for token, top in zip(reply.token_ids, reply.logprobs, strict=True)],
             times.first_token_ts - times.scheduled_ts,

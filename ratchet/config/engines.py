@@ -1,6 +1,7 @@
 """Which engines sample and learn, and where they run."""
 
 from importlib.util import find_spec
+from shutil import which
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -90,7 +91,8 @@ def with_preferred_sampler(layer: dict[str, Any], model: ModelSettings) -> dict[
     if not (isinstance(engines, dict) and engines.get("prefer_vllm") is True):
         return layer
     sampler = engines.get("sampler", {})
-    suits = model.device not in ("cpu", "mps") and model.precision != "float32" and find_spec("vllm")
+    on_gpu = model.device.startswith("cuda") or (model.device == "auto" and which("nvidia-smi"))
+    suits = on_gpu and model.precision != "float32" and find_spec("vllm")
     # Only vLLM has settings of its own, so whoever gives one has asked for it.
     if isinstance(sampler, dict) and (sampler or suits):
         return layer | {"engines": engines | {"sampler": {"kind": "vllm"} | sampler}}

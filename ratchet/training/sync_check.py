@@ -1,15 +1,15 @@
-"""Checks that samplers give the learner's log-probabilities, since an engine can accept weights and keep old ones."""
+"""Checks that samplers give the right log-probabilities, since an engine can accept weights and keep old ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from statistics import fmean
 
 from ratchet.common.errors import RatchetError
 from ratchet.episodes import Reply, Turn
 from ratchet.prompts.codec import Codec
-from ratchet.training.ports import Learner, Replica, Request
+from ratchet.training.ports import Replica, Request
 from ratchet.training.sampler_pool import SamplerPool
-from ratchet.training.samples import rows_of
+from ratchet.training.samples import Row, rows_of
 
 _TEXT = "You are in a room. What do you do next?"
 _REPLIES, _REPLY_TOKENS = 8, 8
@@ -17,8 +17,9 @@ _TOKENS_TO_BE_SURE = 1024
 
 
 class SyncCheck:
-    def __init__(self, learner: Learner, codec: Codec, tolerance: float) -> None:
-        self._learner, self._tolerance, self._seeds = learner, tolerance, count()
+    def __init__(self, score: Callable[[Sequence[Row]], list[list[float]]], codec: Codec, tolerance: float) -> None:
+        """`score` is that of the learner, or of a frozen model, whose weights the samplers should have."""
+        self._score, self._tolerance, self._seeds = score, tolerance, count()
         self._prompt = (*codec.opening, *codec.encode(_TEXT), *codec.to_reply)
 
     def run(self, pool: SamplerPool) -> None:
@@ -37,7 +38,7 @@ class SyncCheck:
             gaps += self._gaps(replica.sample(self._requests(replica.width), 1.0))
         if not (gap := fmean(gaps)) <= self._tolerance:
             raise RatchetError(
-                f"After taking the learner's weights, a sampler's log-probabilities are {gap:.2g} from the learner's "
+                f"After taking new weights, a sampler's log-probabilities are {gap:.2g} from those of the weights "
                 f"on average over {len(gaps):,} tokens, and engines.sync_tolerance allows {self._tolerance:g}. It may "
                 "be serving other weights."
             )
@@ -50,6 +51,6 @@ class SyncCheck:
         rows = [row for reply in replies for row in rows_of([Turn("", self._prompt, reply, None)], 1.0)]
         return [
             abs(sampled - scored)
-            for row, scores in zip(rows, self._learner.score(rows), strict=True)
+            for row, scores in zip(rows, self._score(rows), strict=True)
             for sampled, scored in zip(row.sampled_log_probs, scores, strict=True)
         ]

@@ -26,7 +26,7 @@ class SyncedSampler:
     ) -> None:
         self.width, self.prefill_share, self.reset = pool.width, pool.prefill_share, pool.reset
         self._pool, self._learner, self._scratch = pool, learner, scratch
-        self._check = SyncCheck(learner, codec, tolerance)
+        self._check = SyncCheck(learner.score, codec, tolerance)
         self._loaded = learner.weights_version
         self._is_checked = self._is_frozen = self._is_awake = False
 

@@ -16,6 +16,8 @@ from ratchet.training.sampler_pool import SamplerPool
 
 Start = Callable[[ExitStack], SamplerPool]
 """Starts samplers, which end when the stack is closed."""
+Confirm = Callable[[SamplerPool], bool]
+"""Raises if samplers that have switched to other weights do not give their results. Returns False if it cannot tell."""
 
 
 @dataclass
@@ -33,29 +35,35 @@ class KeptSamplers:
 
     @contextmanager
     def lent(
-        self, source: Path | str, model: ModelSettings, start: Start, for_training: bool = False
+        self, source: Path | str, model: ModelSettings, start: Start, confirm: Confirm | None
     ) -> Iterator[SamplerPool]:
-        """Lend samplers that have the weights of `source`. After an error they are ended and not kept."""
+        """Lend samplers that have the weights of `source`. After an error they are ended and not kept.
+
+        `confirm` is None for a learner's samplers, which are checked against it and then take its weights.
+        """
         with loading(f"the model {source}"):
             build, stamp = build_of(source, model), stamp_of(Base(str(source)))
         empty_pool(with_garbage=True)
-        running = self._reused(source, build, stamp)
+        running = self._reused(source, build, stamp, confirm)
         with running.cleanup if running else ExitStack() as cleanup:
             pool = running.pool if running else start(cleanup)
             yield pool
-            running = _Running(pool, cleanup.pop_all(), build, None if for_training else stamp)
+            running = _Running(pool, cleanup.pop_all(), build, stamp if confirm else None)
         self.close()
         self._idle[self] = running
 
-    def _reused(self, source: Path | str, build: object, stamp: object) -> _Running | None:
+    def _reused(self, source: Path | str, build: object, stamp: object, confirm: Confirm | None) -> _Running | None:
         if not (running := self._idle.pop(self, None)):
             return None
         with running.cleanup, suppress(OutageError):
             if running.build != build:
                 return None
             running.pool.each(lambda replica: replica.wake())
-            if running.stamp == stamp or all(running.pool.each(lambda replica: replica.switch_to(source))):
-                return _Running(running.pool, running.cleanup.pop_all(), build, stamp)
+            if running.stamp != stamp:
+                has_switched = all(running.pool.each(lambda replica: replica.switch_to(source)))
+                if not has_switched or (confirm and not confirm(running.pool)):
+                    return None
+            return _Running(running.pool, running.cleanup.pop_all(), build, stamp)
         return None
 
     @property

@@ -30,6 +30,7 @@ from ratchet.training.ports import FrozenModel, Learner, SendingLearner
 from ratchet.training.rollout import PromptedPolicy
 from ratchet.training.sampler_pool import SamplerPool
 from ratchet.training.settings import TrainSettings
+from ratchet.training.sync_check import SyncCheck
 from ratchet.training.weight_sync import SyncedSampler
 
 if TYPE_CHECKING:
@@ -110,7 +111,8 @@ class Engines:
             with announcing_to(self._say_once):
                 if self._settings.samples_from_a_copy:
                     codec = load_codec(source, model)
-                    pool = stack.enter_context(self._kept.lent(source, model, partial(self._start_samplers, source)))
+                    start, confirm = partial(self._start_samplers, source), partial(self._confirm_weights, source)
+                    pool = stack.enter_context(self._kept.lent(source, model, start, confirm))
                     agent = PromptedPolicy(codec, pool, prompt)
                 else:
                     policy = Policy.load(source, model, training=False)
@@ -120,19 +122,11 @@ class Engines:
     @contextmanager
     def frozen(self, source: Path | str) -> Iterator[FrozenModel]:
         """A frozen model is always torch on one device, since it must give the probability of any token."""
-        model = self._model()
-        make = partial(TorchFrozenModel, source, model)
         self._kept.close_all_others()
-        if not self._cluster:
-            self._kept.sleep()
-            with announcing_to(self._say_once), closing(make()) as frozen:
-                yield frozen
-            return
-        from ratchet.tasks.engines.cluster.proxies import RayFrozenModel
-
+        self._kept.sleep()
         with announcing_to(self._say_once), ExitStack() as stack:
-            [place] = self._reserve_beside_samplers(stack, [1]) or self._reserve(stack, [1])
-            yield RayFrozenModel(place, make, load_codec(source, model), model.sampler_width)
+            places = (self._reserve_beside_samplers(stack, [1]) or self._reserve(stack, [1])) if self._cluster else []
+            yield self._open_frozen(stack, source, places)
 
     @contextmanager
     def trainee(
@@ -151,13 +145,41 @@ class Engines:
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
             codec, make_learner = load_codec(source, model), partial(open_learner, source, model, settings, train, seed)
             learner, pool = self._learner_and_samplers(stack, source, make_learner)
-            tolerance = settings.sync_tolerance or (0.1 if self.bfloat16 else 1e-3)
-            sampler = SyncedSampler(pool, learner, codec, scratch, tolerance)
+            sampler = SyncedSampler(pool, learner, codec, scratch, self._tolerance)
             agent = PromptedPolicy(codec, sampler, prompt)
             if settings.overlap:
                 yield Trainee(agent, learner, sampler.frozen)
             else:
                 yield Trainee(agent, learner if self._ray else TurnTakingLearner(learner, sampler.sleep))
+
+    @property
+    def _tolerance(self) -> float:
+        return self._settings.sync_tolerance or (0.1 if self.bfloat16 else 1e-3)
+
+    def _open_frozen(self, stack: ExitStack, source: Path | str, places: Places) -> FrozenModel:
+        model = self._model()
+        if not places:
+            return stack.enter_context(closing(TorchFrozenModel(source, model)))
+        from ratchet.tasks.engines.cluster.proxies import RayFrozenModel
+
+        make = partial(TorchFrozenModel, source, model)
+        return RayFrozenModel(places[0], make, load_codec(source, model), model.sampler_width)
+
+    def _confirm_weights(self, source: Path | str, pool: SamplerPool) -> bool:
+        """vLLM replaces weights in place, and an evaluation has no learner to check it, so a frozen model does."""
+        if self._settings.sampler.kind == "torch":
+            return True
+        with ExitStack() as stack:
+            try:
+                pool.each(lambda replica: replica.sleep())
+                places = self._reserve(stack, [1], _PATIENCE_SECONDS) if self._cluster else []
+                frozen = self._open_frozen(stack, source, places)
+                pool.each(lambda replica: replica.wake())
+            except RatchetError:
+                # There is no room for both, and a new engine needs no check.
+                return False
+            SyncCheck(frozen.score, frozen.codec, self._tolerance).run(pool)
+        return True
 
     def _model(self, shrink: int = 1) -> ModelSettings:
         model = self._config.model
@@ -168,7 +190,7 @@ class Engines:
         self, stack: ExitStack, source: Path | str, make_learner: Callable[[], SendingLearner]
     ) -> tuple[SendingLearner, SamplerPool]:
         model = self._model()
-        lent = partial(self._kept.lent, source, model, partial(self._start_samplers, source), for_training=True)
+        lent = partial(self._kept.lent, source, model, partial(self._start_samplers, source), confirm=None)
         if not self._cluster:
             # vLLM starts first, since it wants its share of the GPU to be free.
             pool = stack.enter_context(lent())

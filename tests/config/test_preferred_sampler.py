@@ -6,8 +6,9 @@ from ratchet.storage.store import identity
 
 @pytest.fixture
 def configure(workspace, monkeypatch):
-    def configured(profile, *settings, installed=True, params="stages: [{env: alfworld}]"):
+    def configured(profile, *settings, installed=True, has_gpu=True, params="stages: [{env: alfworld}]"):
         monkeypatch.setattr("ratchet.config.engines.find_spec", lambda name: installed)
+        monkeypatch.setattr("ratchet.config.engines.which", lambda program: has_gpu)
         (workspace.root / "params.yaml").write_text(params)
         return load_config(workspace.root, profile, settings)
 
@@ -25,9 +26,11 @@ def test_a_gpu_profile_takes_vllm_where_it_is_installed_and_records_it(
     assert resolve(as_layer(fast, workspace.root), workspace.root).engines == fast.engines
 
 
-@pytest.mark.parametrize("setting", ["engines.sampler.kind=torch", "model.device=cpu", "model.precision=float32"])
+@pytest.mark.parametrize(
+    "setting", ["engines.sampler.kind=torch", "model.device=cpu", "model.device=auto", "model.precision=float32"]
+)
 def test_vllm_is_not_forced_on_a_run_that_it_does_not_suit(configure, setting):
-    assert configure("gpu", setting).engines.sampler.kind == "torch"
+    assert configure("gpu", setting, has_gpu=False).engines.sampler.kind == "torch"
 
 
 def test_the_users_own_sampler_outlasts_the_profile(configure):

@@ -282,3 +282,6 @@ def test_a_pretrained_model_by_its_hub_name_then_with_an_adapter(tmp_path):
         policy.save(tmp_path)
         replica.load_weights(tmp_path)
         assert gap(policy, replica, "choice") < 5 * TOLERANCE
+        assert replica.switch_to(name)
+        replica.open_inlet()
+        assert not replica.switch_to(name)

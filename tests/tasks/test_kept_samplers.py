@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 import torch
 
-from ratchet.common.errors import WorkerLostError
+from ratchet.common.errors import RatchetError, WorkerLostError
 from ratchet.config.loading import load_config
 from ratchet.config.model import LoraSettings
 from ratchet.models.policy import Policy
@@ -112,6 +112,24 @@ def test_a_sampler_is_replaced_if_it_is_lost_or_has_seen_an_error(engines, start
         raise ZeroDivisionError
     play(base)
     assert [replica.is_closed for replica in started] == [True, True, False]
+
+
+def test_an_engine_that_keeps_its_old_weights_is_never_evaluated(started, play, base, policy, monkeypatch):
+    play(base)
+    with torch.no_grad():
+        policy.model.get_input_embeddings().weight.mul_(2)
+    policy.save(base.with_name("trained"))
+    monkeypatch.setattr(Noted, "switch_to", lambda self, source: True)
+    with pytest.raises(RatchetError, match="may be serving other weights"):
+        play(base.with_name("trained"))
+
+    def no_room(source, settings):
+        raise RatchetError("It does not fit.")
+
+    monkeypatch.setattr("ratchet.tasks.engines.placement.TorchFrozenModel", no_room)
+    play(base)
+    play(base.with_name("trained"))
+    assert len(started) == 3
 
 
 def test_another_rank_or_configuration_gets_a_new_sampler(config, started, play, base, policy):
