@@ -9,6 +9,7 @@ import pytest
 
 from ratchet.common.errors import WorkerLostError
 from ratchet.config.loading import load_config
+from ratchet.config.workspace import Workspace
 from ratchet.models.pocket.architecture import new_pocket
 from ratchet.tasks.engines import placement
 from ratchet.training.imitation import imitation_samples
@@ -58,4 +59,4 @@ def main(root, sampler):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Workspace(Path(sys.argv[1])).root, sys.argv[2])
