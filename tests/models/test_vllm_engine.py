@@ -210,7 +210,8 @@ def test_a_run_starts_one_engine_for_its_stages_and_evaluations(workspace, monke
     monkeypatch.setattr(vllm_sampler, "LocalEngine", lambda *given: started.append(given) or LocalEngine(*given))
     sampler = "engines.sampler={kind: vllm, gpu_memory_share: 0.15, options: {enforce_eager: true}}"
     stages = f'stages=[{{env: "{DOORS}", name: one}}, {{env: "{DOORS}", name: two}}]'
-    run = run_plainly(workspace, sampler, stages, f"model.lora={lora}", "train.steps=3")
+    # vLLM has no kernel for the narrow heads of the tests' usual model.
+    run = run_plainly(workspace, sampler, stages, f"model.lora={lora}", "model.pocket.width=128", "train.steps=3")
     gaps = [step["sampler_gap"] for name in ("one", "two") for step in read_history(run.folder.path / name)]
     assert (len(started), len(gaps)) == (1, 6)
     assert max(gaps) < TOLERANCE

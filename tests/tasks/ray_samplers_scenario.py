@@ -9,6 +9,7 @@ import pytest
 
 from ratchet.common.errors import WorkerLostError
 from ratchet.config.loading import load_config
+from ratchet.config.model import ModelSettings
 from ratchet.config.workspace import Workspace
 from ratchet.models.pocket.architecture import new_pocket
 from ratchet.tasks.engines import placement
@@ -31,7 +32,7 @@ def log_probs(sampler):
 def main(root, sampler):
     config = load_config(root, "laptop", ["model.device=cpu", f"engines={{ray: {{samplers: 2}}, sampler: {sampler}}}"])
     base, train = root / "base", config.stages[0].train
-    new_pocket(TEXTS * 3, config.model, seed=0).save(base)
+    new_pocket(TEXTS * 3, ModelSettings(device="cpu"), seed=0).save(base)
     with closing(placement.Engines(config)) as engines:
         with engines.player(base) as agent:
             pool, before = agent.sampler, log_probs(agent.sampler)
