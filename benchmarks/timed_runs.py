@@ -64,6 +64,11 @@ def sample_data() -> Iterator[Path]:
         yield Workspace(Path(root)).raw_data / "sample"
 
 
+def variables_without_services() -> dict[str, str]:
+    services = ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "RATCHET_STORE_URL")
+    return {name: value for name, value in os.environ.items() if name not in services}
+
+
 def timed_run(samples: Path, settings: Sequence[str], tracked: bool) -> TimedRun:
     """A tracked run is the flow of `ratchet run`, as on a machine that has never run it. The other has no services."""
     with tempfile.TemporaryDirectory() as root:
@@ -71,11 +76,9 @@ def timed_run(samples: Path, settings: Sequence[str], tracked: bool) -> TimedRun
         write_text(workspace.root / "params.yaml", _PARAMS)
         workspace.raw_data.mkdir(parents=True)
         (workspace.raw_data / "sample").symlink_to(samples)
-        services = ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "RATCHET_STORE_URL")
-        variables = {name: value for name, value in os.environ.items() if name not in services}
         command = [sys.executable, "-P", __file__, root, json.dumps([list(settings), tracked])]
         started = time.perf_counter()
-        subprocess.run(command, env=variables, check=True)
+        subprocess.run(command, env=variables_without_services(), check=True)
         return TimedRun(time.perf_counter() - started, **read_json(workspace.root / _RECORD))
 
 
