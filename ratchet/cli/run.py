@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any
@@ -103,6 +104,8 @@ def run_flow(workspace: Workspace, console: Console, flow: str, *parameters: obj
             from ratchet.tasks.graph.prefect_runner import shown_progress
 
             function = resolve_name(f"ratchet.flows.{flow}")
+            # Every flow needs torch, which takes about as long to import as the server still needs.
+            import_module("ratchet.tasks.engines.placement")
         shown_progress.set(TerminalProgress(console))
         return function(str(workspace.root), *parameters)
 

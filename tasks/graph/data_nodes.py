@@ -10,7 +10,7 @@ from ratchet.results.own_files import OWN_FILES
 from ratchet.storage.files import content_digest, write_jsonl
 from ratchet.storage.store import result_key
 from ratchet.tasks.checks.data_checks import FINDINGS, check_data
-from ratchet.tasks.graph.node import DvcStage, Inputs, Node
+from ratchet.tasks.graph.node import DvcStage, Inputs, Node, SideJob
 from ratchet.tasks.runtime.identities import EVALUATION_ONLY, env_identity
 from ratchet.tasks.runtime.stage_skills import seed_banks
 from ratchet.tasks.tracking.versioning import slug
@@ -37,6 +37,11 @@ class Demonstrate(Node):
                 kept = collect(env, activity.advance)
         write_jsonl(folder / DEMONSTRATIONS, kept)
         runtime.own_files.write(folder, [self.subject])
+
+    def side_job(self, inputs: Inputs) -> SideJob | None:
+        env = inputs.runtime.env(self.subject)
+        episodes = 2 * len(env.tasks("train"))
+        return None if env.settings.demonstrations else SideJob(self, self.subject, episodes, needs_model=False)
 
     def dvc_stage(self, config: Config) -> DvcStage:
         name, output = f"demonstrations-{slug(self.subject)}", Path("demonstrations", slug(self.subject))

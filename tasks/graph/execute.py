@@ -1,7 +1,7 @@
 """The one way through the graph, for runs, trials of a sweep, runs of a study and DVC's stages."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from ratchet.tasks.graph.observer import Observer
 from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.run import Run
 from ratchet.tasks.graph.runner import Runner
+from ratchet.tasks.graph.side_process import SideProcess
 from ratchet.tasks.graph.wiring import Graph
 from ratchet.tasks.runtime.identities import run_identity
 from ratchet.tasks.runtime.runtime import Runtime
@@ -65,11 +66,17 @@ def _measure(run: Run, row: int, observers: Sequence[Observer]) -> None:
 def _opened(plan: Plan, runner: Runner, observers: Sequence[Observer]) -> Iterator[Run]:
     """Refuse what could not run, and only then give the run its folder."""
     workspace, config, graph = runner.workspace, plan.config, Graph(plan.config, plan.inherited)
-    with explaining_full_disk(workspace.root), Runtime(workspace, config, runner.progress) as runtime:
+    with (
+        explaining_full_disk(workspace.root),
+        Runtime(workspace, config, runner.progress) as runtime,
+        closing(SideProcess(runtime)) as side,
+    ):
         preflight(runtime)
         for observer in observers:
             observer.before_run(runtime)
-        results = Results(runtime, runner, {graph.trained[row]: at for row, at in plan.inherited.items()})
+        inherited = {graph.trained[row]: at for row, at in plan.inherited.items()}
+        # A sweep or a study has workers of its own for the other cores.
+        results = Results(runtime, runner, inherited, None if plan.within else side)
         identity, name = run_identity(runtime) | _inheritance(plan.inherited), plan.name
         if name is None:
             name = default_name(workspace, Path(plan.profile).stem, identity, runner.required_agents(results))

@@ -1,6 +1,6 @@
 """The nodes that only ask a model: evaluations, the samples that the base writes, and the probes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ratchet.envs.base import Split
@@ -11,11 +11,11 @@ from ratchet.probes.text import OwnTextProbeSettings
 from ratchet.storage.files import content_digest, read_model, write_json
 from ratchet.storage.store import identity, library_versions, result_key
 from ratchet.tasks.agents.snapshot import Snapshot
-from ratchet.tasks.graph.node import Inputs, Node
+from ratchet.tasks.graph.node import Inputs, Node, SideJob
 from ratchet.tasks.runtime import identities
 from ratchet.tasks.runtime.identities import env_identity
 from ratchet.training.base_samples import generate_base_samples, load_samples, save_samples, save_top_tokens
-from ratchet.training.evaluation import Evaluation
+from ratchet.training.evaluation import Evaluation, evaluation_size
 
 EVALUATION = "evaluation.json"
 
@@ -54,6 +54,11 @@ class Evaluate(Node):
         with runtime.engines.player(snapshot.model) as agent:
             write_json(folder / EVALUATION, runtime.measure(agent, snapshot.read_bank(), self.env, title, self.split))
         runtime.own_files.write(folder, [self.env])
+
+    def side_job(self, inputs: Inputs) -> SideJob:
+        runtime = inputs.runtime
+        episodes = evaluation_size(runtime.env(self.env), self.split or runtime.evaluation_split(self.env))
+        return SideJob(replace(self, agent=inputs.snapshot(self.agent)), self.env, episodes, needs_model=True)
 
     def read(self, inputs: Inputs) -> Evaluation:
         return read_model(inputs.folder(self) / EVALUATION, Evaluation)

@@ -40,6 +40,17 @@ class DvcStage:
     """The one file that later stages depend on. By default, they depend on the whole folder."""
 
 
+@dataclass(frozen=True)
+class SideJob:
+    """What a second process needs to build a node, and what decides whether it may."""
+
+    node: "Node"
+    """A copy that takes nothing from other nodes."""
+    env: str
+    episodes: int
+    needs_model: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Node(ABC):
     """Two nodes of a run are the same if they have the same title."""
@@ -69,6 +80,10 @@ class Node(ABC):
 
     def checkpoints(self, inputs: Inputs) -> Path | None:
         """Give the folder in which an unfinished `build` keeps its checkpoints, if it keeps any."""
+        return None
+
+    def side_job(self, inputs: Inputs) -> SideJob | None:
+        """A node without one is always built by the run's own process."""
         return None
 
     def dvc_stage(self, config: Config) -> DvcStage | None:

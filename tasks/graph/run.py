@@ -46,6 +46,7 @@ class Run:
         return demonstration_files(self.results, self.graph.checks.demonstrations)
 
     def check_data(self) -> None:
+        self.results.gather(self.graph.checks.demonstrations)
         copy_folder(self.results.folder(self.graph.checks) / DATA_DOCS, self.folder.path / DATA_DOCS)
 
     def prepare_base(self) -> None:
@@ -116,7 +117,9 @@ class Run:
             self._write_row(name, row, readings)
 
     def _evaluations(self, row: int) -> dict[str, Evaluation]:
-        return {env: self.graph.evaluation(row, env).read(self.results) for env in self.config.columns}
+        nodes = [self.graph.evaluation(row, env) for env in self.config.columns]
+        self.results.gather(nodes)
+        return {node.env: node.read(self.results) for node in nodes}
 
     def _probes(self, row: int) -> dict[str, ProbeReading]:
         return read_readings(self.results.folder(self.graph.probes(row))) if self.config.ability_probes else {}

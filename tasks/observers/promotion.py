@@ -47,6 +47,13 @@ def decide_promotion(run: Run, registry: Registry, version: ModelVersion, number
             return verdict
 
 
+def expect_validation(run: Run, number: int, row: int) -> None:
+    """Announce the evaluations of a row that the promotion after stage `number` is likely to ask for."""
+    if run.config.registry.enabled and run.config.stages[number].name not in run.continuation.kept:
+        envs = (env for env in envs_of(run.config.stages[: number + 1]) if run.runtime.env(env).all_tasks("validation"))
+        run.results.expect(run.graph.evaluation(row, env, "validation") for env in envs)
+
+
 def _terms(config: Config) -> str:
     probes = [*config.untrained_envs, *((identity(probe), probe.tolerance) for probe in config.ability_probes)]
     return f"{config.registry.tolerance} {fingerprint(probes)[:12] if probes else ''}".strip()

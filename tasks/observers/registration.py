@@ -1,13 +1,13 @@
 """Registers each stage's agent, and has it compete for the alias `champion`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from ratchet.common.errors import OutageError
 from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.graph.observer import Observer
 from ratchet.tasks.graph.run import Run
-from ratchet.tasks.observers.promotion import decide_promotion
+from ratchet.tasks.observers.promotion import decide_promotion, expect_validation
 from ratchet.tasks.observers.tracking import Tracking
 from ratchet.tasks.tracking.registry import Registry
 from ratchet.tasks.tracking.tracker import TrackedRun, reaching_mlflow
@@ -26,6 +26,14 @@ class Registration(Observer):
         if self._waiting:
             self._tracking.tracked.deliver()
             self._register_waiting(run)
+
+    def around_stage(self, run: Run, number: int, attempt: str) -> AbstractContextManager[object]:
+        # The agent before the stage is usually the one to beat.
+        expect_validation(run, number, row=number)
+        return nullcontext()
+
+    def stage_trained(self, run: Run, number: int) -> None:
+        expect_validation(run, number, row=number + 1)
 
     def row_measured(self, run: Run, row: int) -> None:
         if row and run.config.registry.enabled:
