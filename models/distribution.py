@@ -12,8 +12,13 @@ from ratchet.prompts.codec import Tokens
 # A forbidden token's logit is finite, since −∞ would make the entropy's gradient NaN.
 _FORBIDDEN = -1e9
 LARGE_VOCABULARY = 8192
-"""From this size on, it pays to leave out the logits of tokens that no mask allows."""
+"""From this size on, it pays to work through the vocabulary in blocks."""
 _BLOCK = 128
+
+
+def is_worth_narrowing(vocabulary: int) -> bool:
+    """Whether it pays to leave out the logits of tokens that no mask allows, which it does sooner than blocks."""
+    return vocabulary >= LARGE_VOCABULARY // 8
 
 
 def log_distribution(logits: Tensor, masks: Sequence[Tokens | None], temperature: float | Tensor) -> Tensor:

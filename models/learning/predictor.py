@@ -16,11 +16,13 @@ from ratchet.models.attention import fed_attention
 from ratchet.models.devices import uploaded
 from ratchet.models.layouts import Banded, Layout, Packed, Padded
 from ratchet.models.lean_layers import Forwards, forwards_replaced, lean_forwards
+from ratchet.models.learning.pocket_pass import PocketLearningPass
 from ratchet.models.learning.targets import Targets
 from ratchet.models.learning.trial import NUDGE, Outcome
+from ratchet.models.pocket_weights import has_pocket_passes
 from ratchet.models.policy import Policy
 from ratchet.models.slow_paths import passes_trial
-from ratchet.training.samples import Row
+from ratchet.training.samples import Row, text_row
 
 MOST_LOGITS = 1 << 26
 """The most logits in one chunk. They take 256 MB, and cover some 440 targets of a vocabulary of 152,000."""
@@ -49,6 +51,7 @@ class Predictor(torch.nn.Module):
         self.layout: Layout = Padded()
         self._head_is_last = False
         self._lean: Forwards = {}
+        self._pocket_pass: PocketLearningPass | None = None
         if chooses_paths:
             self.choose_paths()
 
@@ -67,7 +70,7 @@ class Predictor(torch.nn.Module):
         def suits(otherwise: str) -> bool:
             return on_all_ranks(passes_trial(lambda: outcome().agrees_with(plain, nudged), otherwise))
 
-        self.layout, self._head_is_last, self._lean = Padded(), False, {}
+        self.layout, self._head_is_last, self._lean, self._pocket_pass = Padded(), False, {}, None
         plain, nudged = outcome(), outcome(NUDGE) if self._policy.bfloat16 else None
         self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
         self._head_is_last = self._head_is_last and suits("its logits are made all at once")
@@ -75,6 +78,19 @@ class Predictor(torch.nn.Module):
         self.layout = self.layout if suits("it trains on padded rows") else Padded()
         self._lean = lean_forwards(self.model)
         self._lean = self._lean if self._lean and suits("it trains through the model's own layers") else {}
+        if has_pocket_passes(self._policy) and isinstance(self.layout, Packed) and not self._recomputes:
+            passes_trial(self._take_pocket_pass, "it trains through the model's own layers")
+
+    @torch.no_grad()
+    def _take_pocket_pass(self) -> bool:
+        """Take it if it agrees. It has a trial of its own, since it gives way to the hook that the others use."""
+        pocket_pass, rows = PocketLearningPass(self._policy), [text_row((2,), (3, 4, 5, 6, 7))]
+        if not pocket_pass.can_run():
+            return True
+        with self.running():
+            agrees = torch.allclose(pocket_pass(rows), self._hidden(rows), rtol=1e-3, atol=1e-3)
+        self._pocket_pass = pocket_pass if agrees else None
+        return agrees
 
     @property
     def cutter(self) -> Layout:
@@ -97,13 +113,9 @@ class Predictor(torch.nn.Module):
             yield
 
     def forward(self, rows: Sequence[Row], with_entropy: bool = False) -> Prediction:
-        laid_out = self.layout.lay_out(rows, next(self.parameters()).device)
-        arguments, sources = laid_out.arguments | {"use_cache": False}, laid_out.sources
         vocabulary = self._policy.config.vocab_size
         if self._head_is_last:
-            with self._policy.autocast():
-                states = self.model.get_decoder()(**arguments).last_hidden_state
-            hidden = states.flatten(0, 1).index_select(0, sources)
+            hidden = self._hidden(rows)
             groups = Targets.grouped(rows, vocabulary, MOST_LOGITS, blockwise=True)
             is_large = sum(group.logit_count(vocabulary) for group in groups if not group.is_blockwise) > MOST_LOGITS
             read = _recomputed(self._read) if is_large and torch.is_grad_enabled() else self._read
@@ -114,13 +126,25 @@ class Predictor(torch.nn.Module):
                 for group in groups
             ]
         else:
-            logits, hidden = self._policy.logits_at(sources, arguments)
+            logits, hidden = self._policy.logits_at(*self._laid_out(rows))
             groups = Targets.grouped(rows, vocabulary, MOST_LOGITS)
             parts = [group.read(group.narrow(logits[group.places], axis=1), with_entropy) for group in groups]
-        order = uploaded(np.argsort([place for group in groups for place in group.places]), sources.device)
+        order = uploaded(np.argsort([place for group in groups for place in group.places]), hidden.device)
         # Stacked, all three carry a gradient on every rank. ZeRO-3 hangs if the ranks differ in which outputs do.
         log_probs, entropy, divergence = torch.cat([torch.stack(part) for part in parts], dim=1)[:, order]
         return Prediction(log_probs, entropy, divergence, hidden)
+
+    def _laid_out(self, rows: Sequence[Row]) -> tuple[Tensor, dict[str, Any]]:
+        laid_out = self.layout.lay_out(rows, next(self.parameters()).device)
+        return laid_out.sources, laid_out.arguments | {"use_cache": False}
+
+    def _hidden(self, rows: Sequence[Row]) -> Tensor:
+        if self._pocket_pass and isinstance(self.layout, Packed) and self._pocket_pass.can_run():
+            return self._pocket_pass(rows)
+        sources, arguments = self._laid_out(rows)
+        with self._policy.autocast():
+            states: Tensor = self.model.get_decoder()(**arguments).last_hidden_state
+        return states.flatten(0, 1).index_select(0, sources)
 
     def _read(self, hidden: Tensor, targets: Targets, with_entropy: bool) -> tuple[Tensor, Tensor, Tensor]:
         head = self.model.get_output_embeddings()

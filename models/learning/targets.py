@@ -49,7 +49,7 @@ class Targets:
         for place, (row, number) in enumerate(pairs):
             teacher = row.teacher.at(slice(number, number + 1)) if isinstance(row, TaughtRow) else None
             target = _Target(place, row.tokens[row.positions[number]], row.temperature, row.masks[number], teacher)
-            is_narrow = bool(target.mask) and not teacher and vocabulary >= distribution.LARGE_VOCABULARY
+            is_narrow = bool(target.mask) and not teacher and distribution.is_worth_narrowing(vocabulary)
             alike[is_narrow, teacher.tokens.size if teacher else 0].append(target)
         groups = []
         for (is_narrow, taught), targets in alike.items():

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from ratchet.models.attention import fed_attention
 from ratchet.models.memory_errors import is_out_of_memory
+from ratchet.models.pocket_weights import has_pocket_passes
 from ratchet.models.policy import Policy
 from ratchet.models.sampling.cuda_graphs import DecodingGraphs
 from ratchet.models.sampling.flash_slots import FlashCache, FlashFeed
 from ratchet.models.sampling.growths import Growth, shared_length, with_prefixes_borrowed
 from ratchet.models.sampling.merging import decoding_copy
-from ratchet.models.sampling.pocket_pass import PocketPass
+from ratchet.models.sampling.pocket_pass import PocketCache, PocketPass
 from ratchet.models.sampling.slots import SlotFeed
 from ratchet.models.slow_paths import announce
 from ratchet.prompts.codec import Tokens
@@ -32,8 +33,10 @@ class Shortcuts:
 
 class PackedDecoder:
     def __init__(self, policy: Policy, shortcuts: Shortcuts | None = None) -> None:
-        self._policy, self._is_pocket, self.shortcuts = policy, PocketPass.suits(policy), shortcuts or Shortcuts()
+        self._policy, self._is_pocket, self.shortcuts = policy, has_pocket_passes(policy), shortcuts or Shortcuts()
         self._stream = torch.cuda.Stream(policy.device) if self.shortcuts.graphs else None
+        self._pocket_pass: PocketPass | None = None
+        self._pocket_cache: PocketCache | None = None
         self.reset()
 
     def reset(self) -> None:
@@ -43,7 +46,7 @@ class PackedDecoder:
     def _forget_tensors(self) -> None:
         self._graphs: DecodingGraphs | None = None
         self._copy: Policy | None = None
-        self._pocket_pass: PocketPass | None = None
+        self._weights_may_differ = True
         self._flash_cache = FlashCache()
         self._caches = self._flash_cache.layers if self.shortcuts.flash else {}
 
@@ -98,6 +101,8 @@ class PackedDecoder:
             )
             logits = self._graphs.next_logits(parts[0])
             logits = logits[:, list(only)] if only else logits
+        elif self._is_pocket:
+            logits = torch.cat([self._feed_pocket(part, only) for part in parts])
         else:
             with self._model().only_logits_of(only):
                 logits = torch.cat([self._feed(part) for part in parts])
@@ -123,11 +128,15 @@ class PackedDecoder:
     def _feed(self, growths: Sequence[Growth]) -> Tensor:
         if self.shortcuts.flash:
             return _pass(self._model(), FlashFeed.of(self._flash_cache, growths, self._policy.device))
-        feed = SlotFeed(self._caches, growths, self._policy.device)
-        if self._is_pocket:
-            self._pocket_pass = self._pocket_pass or PocketPass(self._policy)
-            return self._pocket_pass(feed)
-        return _pass(self._model(), feed)
+        return _pass(self._model(), SlotFeed(self._caches, growths, self._policy.device))
+
+    def _feed_pocket(self, growths: Sequence[Growth], only: Sequence[int]) -> Tensor:
+        self._pocket_cache = self._pocket_cache or PocketCache(self._policy)
+        if not self._pocket_pass or (self._weights_may_differ and not self._pocket_pass.is_current()):
+            self._pocket_pass = PocketPass(self._policy)
+            self._pocket_cache.clear()
+        self._weights_may_differ = False
+        return self._pocket_pass(self._pocket_cache, growths, only)
 
 
 def _pass(policy: Policy, feed: SlotFeed | FlashFeed) -> Tensor:

@@ -14,7 +14,6 @@ from ratchet.models.memory_errors import out_of_memory_as
 from ratchet.models.policy import Policy
 from ratchet.models.sampling.decoders import best_decoder
 from ratchet.models.sampling.drafts import ReplyDraft
-from ratchet.models.sampling.pocket_pass import PocketPass
 from ratchet.prompts.codec import Tokens
 from ratchet.training.ports import Request
 
@@ -27,8 +26,7 @@ class TorchSampler:
         self._policy, self._stops = policy, policy.codec.stops
         self._decoder = best_decoder(policy)
         self._prefill_seconds = self._seconds = 0.0
-        # The pocket model's own pass does not call its head.
-        self._narrows = policy.config.vocab_size >= distribution.LARGE_VOCABULARY and not PocketPass.suits(policy)
+        self._narrows = distribution.is_worth_narrowing(policy.config.vocab_size)
 
     def reset(self) -> None:
         self._decoder.reset()

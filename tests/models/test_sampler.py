@@ -5,13 +5,13 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from ratchet.config.model import ModelSettings
+from ratchet.config.model import POCKET_MARKER, ModelSettings
 from ratchet.models import distribution
 from ratchet.models.learning.learner import TorchLearner
+from ratchet.models.pocket_weights import has_pocket_passes
 from ratchet.models.policy import Policy
 from ratchet.models.sampling.decoders import best_decoder
 from ratchet.models.sampling.packed_decoder import PackedDecoder
-from ratchet.models.sampling.pocket_pass import PocketPass
 from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.models.sampling.serial_decoder import SerialDecoder
 from ratchet.training.loop import run_step
@@ -76,7 +76,7 @@ def test_the_pocket_models_own_pass_follows_every_weight_after_a_reset(policy):
     decoder.reset()
     decoder.next_logits([0, 1], [tokens[:-1] for tokens in sequences])
     plain = SerialDecoder(policy).next_logits([0, 1], sequences)
-    assert PocketPass.suits(policy)
+    assert has_pocket_passes(policy)
     torch.testing.assert_close(decoder.next_logits([0, 1], sequences), plain, atol=1e-4, rtol=1e-4)
 
 
@@ -120,9 +120,12 @@ def test_forced_tokens_and_finished_replies_cost_no_forward_pass(policy):
     assert fed == [2], "the next turn should feed only what is new"
 
 
+@pytest.mark.parametrize("is_pocket", [True, False])
 @pytest.mark.parametrize("microbatch_tokens", [4096, 12])
-def test_a_prefix_is_computed_once_for_all_the_slots_that_share_it(microbatch_tokens):
+def test_a_prefix_is_computed_once_for_all_the_slots_that_share_it(microbatch_tokens, is_pocket):
     policy, fed = tiny_policy(microbatch_tokens=microbatch_tokens), []
+    if not is_pocket:
+        delattr(policy.config, POCKET_MARKER)
     rules, goal, other_goal = tuple(range(2, 32)), tuple(range(40, 50)), tuple(range(50, 60))
     first = [(*rules, *goal, 7), (*rules, *other_goal, 7), (*rules, *goal, 7), (9, 8), (*rules, *goal, 8, 9)]
     second = [(*tokens, *range(60, 68)) for tokens in first]
