@@ -89,8 +89,10 @@ class Estimate:
             if sampler.urls:
                 return [learner]
             if not on_ray:
-                held = held | {"vLLM's share": sampler.gpu_memory_share * self.gpu_size}
-                learner = Gpu("the learner beside vLLM", held, (update,))
+                share: Parts = {"vLLM's share": sampler.gpu_memory_share * self.gpu_size}
+                sleeps = not self._config.engines.overlap and sampler.options.get("enable_sleep_mode", True)
+                phases = (share, update | {"vLLM, asleep": CUDA_ITSELF}) if sleeps else (update | share,)
+                learner = Gpu("the learner beside vLLM", held, phases)
             return [learner, Gpu("vLLM within its share", self.vllm(sampler.gpus), share=sampler.gpu_memory_share)]
         if on_ray:
             return [learner, Gpu("each sampler", self._sampler_copy() | self.rollout())]

@@ -41,7 +41,7 @@ def sample_together(submit: Submit, requests: Sequence[Request], temperature: fl
 
 class Sampler(Protocol):
     width: int
-    """Number of slots, which is the most requests that can be sampled at once."""
+    """The most requests that can be sampled at once."""
 
     @property
     def submit(self) -> Submit | None:

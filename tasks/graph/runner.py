@@ -49,6 +49,11 @@ class Runner:
         try:
             result = self.workspace.store.get(key, fill)
             self.share(lambda: key)
+        except BaseException:
+            # A checkpoint that was written beside the failed step has not been passed on by any step.
+            if checkpoints:
+                self.share_checkpoint(checkpoints)
+            raise
         finally:
             # After a stop too, since this disk may be about to go with its machine.
             if self._sharing:

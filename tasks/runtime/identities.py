@@ -79,4 +79,4 @@ def updating(runtime: Runtime) -> object:
 def batching(runtime: Runtime, name: str) -> object:
     """These decide which of an environment's episodes are sampled side by side."""
     env = runtime.env(name)
-    return env.lanes and [env.lanes, env.settings.schedule]
+    return [env.lanes, env.settings.schedule]

@@ -119,6 +119,16 @@ def test_zero_shards_what_its_stage_says(planned):
     assert "It needs larger GPUs" in planned(gigabytes=8)
 
 
+def test_vllm_holds_its_share_during_an_update_only_if_it_cannot_sleep(planned):
+    def at_peak(*settings):
+        said = planned(LORA, "engines.sampler={kind: vllm, gpu_memory_share: 0.3}", *settings)
+        return {part for part in ("vLLM's share", "gradients") if part in said}
+
+    assert at_peak() == {"vLLM's share"}
+    assert at_peak("engines.overlap=true") == {"vLLM's share", "gradients"}
+    assert at_peak("engines.sampler.options={enable_sleep_mode: false}") == {"vLLM's share", "gradients"}
+
+
 def test_the_gpus_present_are_counted(planned, monkeypatch):
     assert "`--gpu-memory GB` estimates" in planned("model.device=cpu", gigabytes=None)
     monkeypatch.setattr(dry_run, "gpu_sizes", lambda: [24 * GB, 48 * GB])
