@@ -14,14 +14,19 @@ from ratchet.training.ports import Request
 from ratchet.training.samples import Sample
 
 
-def generate(model: Any, codec: Codec, requests: Sequence[Request]) -> list[Tokens]:
-    """Sample at temperature 1 with the random numbers of Ratchet's sampler, so that both play the same episodes."""
-    generators = [random.Random(request.seed) for request in requests]
+def generate(model: Any, codec: Codec, requests: Sequence[Request], replies: Sequence[Tokens] = ()) -> list[Tokens]:
+    """Sample at temperature 1 with the random numbers of Ratchet's sampler, so that both play the same episodes.
+
+    Rounding still changes a draw now and then. With `replies`, each draw is made, and then gives way to their token.
+    """
+    generators, said = [random.Random(request.seed) for request in requests], list(map(iter, replies))
 
     def draw(_: Tensor, logits: Tensor) -> Tensor:
         cumulative = logits.softmax(-1).cumsum(-1)
         draws = cumulative.new_tensor([[1 - generator.random()] for generator in generators])
-        return logits.scatter(-1, torch.searchsorted(cumulative, draws * cumulative[:, -1:]), torch.inf)
+        drawn = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
+        chosen = drawn.new_tensor([[next(reply, codec.end)] for reply in said]) if said else drawn
+        return logits.scatter(-1, chosen, torch.inf)
 
     prompts = [torch.tensor(request.prompt) for request in requests]
     tokens = pad_sequence(prompts, batch_first=True, padding_value=-1, padding_side="left").to(model.device)

@@ -15,22 +15,21 @@ from trl import GRPOConfig, GRPOTrainer
 from ratchet.bench.padded import generate
 from ratchet.bench.timing import Side
 from ratchet.bench.workload import POCKET_PROMPT
-from ratchet.common.seeds import derive_seed
 from ratchet.envs.base import Environment
+from ratchet.episodes import Episode
 from ratchet.methods.backbone.grpo import GrpoSettings
 from ratchet.models.policy import Policy
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.prompts.conversation import Conversation
 from ratchet.training.ports import Request
-from ratchet.training.rollout import Play
 from ratchet.training.settings import TrainSettings
 
 
 class _TrlEpisode:
     """One episode as TRL takes it: a single sequence, and which of its tokens the policy wrote."""
 
-    def __init__(self, env: Environment, codec: Codec, play: Play) -> None:
-        self.session, self._seed = env.start(play.task), play.seed
+    def __init__(self, env: Environment, codec: Codec, played: Episode) -> None:
+        self.session, self._played = env.start(played.task), played
         self._conversation = Conversation(codec, POCKET_PROMPT, env, self.session.goal)
         self.tokens: Tokens = ()
         self.written: list[int] = []
@@ -40,7 +39,10 @@ class _TrlEpisode:
         prompt = self._conversation.prompt(self.session.observation)
         self.written += [0] * (len(prompt.tokens) - len(self.tokens))
         self.tokens = prompt.tokens
-        return Request(0, prompt.tokens, None, prompt.max_reply_tokens, derive_seed(self._seed, len(self.actions)))
+        return Request(0, prompt.tokens, None, prompt.max_reply_tokens, seed=len(self.actions))
+
+    def reply_as_played(self) -> Tokens:
+        return self._played.turns[len(self.actions)].reply.tokens
 
     def act(self, reply: Tokens) -> None:
         self.tokens += reply
@@ -50,13 +52,14 @@ class _TrlEpisode:
             self.session.step(action)
 
 
-def _play(model: Any, codec: Codec, env: Environment, plays: Sequence[Play], turns: int) -> list[_TrlEpisode]:
+def _play(model: Any, codec: Codec, env: Environment, plays: Sequence[Episode], turns: int) -> list[_TrlEpisode]:
     with ThreadPoolExecutor(len(plays)) as threads:
         each: Any = threads.map if env.lanes else map
         episodes = list(each(lambda play: _TrlEpisode(env, codec, play), plays))
         for _ in range(turns):
             if live := [episode for episode in episodes if not episode.session.observation.done]:
-                list(each(_TrlEpisode.act, live, generate(model, codec, [episode.request() for episode in live])))
+                requests, replies = [one.request() for one in live], [one.reply_as_played() for one in live]
+                list(each(_TrlEpisode.act, live, generate(model, codec, requests, replies)))
     for episode in episodes:
         episode.session.close()
     return episodes
@@ -74,11 +77,11 @@ def train_with_trl(
     policy: Policy,
     scratch: Path,
     env: Environment,
-    plays: Sequence[Sequence[Play]],
+    plays: Sequence[Sequence[Episode]],
     train: TrainSettings,
     grpo: GrpoSettings,
 ) -> list[Side]:
-    """Time TRL on `plays`, which lists each iteration's episodes. The first iteration is an untimed warm-up."""
+    """Time TRL on the episodes that Ratchet played in each iteration. The first is an untimed warm-up."""
     sides, clock = [Side() for _ in plays], _StepClock()
 
     def rollout(prompts: list[str], trainer: Any) -> dict[str, object]:

@@ -33,10 +33,11 @@ class Size:
     lora_model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     lora_tasks: int = 1
     """Number of games in an iteration of the LoRA model, which costs ten times as much for each token."""
+    lora_turns: int = 8
     update_rows: int = 8
 
 
-SMOKE = Size(1, 1, 3, 8, 1, 2, 2, 1, POCKET, POCKET, 1, 2)
+SMOKE = Size(1, 1, 3, 8, 1, 2, 2, 1, POCKET, POCKET, 1, 2, 2)
 
 
 @dataclass

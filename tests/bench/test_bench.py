@@ -20,6 +20,8 @@ def test_padded_generation_writes_the_samplers_replies(policy):
     requests = [Request(slot, policy.codec.encode(text), None, 20, seed=slot) for slot, text in enumerate(texts)]
     replies = TorchSampler(policy).sample(requests, 1.0)
     assert generate(policy.model, policy.codec, requests) == [reply.tokens for reply in replies]
+    others = [reply.tokens for reply in reversed(replies)]
+    assert generate(policy.model, policy.codec, requests, others) == others
 
 
 def test_a_ratio_of_unequal_work_is_refused():

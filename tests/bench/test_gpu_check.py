@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -83,6 +84,12 @@ def test_a_lost_optimiser_state_fails(checked, monkeypatch):
     monkeypatch.setattr(TorchLearner, "load_state", lambda self, folder: (load(self, folder), self.start_afresh()))
     [record] = checked("resume", passes=False)
     assert record["loads_exactly"]
+
+
+def test_an_error_of_cuda_fails_its_part_and_the_others_still_run(checked, monkeypatch):
+    monkeypatch.setattr(TorchLearner, "load_state", Mock(side_effect=RuntimeError("CUDA error: illegal access")))
+    failed, later = checked("resume", "memory", passes=False)
+    assert ("CUDA error: illegal access" in failed["error"], later["part"]) == (True, "memory")
 
 
 def test_without_a_gpu_it_says_what_would_run():

@@ -1,6 +1,7 @@
 """Runs the parts of the check in turn, and gives the verdict."""
 
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 
 import torch
@@ -26,7 +27,8 @@ def run_parts(parts: Mapping[str, Part], device: torch.device) -> Iterator[Recor
             failed += [name] if not record.get("passed", True) else []
             yield {"part": name} | record
         seconds[name] = round(time.perf_counter() - started, 1)
-    yield {"part": "verdict", "passed": not failed, "failed": list(dict.fromkeys(failed)), "seconds": seconds}
+    verdict = {"part": "verdict", "passed": not failed, "failed": list(dict.fromkeys(failed)), "seconds": seconds}
+    yield verdict | {"not_checked": ["vLLM", "DeepSpeed", "Ray"]}
 
 
 def _records(part: Part) -> Iterator[Record]:
@@ -36,4 +38,7 @@ def _records(part: Part) -> Iterator[Record]:
             yield from part()
     except RatchetError as error:
         yield {"error": str(error), "passed": False}
+    except Exception:
+        # An error of CUDA is what the check is there to find.
+        yield {"error": traceback.format_exc(limit=-4), "passed": False}
     yield from ({"slow_path": message, "passed": False} for message in dict.fromkeys(slow_paths))
