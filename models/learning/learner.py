@@ -21,7 +21,7 @@ from ratchet.models.learning.predictor import Prediction
 from ratchet.models.memory_errors import DOES_NOT_FIT, is_out_of_memory, out_of_memory_as
 from ratchet.models.policy import Policy
 from ratchet.models.rope import joined
-from ratchet.training.samples import ClippedRatio, Entropy, ReferenceKL, Row, Sample
+from ratchet.training.samples import Entropy, RatioLoss, ReferenceKL, Row, Sample
 
 MOST_SKIPPED_IN_A_ROW = 3
 Result = TypeVar("Result")
@@ -124,7 +124,7 @@ class TorchLearner:
                 for samples in minibatches
             ]
         stale = [] if self._sampler_is_exact else minibatches[1:]
-        old = self._scores_by_id([sample for sample in chain(*stale) if carries(sample, ClippedRatio)])
+        old = self._scores_by_id([sample for sample in chain(*stale) if carries(sample, RatioLoss)])
         reference: Mapping[int, Sequence[float]] = {}
         if held := [sample for sample in chain(*minibatches) if carries(sample, ReferenceKL)]:
             with self._optimiser.as_reference():
@@ -165,7 +165,7 @@ class TorchLearner:
             [value for sample in samples for value in sample.row.sampled_log_probs],
             [value for one in batch for value in one.old or one.sample.row.sampled_log_probs],
             [value for one in batch for value in one.reference],
-            [carries(sample, ClippedRatio) for sample in samples for _ in sample.row.positions],
+            [carries(sample, RatioLoss) for sample in samples for _ in sample.row.positions],
         ]
         sampled, known, reference, own = uploaded(columns, now.device, now.dtype)
         old = now.detach() if batch[0].old is None else known

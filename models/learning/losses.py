@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ratchet.models.devices import uploaded
 from ratchet.training.samples import (
     ClippedRatio,
+    ClippedWeight,
     CrossEntropy,
     Distillation,
     Entropy,
     Loss,
     ReferenceKL,
+    ReplyRatio,
     ShapedProbability,
 )
 
@@ -28,6 +31,20 @@ def clipped_ratio(
     ratio = (log_probs - sampled).clamp(max=20).exp()
     loss = torch.maximum(-advantages * ratio, -advantages * ratio.clamp(low, high))
     return torch.where(advantages < 0, torch.minimum(loss, -cap * advantages), loss)
+
+
+def reply_ratio(log_probs: Tensor, old: Tensor, advantages: Tensor, owners: Tensor, low: float, high: float) -> Tensor:
+    """`owners` numbers each token's reply. A token has its reply's ratio as its value, and its own gradient."""
+    moved = (log_probs - old).detach()
+    sums, counts = (torch.zeros_like(moved).index_add_(0, owners, part) for part in (moved, torch.ones_like(moved)))
+    ratio = ((sums[owners] / counts[owners]).clamp(max=20) + log_probs - log_probs.detach()).exp()
+    return torch.maximum(-advantages * ratio, -advantages * ratio.clamp(low, high))
+
+
+def clipped_weight(log_probs: Tensor, old: Tensor, advantages: Tensor, high: float) -> Tensor:
+    weight = (log_probs - old).detach().exp().clamp(max=high)
+    # The last factor is 1, with the gradient of the log-probability. So the value is on the scale of GRPO's.
+    return -advantages * weight * (log_probs - log_probs.detach()).exp()
 
 
 def reference_kl(log_probs: Tensor, reference: Tensor) -> Tensor:
@@ -63,13 +80,18 @@ class Predictions:
     importance: Tensor
     reference: Tensor
 
-    def losses(self, loss: Loss, places: Tensor, advantages: Sequence[float]) -> Tensor:
+    def losses(self, loss: Loss, places: Tensor, advantages: Sequence[float], replies: Sequence[int] = ()) -> Tensor:
         log_probs = self.log_probs[places]
         advantage = uploaded(advantages, log_probs.device, log_probs.dtype)
         match loss:
             case ClippedRatio(low, high, cap):
                 clipped = clipped_ratio(log_probs, self.old[places], advantage, low, high, cap)
                 return self.importance[places] * clipped
+            case ReplyRatio(low, high):
+                owners = uploaded(np.unique(replies, return_inverse=True)[1], log_probs.device)
+                return self.importance[places] * reply_ratio(log_probs, self.old[places], advantage, owners, low, high)
+            case ClippedWeight(high):
+                return self.importance[places] * clipped_weight(log_probs, self.old[places], advantage, high)
             case CrossEntropy():
                 return -log_probs
             case ShapedProbability(gamma):

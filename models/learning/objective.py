@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ratchet.models.devices import uploaded
 from ratchet.models.learning.losses import Predictions
-from ratchet.training.samples import Loss, Sample, Term, row_with_targets
+from ratchet.training.samples import Loss, ReplyRatio, Sample, Term, row_with_targets
 
 
-def carries(sample: Sample, kind: type[Loss]) -> bool:
+def carries(sample: Sample, kind: type) -> bool:
     return any(isinstance(term.loss, kind) for term in sample.terms)
 
 
@@ -48,6 +48,8 @@ class _Targets:
     places: list[int] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
     advantages: list[float] = field(default_factory=list)
+    replies: list[int] = field(default_factory=list)
+    """For each target, the place of the first target of its turn. Only a loss on whole replies has them."""
 
 
 def objective_of(samples: Sequence[Sample], predictions: Predictions) -> dict[str, Tensor]:
@@ -55,7 +57,7 @@ def objective_of(samples: Sequence[Sample], predictions: Predictions) -> dict[st
     zero = predictions.log_probs.new_zeros(())
     values: dict[str, Tensor] = defaultdict(lambda: zero)
     for (name, coefficient, loss), targets in _by_term(samples).items():
-        losses = predictions.losses(loss, uploaded(targets.places, zero.device), targets.advantages)
+        losses = predictions.losses(loss, uploaded(targets.places, zero.device), targets.advantages, targets.replies)
         value = losses @ uploaded(targets.weights, zero.device, losses.dtype)
         values[f"loss/{name}"] = values[f"loss/{name}"] + value
         values["loss/total"] = values["loss/total"] + coefficient * value
@@ -73,4 +75,7 @@ def _by_term(samples: Sequence[Sample]) -> dict[tuple[str, float, Loss], _Target
             targets.places += places
             targets.weights += [weight / term.normaliser for weight in term.weights]
             targets.advantages += term.advantages
+            if isinstance(term.loss, ReplyRatio):
+                firsts = dict(zip(reversed(sample.row.turns), reversed(places), strict=True))
+                targets.replies += [firsts[turn] for turn in sample.row.turns]
     return joined

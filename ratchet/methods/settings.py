@@ -6,9 +6,11 @@ from pydantic import model_validator
 
 from ratchet.common.settings import Settings
 from ratchet.methods.axis import Axis
+from ratchet.methods.backbone.cispo import CispoSettings
 from ratchet.methods.backbone.dapo import DapoSettings
 from ratchet.methods.backbone.gigpo import GigpoSettings
 from ratchet.methods.backbone.grpo import GrpoSettings
+from ratchet.methods.backbone.gspo import GspoSettings
 from ratchet.methods.credit.scalar import ScalarSettings
 from ratchet.methods.credit.triage import TriageSettings
 from ratchet.methods.credit.value import ValueSettings
@@ -42,7 +44,7 @@ class OutcomeSettings(EmptySettings):
 
 _IMITATING = (TsrlSettings, SftSettings, SftThenRlSettings, JointSettings, IterativeSftSettings, LuffySettings)
 _AXES = (
-    Axis("backbone", GrpoSettings, DapoSettings, GigpoSettings, NoneSettings),
+    Axis("backbone", GrpoSettings, DapoSettings, GigpoSettings, GspoSettings, CispoSettings, NoneSettings),
     Axis("supervision", NoneSettings, *_IMITATING),
     Axis("credit", OutcomeSettings, TriageSettings, ScalarSettings, ValueSettings),
     Axis("skills", NoneSettings, StaticSettings, SlimSettings, AccumulateSettings, WithdrawSettings),

@@ -42,11 +42,31 @@ class TaughtRow(Row):
 
 
 @dataclass(frozen=True, slots=True)
-class ClippedRatio:
+class RatioLoss:
+    """A loss on the policy's own tokens, which needs their probabilities from before the update."""
+
+
+@dataclass(frozen=True, slots=True)
+class ClippedRatio(RatioLoss):
     low: float
     high: float
     cap: float
     """The dual-clip bound: for a token with a negative advantage, the probability ratio is capped at this."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyRatio(RatioLoss):
+    """GSPO's loss: each token is clipped on the geometric mean of the ratios of its turn's tokens."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class ClippedWeight(RatioLoss):
+    """CISPO's loss: the gradient of log-probability, weighted by the advantage and by the ratio up to `high`."""
+
+    high: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +96,8 @@ class Distillation:
     """KL(teacher ‖ policy) for a `TaughtRow`. The tokens outside the teacher's likeliest count as one outcome."""
 
 
-Loss = ClippedRatio | CrossEntropy | ShapedProbability | ReferenceKL | Entropy | Distillation
+PolicyLoss = ClippedRatio | ReplyRatio | ClippedWeight
+Loss = PolicyLoss | CrossEntropy | ShapedProbability | ReferenceKL | Entropy | Distillation
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,16 +1,21 @@
 import json
+import math
 import random
 from dataclasses import replace
 from statistics import fmean
 
 import pytest
+import torch
 
 from examples.colour_doors import ColourDoors
 from ratchet.methods.backbone.dapo import DapoSettings, has_contrast
 from ratchet.methods.backbone.gigpo import GigpoSettings, step_advantages
+from ratchet.methods.backbone.gspo import GspoSettings
+from ratchet.models.learning.losses import Predictions
 from ratchet.training.loop import run_step
+from ratchet.training.samples import ClippedWeight, ReplyRatio
 from ratchet.training.stage import Step
-from tests.helpers import doors, stage_of, tiny_policy, weights_of
+from tests.helpers import POCKET_PROMPT, doors, stage_of, tiny_policy, weights_of
 from tests.methods.episodes import episode, group_of
 
 UNSUPERVISED = {"supervision": {"kind": "none"}}
@@ -171,3 +176,42 @@ def test_an_invalid_turn_is_penalised_within_its_step_group():
 )
 def test_with_its_weight_at_zero_a_method_is_exactly_grpo(method):
     assert trained(method).equal(trained({}))
+
+
+def ratios_moved_by(loss, moves, advantages, replies=()):
+    """Return each token's loss, and the gradient of their sum with respect to the log-probabilities."""
+    now, zeros = torch.tensor(moves, requires_grad=True), torch.zeros(len(moves))
+    values = Predictions(now, zeros, zeros, zeros, zeros + 1, zeros).losses(
+        loss, torch.arange(len(moves)), advantages, replies
+    )
+    return values.tolist(), torch.autograd.grad(values.sum(), now)[0].tolist()
+
+
+def test_gspo_clips_a_reply_as_a_whole_on_the_geometric_mean_of_its_ratios():
+    moves, advantages = [0.5, -0.4, 0.3, 0.1, 0.3], [2, 2, 1, 1, -1]
+    values, gradient = ratios_moved_by(ReplyRatio(0.9, 1.1), moves, advantages, replies=[0, 0, 7, 7, 9])
+    assert values == pytest.approx([-2 * math.exp(0.05)] * 2 + [-1.1] * 2 + [math.exp(0.3)])
+    assert gradient == pytest.approx([-2 * math.exp(0.05)] * 2 + [0, 0, math.exp(0.3)])
+
+
+def test_cispo_clips_the_weight_and_keeps_every_gradient():
+    _, gradient = ratios_moved_by(ClippedWeight(2), [-3.0, 0.5, 1.0, 1.0], [1, 1, 1, -1])
+    assert gradient == pytest.approx([-math.exp(-3), -math.exp(0.5), -2, 2])
+
+
+def test_gspo_weighs_every_reply_alike(policy):
+    stage, step = stage_of(policy, prompt=POCKET_PROMPT.model_copy(update={"actions": "free"})), Step(0)
+    gspo = GspoSettings().build()
+    for hook in (gspo.gather, gspo.score, gspo.add_samples):
+        hook(stage, step)
+    replies = sum(len(episode.turns) for group in step.kept for episode in group.episodes)
+    for sample in step.samples:
+        assert sample.terms[0].normaliser == pytest.approx(replies)
+        assert sum(sample.terms[0].weights) == pytest.approx(len(set(sample.row.turns)))
+
+
+def test_on_fresh_episodes_cispo_takes_the_step_of_grpo_and_gspo_a_like_one():
+    grpo, gspo, cispo = (trained({"backbone": {"kind": kind, "kl": 0}}, 1) for kind in ("grpo", "gspo", "cispo"))
+    moved = (grpo - weights_of(tiny_policy())).norm()
+    assert (cispo - grpo).norm() < 0.01 * moved
+    assert 0 < (gspo - grpo).norm() < moved

@@ -1,5 +1,6 @@
 """GRPO: a turn's advantage is how its episode's reward stands among the episodes of the same task."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Literal
@@ -7,12 +8,11 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat
 
 from ratchet.methods.kind_settings import KindSettings
-from ratchet.training.imitation import target_count
-from ratchet.training.samples import ClippedRatio, Entropy, ReferenceKL, Row, Sample, Term, rows_of
+from ratchet.training.samples import ClippedRatio, Entropy, PolicyLoss, ReferenceKL, Row, Sample, Term, rows_of
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class ClippedSettings(KindSettings):
+class GroupSettings(KindSettings):
     """The settings that every backbone takes."""
 
     axis = "backbone"
@@ -21,16 +21,27 @@ class ClippedSettings(KindSettings):
     """Take a group's mean and deviation over episodes, as the papers do, or over turns, as their code does."""
     std_floor: NonNegativeFloat = 1.0
     """Keeps a group with nearly equal rewards from inflating its small differences. 0 is the papers' rule."""
+    kl: NonNegativeFloat = 0.01
+    """The weight of the divergence from the stage's first weights."""
+    entropy: NonNegativeFloat = 0.001
+    """The weight of the entropy bonus."""
+
+    @abstractmethod
+    def policy_loss(self) -> PolicyLoss: ...
+
+
+class ClippedSettings(GroupSettings):
+    """The settings of a backbone that clips each token's probability ratio."""
+
     clip_low: float = Field(default=0.8, gt=0, le=1)
     """The lower clip of the probability ratio."""
     clip_high: float = Field(default=1.2, ge=1)
     """The upper clip of the probability ratio."""
     negative_cap: float = Field(default=3.0, gt=1)
     """With a negative advantage, the ratio counts for no more than this."""
-    kl: NonNegativeFloat = 0.01
-    """The weight of the divergence from the stage's first weights."""
-    entropy: NonNegativeFloat = 0.001
-    """The weight of the entropy bonus."""
+
+    def policy_loss(self) -> ClippedRatio:
+        return ClippedRatio(self.clip_low, self.clip_high, self.negative_cap)
 
 
 class GrpoSettings(ClippedSettings):
@@ -58,7 +69,7 @@ def group_advantages(
 
 
 class Grpo(Kind):
-    def __init__(self, settings: ClippedSettings) -> None:
+    def __init__(self, settings: GroupSettings) -> None:
         self.settings = settings
 
     def gather(self, stage: Stage, step: Step) -> None:
@@ -81,16 +92,20 @@ class Grpo(Kind):
             for episode, advantages in zip(group.episodes, group.advantages, strict=True)
             for row in rows_of(episode.turns, stage.settings.temperature)
         ]
-        token_count = target_count([row for row, _ in scored])
-        samples = (self._sample(row, advantages, token_count) for row, advantages in scored)
+        weights = [self.token_weights(row) for row, _ in scored]
+        total = sum(map(sum, weights))
+        samples = (self._sample(*one, own, total) for one, own in zip(scored, weights, strict=True))
         step.samples += [sample for sample in samples if sample.terms]
 
-    def _sample(self, row: Row, advantages: list[float], token_count: int) -> Sample:
-        settings, ones = self.settings, [1.0] * len(advantages)
-        ratio = ClippedRatio(settings.clip_low, settings.clip_high, settings.negative_cap)
+    def token_weights(self, row: Row) -> Sequence[float]:
+        """Every token of the step counts the same."""
+        return [1.0] * len(row.positions)
+
+    def _sample(self, row: Row, advantages: list[float], weights: Sequence[float], total: float) -> Sample:
+        settings = self.settings
         terms = (
-            Term("policy", ratio, ones, token_count, float(any(advantages)), advantages),
-            Term("kl", ReferenceKL(), ones, token_count, settings.kl),
-            Term("entropy", Entropy(), ones, token_count, -settings.entropy),
+            Term("policy", settings.policy_loss(), weights, total, float(any(advantages)), advantages),
+            Term("kl", ReferenceKL(), weights, total, settings.kl),
+            Term("entropy", Entropy(), weights, total, -settings.entropy),
         )
         return Sample(row, tuple(term for term in terms if term.coefficient))
