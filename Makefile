@@ -5,7 +5,7 @@ WITH_VENV := PATH="$$PWD/$(BIN):$$PATH"
 # Trust the system's certificates, as pip does, so that a company's package mirror works.
 export UV_SYSTEM_CERTS ?= 1
 PYTEST := $(BIN)/pytest --durations 15
-SLOW_EXTRAS := --extra bench --extra cluster --extra lm-eval --extra s3 --extra postgres
+SLOW_EXTRAS := --extra bench --extra cluster --extra datasets --extra lm-eval --extra reasoning-gym --extra s3 --extra postgres
 
 .PHONY: run repro study study-page services test test-slow fetch-slow compile-tests lint install java
 

@@ -17,7 +17,7 @@ from ratchet.config.loading import DEFAULTS, Written
 from ratchet.config.operations import Operations
 from ratchet.envs.base import EnvSettings
 from ratchet.envs.gym import GymSettings
-from ratchet.envs.registry import BENCHMARKS, environment_class
+from ratchet.envs.registry import BENCHMARKS, CHAT_ENVIRONMENTS, environment_class
 from ratchet.methods.axis import declared_type
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -122,7 +122,8 @@ def page() -> str:
         sections[title][row].append(kind)
     shared = [row for row, _ in _rows(EnvSettings, "envs.NAME.")]
     sections["Every environment"] = {row: [] for row in shared}
-    for name, settings in ({env: environment_class(env).Settings for env in BENCHMARKS} | {"gym": GymSettings}).items():
+    built_in = {env: environment_class(env).Settings for env in (*CHAT_ENVIRONMENTS, *BENCHMARKS)}
+    for name, settings in (built_in | {"gym": GymSettings}).items():
         for (row, _), (general, _) in zip(_rows(settings, f"envs.{name}."), _rows(settings, "envs.NAME."), strict=True):
             if general not in shared or any(row.key in values for values in by_model.values()):
                 sections[f"envs.{name}"][row] = []

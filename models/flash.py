@@ -1,5 +1,6 @@
 """torch's flash kernel, which attends within many sequences of any lengths in one call."""
 
+import os
 from dataclasses import dataclass
 
 import torch
@@ -19,9 +20,19 @@ class Spans:
     """The number of keys in each sequence, where they do not reach to the next one's start."""
 
 
+def is_turned_off() -> bool:
+    """A way round a GPU or a driver on which the kernel fails. The sampler's CUDA graphs need it, and so go with it."""
+    return os.environ.get("RATCHET_FLASH") == "0"
+
+
 def has_flash(device: torch.device, bfloat16: bool) -> bool:
     """The kernel computes in 16 bits, on Ampere and later GPUs."""
-    return bfloat16 and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return (
+        bfloat16
+        and device.type == "cuda"
+        and not is_turned_off()
+        and torch.cuda.get_device_capability(device) >= (8, 0)
+    )
 
 
 def suits_flash(query: Tensor, key: Tensor, value: Tensor) -> bool:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from ratchet.config.model import POCKET_MARKER, ModelSettings
+from ratchet.models.chat.templates import with_generic_tools
 from ratchet.models.codec import ChatCodec
 from ratchet.models.devices import pick_device, uses_bfloat16
 from ratchet.models.loading.adapter_base import BASE_FILES, CARRIED_BASE, PinnedBase, base_of, is_adapter, pinned
@@ -27,6 +28,7 @@ from ratchet.models.loading.trust import loading
 from ratchet.models.memory_errors import DOES_NOT_FIT, out_of_memory_as
 from ratchet.models.rope import LengthBands, forget_earlier_lengths
 from ratchet.models.stop_tokens import add_stops, listed_stops
+from ratchet.storage.files import read_text
 
 __all__ = ["Policy", "add_adapter", "load_codec", "pick_device", "uses_bfloat16"]
 
@@ -45,7 +47,7 @@ class Policy:
             with out_of_memory_as(DOES_NOT_FIT):
                 model.to(self.device)
         self.config = model.config.get_text_config()
-        self.codec = _codec(tokenizer, self.config, model.generation_config)
+        self.codec = _codec(tokenizer, self.config, model.generation_config, settings)
         self.bands = LengthBands(self.config)
         forget_earlier_lengths(model)
         self._base: PinnedBase | None = None
@@ -175,10 +177,16 @@ def load_codec(source: str | Path, settings: ModelSettings) -> ChatCodec:
     with loading(f"the model {source}"):
         base = base_of(source)
         config = load_configuration(base, trust)
-        return _codec(load_tokenizer(source, trust), config.get_text_config(), load_generation_config(base, config))
+        generation = load_generation_config(base, config)
+        return _codec(load_tokenizer(source, trust), config.get_text_config(), generation, settings)
 
 
-def _codec(tokenizer: Any, config: Any, generation: Any) -> ChatCodec:
+def _codec(tokenizer: Any, config: Any, generation: Any, settings: ModelSettings) -> ChatCodec:
+    """A template that the settings give goes into the tokenizer, so that it is saved with the model."""
+    if isinstance(settings.chat_template, Path):
+        tokenizer.chat_template = read_text(settings.chat_template)
+    elif settings.chat_template:
+        tokenizer.chat_template = with_generic_tools(tokenizer.chat_template and tokenizer.get_chat_template())
     context_length = getattr(config, "max_position_embeddings", None) or 1 << 20
     return ChatCodec(tokenizer, context_length, listed_stops(generation.eos_token_id))
 

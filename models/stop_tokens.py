@@ -1,4 +1,4 @@
-"""Makes a saved model stop in `generate()` and in servers wherever it stops in Ratchet.
+"""Makes a saved model stop, and call tools, in `generate()` and in servers as it does in Ratchet.
 
 A base model often ends text with one token, and turns of its chat template with another, which it is trained to write.
 """
@@ -37,3 +37,12 @@ def complete_stops(folder: Path, trust: bool) -> None:
             base = base_of(folder)
             load_generation_config(base, load_configuration(base, trust)).to_json_file(folder / _GENERATION_CONFIG)
         add_stops(folder, ChatCodec(load_tokenizer(folder, trust), context_length=1).stops)
+
+
+def complete_tool_template(folder: Path, trust: bool) -> None:
+    """Give a copy of a stored model the way of calling tools that it was trained with, if that is not its own."""
+    with loading(f"the model {folder}"):
+        tokenizer = load_tokenizer(folder, trust)
+    if not (chat := ChatCodec(tokenizer, context_length=1).chat).has_own_tools:
+        tokenizer.chat_template = chat.tool_template
+        tokenizer.save_pretrained(folder)

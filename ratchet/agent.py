@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Self
 
 from ratchet.common.process_setup import protect_privacy
-from ratchet.config.layers import overlay
+from ratchet.config.layers import overlay, read_settings
+from ratchet.config.loading import PARAMS_FILE
 from ratchet.config.workspace import Workspace
 from ratchet.envs.base import Split
 from ratchet.results.recording import evaluation_transcripts
@@ -66,6 +67,10 @@ class Agent:
         return evaluation_transcripts(self._player.codec, opened, episodes)[0]
 
     def _open_runtime(self, env: str) -> Runtime:
-        config = playing_config(self._workspace.root, self._settings, self._stored.snapshot.model, [env])
+        settings, params = self._settings, self._workspace.root / PARAMS_FILE
+        named = read_settings(params).get("envs", {}).get(env, {}) if params.exists() else {}
+        if env not in settings["envs"] and "use" in named:
+            settings = overlay(settings, {"envs": {env: named}})
+        config = playing_config(self._workspace.root, settings, self._stored.snapshot.model, [env])
         check_before_start(self._workspace, config)
         return self._opened.enter_context(Runtime(self._workspace, config))

@@ -166,13 +166,8 @@ def opened_graph(workspace, *settings, profile="laptop", progress=None):
 
 def trained_stage(workspace, *settings, on_step=lambda history: None, **options):
     """The result of the last stage, outside any run."""
-
-    def after_step(history, checkpoints):
-        results.runner.share_checkpoint(checkpoints)
-        on_step(history)
-
     with opened_graph(workspace, *settings, **options) as (graph, results):
-        return results.folder(replace(graph.stages[-1], on_step=after_step))
+        return results.folder(replace(graph.stages[-1], on_step=on_step, on_checkpoint=results.runner.share_checkpoint))
 
 
 def study_plainly(workspace, *settings, name=None, methods=(), progress=None):

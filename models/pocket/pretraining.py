@@ -10,7 +10,7 @@ from ratchet.envs.base import Environment, Task
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.pocket.architecture import new_pocket
 from ratchet.models.policy import Policy
-from ratchet.prompts.conversation import Conversation
+from ratchet.prompts.chat import open_conversation
 from ratchet.prompts.settings import PromptSettings
 from ratchet.prompts.text_recorder import TextRecorder
 from ratchet.skills.bank import GENERAL
@@ -82,7 +82,7 @@ def _rate_share(progress: float) -> float:
 def _texts(lesson: Lesson, prompt: PromptSettings) -> Iterator[str]:
     recorder = TextRecorder()
     with lesson.env.start(lesson.task) as session:
-        conversation = Conversation(recorder, prompt, lesson.env, session.goal, lesson.skills)
+        conversation = open_conversation(recorder, prompt, lesson.env, session.goal, lesson.skills)
         for advice in lesson.demonstration.steps():
             conversation.prompt(session.observation)
             conversation.demonstrate(advice)

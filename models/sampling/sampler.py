@@ -23,7 +23,7 @@ class TorchSampler:
 
     def __init__(self, policy: Policy) -> None:
         self.width = policy.settings.sampler_width
-        self._policy, self._stops = policy, policy.codec.stops
+        self._policy = policy
         self._decoder = best_decoder(policy)
         self._prefill_seconds = self._seconds = 0.0
         self._narrows = distribution.is_worth_narrowing(policy.config.vocab_size)
@@ -37,7 +37,7 @@ class TorchSampler:
 
     @torch.inference_mode()
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
-        drafts = [ReplyDraft(request, self._stops) for request in requests]
+        drafts = [ReplyDraft(request, self._policy.codec) for request in requests]
         started, prefilled = time.perf_counter(), None
         # For each slot, how many tokens of its reply the decoder has been given.
         fed: dict[int, int] = {}

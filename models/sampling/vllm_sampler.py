@@ -31,6 +31,8 @@ from ratchet.training.ports import Inlet, Replica, Request, sample_together
 # vLLM's limits. It raises a lower temperature with only a warning, and a longer mask kills its engine.
 _TEMPERATURES = 0.01, 2.0
 _MOST_ALLOWED = 1024
+# The engine has no tokenizer, so a reply with stop texts is sampled in pieces, and each is searched for them here.
+_TOKENS_BETWEEN_LOOKS = 64
 
 
 class VllmSampler:
@@ -39,7 +41,7 @@ class VllmSampler:
     def __init__(
         self, source: Path | str, model: ModelSettings, start: Callable[[Base, BackgroundLoop], Engine]
     ) -> None:
-        self.width, self._model, self._stops = model.sampler_width, model, load_codec(source, model).stops
+        self.width, self._model, self._codec = model.sampler_width, model, load_codec(source, model)
         self._under_way: set[asyncio.Task[Any]] = set()
         self._prefill_seconds = self._seconds = 0.0
         with ExitStack() as cleanup:
@@ -58,7 +60,7 @@ class VllmSampler:
         lowest, highest = _TEMPERATURES
         if temperature and not lowest <= temperature <= highest:
             raise RatchetError(f"vLLM samples at temperature 0, or from {lowest} to {highest}, not at {temperature}.")
-        return self._loop.start(self._reply(ReplyDraft(request, self._stops), temperature))
+        return self._loop.start(self._reply(ReplyDraft(request, self._codec), temperature))
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
         return sample_together(self.submit, requests, temperature)
@@ -76,7 +78,8 @@ class VllmSampler:
             for token, log_prob in continuation.tokens:
                 if not math.isfinite(log_prob):
                     raise RatchetError("The model's output is NaN: its weights are damaged. Lower train.learning_rate.")
-                draft.take(token, log_prob)
+                if not draft.finished:
+                    draft.take(token, log_prob)
             # A choice's later forks find the prompt in the cache, and count as decoding.
             self._prefill_seconds += continuation.prefill_seconds if is_first_call else 0.0
             self._seconds += continuation.prefill_seconds + continuation.decode_seconds
@@ -95,12 +98,13 @@ class VllmSampler:
                 f"The actions on offer fork {len(allowed)} ways at one token, and vLLM allows {_MOST_ALLOWED}. "
                 "Set prompt.actions to free."
             )
+        left = request.max_tokens - len(draft.tokens)
         parameters = {
-            "max_tokens": 1 if allowed else request.max_tokens - len(draft.tokens),
+            "max_tokens": 1 if allowed else min(left, _TOKENS_BETWEEN_LOOKS) if request.stop_texts else left,
             "allowed_token_ids": list(allowed) if allowed else None,
             "seed": draft.rng.getrandbits(63),
             "temperature": temperature,
-            "stop_token_ids": sorted(self._stops),
+            "stop_token_ids": sorted(self._codec.stops),
             "ignore_eos": True,
             "logprobs": 0,
             # A server takes what is left unsaid from the model's own defaults.
@@ -128,7 +132,7 @@ class VllmSampler:
             self._idle_engine().load_model(folder.resolve())
 
     def switch_to(self, source: Path | str) -> bool:
-        self._stops = load_codec(source, self._model).stops
+        self._codec = load_codec(source, self._model)
         with loading(f"the model {source}"):
             stamp = stamp_of(base := base_of(source))
         if stamp != self._base_stamp:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli.options import DataOption, EnvName
+from ratchet.cli.options import Assignments, DataOption, EnvName, EnvProfile
 from ratchet.cli.play import opened_environment
 from ratchet.cli.terminal import TerminalProgress, plain_console
 from ratchet.common.errors import EnvironmentFaultError, RatchetError
@@ -22,17 +22,21 @@ from ratchet.envs.conformance import conformance_problems, overlap_warnings
 from ratchet.envs.own_code import source_of
 from ratchet.envs.registry import BENCHMARKS
 from ratchet.training import demonstrations
+from ratchet.training.own_demonstrations import load_own
 
 
-def check(env: EnvName, data: DataOption = None) -> None:
-    with _naming_the_line(env), opened_environment(env, data) as opened:
+def check(env: EnvName, data: DataOption = None, profile: EnvProfile = None, settings: Assignments = []) -> None:
+    with _naming_the_line(env), opened_environment(env, data, profile, settings) as opened:
         if problems := conformance_problems(opened):
             raise RatchetError("\n  ".join([f"{env} does not conform:", *problems]))
         print(f"{env} conforms: {', '.join(f'{len(opened.all_tasks(split)):,} {split}' for split in SPLITS)} tasks.")
         for warning in overlap_warnings(opened):
             print(f"Warning: {warning}")
-        if own := opened.settings.demonstrations:
-            print(f"All {len(demonstrations.load_own(opened, own))} demonstrations win on replay.")
+        for note in opened.data_notes():
+            print(for_terminal(note))
+        if path := opened.settings.demonstrations:
+            own = load_own(opened, path)
+            print(for_terminal("\n".join(own.report())) or f"All {len(own.kept)} demonstrations win on replay.")
 
 
 @contextmanager
@@ -59,9 +63,10 @@ def measure_expert(
     data: DataOption = None,
     random_actions: Annotated[int, typer.Option(min=0, help="Take this many at random before the expert starts.")] = 0,
     limit: Annotated[int | None, typer.Option(min=1, help="Play only this many tasks of each split.")] = None,
+    profile: EnvProfile = None,
 ) -> None:
     wins: dict[tuple[str, str], list[bool]] = defaultdict(list)
-    with opened_environment(env, data) as opened:
+    with opened_environment(env, data, profile) as opened:
         tasks = [(split, task) for split in SPLITS for task in shuffled(opened.all_tasks(split), "expert")[:limit]]
         with TerminalProgress(plain_console()).activity("Playing", len(tasks)) as activity:
             for split, task in tasks:

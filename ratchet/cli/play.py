@@ -3,7 +3,7 @@
 import json
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli.options import DataOption, EnvName
+from ratchet.cli.options import DataOption, EnvName, EnvProfile
 from ratchet.common.errors import RatchetError
 from ratchet.common.text import for_terminal
 from ratchet.config.loading import env_settings
@@ -25,16 +25,18 @@ _MOST_ACTIONS_SHOWN = 60
 
 
 @contextmanager
-def opened_environment(name: str, data: Path | None) -> Iterator[Environment]:
+def opened_environment(
+    name: str, data: Path | None, profile: str | None = None, assignments: Sequence[str] = ()
+) -> Iterator[Environment]:
     """Use the workspace's settings and data, or outside a workspace the defaults and a throwaway sample."""
     if data and not data.is_dir():
         raise RatchetError(f"--data names {data}, which is not a folder.")
     with tempfile.TemporaryDirectory(prefix="ratchet-") as scratch:
         workspace = Workspace.around(Path()) or Workspace(Path(scratch))
-        settings = env_settings(workspace.root, name)
+        settings = env_settings(workspace.root, name, None, profile, assignments)
         if data:
             env = open_supervised(
-                partial(environment_class(name), settings, DataFolder(data, "custom", workspace.store))
+                partial(environment_class(name, settings.use), settings, DataFolder(data, "custom", workspace.store))
             )
         else:
             env = open_supervised(partial(workspace.open_environment, name, settings))
@@ -47,10 +49,11 @@ def play(
     task: Annotated[str, typer.Argument(help="A task id, a game.tw-pddl, a WebShop goal's index, or name:variation.")],
     data: DataOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Read an action a line, and print an object a line.")] = False,
+    profile: EnvProfile = None,
 ) -> None:
     if task.endswith(".tw-pddl"):
         data = data or Path()
-    with opened_environment(env, data) as opened, opened.start(opened.find_task(task)) as session:
+    with opened_environment(env, data, profile) as opened, opened.start(opened.find_task(task)) as session:
         show = _show_json if as_json else _show_text
         if not as_json and session.goal not in session.observation.text:
             print(for_terminal(session.goal), end="\n\n")

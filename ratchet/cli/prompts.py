@@ -11,15 +11,18 @@ from ratchet.config.loading import explaining, load_layer, resolve
 from ratchet.config.model import POCKET
 from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
-from ratchet.envs.base import Task
+from ratchet.envs.base import Environment, Task
+from ratchet.models.codec import ChatCodec
+from ratchet.models.pocket.architecture import train_tokenizer
 from ratchet.models.policy import load_codec
+from ratchet.prompts.codec import Codec
 from ratchet.prompts.word_codec import WordCodec
 from ratchet.skills.bank import Bank
 from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.runtime.stage_skills import admit
 from ratchet.training.preview import find_example, preview
 
-_NO_TOKENIZER = "The pocket model has no tokenizer until a run builds one, so each word counts as a token here."
+_NO_TOKENIZER = "The pocket model has no tokenizer until a run builds one, so each {} counts as a token here."
 
 
 def prompts(
@@ -36,13 +39,18 @@ def prompts(
     is_pocket = config.model.name == POCKET
     with Runtime(workspace, config) as runtime:
         example = find_example(runtime.env(env), task_id)
-        codec = WordCodec() if is_pocket else load_codec(config.model.name, config.model)
+        codec = _pocket_codec(runtime.env(env)) if is_pocket else load_codec(config.model.name, config.model)
         skills = _starting_skills(runtime, env, example.task)
         print(for_terminal(f"Task {example.task.id} of {env}, for the model {config.model.name}."))
         if is_pocket:
-            print(_NO_TOKENIZER)
+            print(_NO_TOKENIZER.format("byte" if runtime.env(env).is_chat else "word"))
         for paragraph in preview(codec, config.prompt, runtime.env(env), example, skills, turns):
             print(for_terminal(paragraph), end="\n\n")
+
+
+def _pocket_codec(env: Environment) -> Codec:
+    """A chat is rendered by the pocket model's template, which needs a real tokenizer."""
+    return ChatCodec(train_tokenizer([], 0), context_length=1 << 30) if env.is_chat else WordCodec()
 
 
 def _config_with(workspace: Workspace, name: str, profile: str, assignments: Sequence[str]) -> Config:

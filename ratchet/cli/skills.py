@@ -8,12 +8,12 @@ from rich.box import SIMPLE_HEAD
 from rich.table import Column, Table
 from rich.text import Text
 
-from ratchet.cli.options import EnvName
+from ratchet.cli.options import EnvName, EnvProfile
 from ratchet.cli.terminal import plain_console
 from ratchet.common.errors import RatchetError, suggestion
 from ratchet.common.text import for_terminal
+from ratchet.config.loading import env_settings
 from ratchet.config.workspace import Workspace
-from ratchet.envs.registry import environment_class
 from ratchet.results.lookup import find_bank
 from ratchet.skills.agent_skills import write_folders
 from ratchet.skills.bank import Bank
@@ -80,9 +80,10 @@ def import_bank(
     env: EnvName,
     bank: BankName,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite an earlier import.")] = False,
+    profile: EnvProfile = None,
 ) -> None:
     workspace = Workspace.find()
-    environment_class(env)
+    env_settings(workspace.root, env, profile=profile)
     skills, destination = starting_skills(find_bank(bank, workspace), env), workspace.imported_bank(env)
     if not skills:
         raise RatchetError(f"{bank} holds no skills. To start without any, set method.skills.start=empty.")

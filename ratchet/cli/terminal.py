@@ -154,6 +154,6 @@ def _cell(summary: Summary, row: int, column: int) -> Text:
     cell = Text(f"{100 * summary.success[row][column]:.1f}{score}", style="bold" if summary.is_own(row, column) else "")
     if summary.success_without_skills and summary.showed_skills(row, column):
         cell.append(f"\nno skills {100 * summary.success_without_skills[row][column]:.1f}", style="dim not bold")
-    if unreadable := summary.format_text(row, column):
-        cell.append(f"\n{unreadable}", style="dim not bold")
+    for note in filter(None, (summary.loss_text(row, column), summary.format_text(row, column))):
+        cell.append(f"\n{note}", style="dim not bold")
     return cell

@@ -143,7 +143,8 @@ class Estimate:
     def rollout(self) -> Parts:
         """Estimate the torch sampler's memory. Its cache grows by a quarter at a time, and is freed for updates."""
         shape, slots = self._shape, self._model.sampler_width
-        has_copy = self._model.lora or self._dtype_bytes < _FLOAT32
+        # A sampler on Ray holds its weights in the type that it computes in already.
+        has_copy = self._model.lora or (self._dtype_bytes < _FLOAT32 and not self._config.engines.ray)
         return {
             "weights for decoding": self._dtype_bytes * (shape.trained + shape.frozen) if has_copy else 0,
             "KV cache": slots * (self.longest_row * 5 // 4 + 32) * self._cached_token_bytes(),

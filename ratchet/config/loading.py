@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from functools import reduce
+from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,7 +23,7 @@ from ratchet.config.schema import Config, OnEnvs, StageSettings, env_probes_of, 
 from ratchet.config.secret_settings import refuse_secrets
 from ratchet.config.validation import SettingError, validate
 from ratchet.envs.base import EnvSettings
-from ratchet.envs.registry import environment_class
+from ratchet.envs.registry import environment_class, import_functions
 from ratchet.methods.settings import AXES, MethodAxes
 from ratchet.probes.settings import ProbeEntry
 from ratchet.prompts.settings import PromptSettings
@@ -38,6 +40,8 @@ DEFAULTS = _HERE / "defaults"
 POCKET_METHOD = "pocket_method"
 """The key of a method that lies under `method` only while the model is the pocket model."""
 _KINDS = {axis: {"kind": settings.kind} for axis, settings in MethodAxes()}
+_IMITATION = {"backbone": "none", "supervision": "sft", "credit": "outcome", "skills": "none"}
+"""The kinds of a stage on conversations, which have no reward, unless the stage names others itself."""
 
 
 class _WrittenStage(OnEnvs):
@@ -121,14 +125,18 @@ def resolve(layer: Layer, root: Path) -> Config:
     defaults = overlay(defaults, with_lora if model.lora else {})
     layer = _over_own_method(with_preferred_sampler(layer, model), defaults, is_pocket(name))
     written = validate(Written, _over_defaults(defaults, layer))
-    stages = [
-        _anchored(
-            _stage(stage, number, overlay(defaults, by_env.get("+".join(stage.envs), {})), layer),
-            root,
-            f"stages.{number}",
-        )
-        for number, stage in enumerate(written.stages)
-    ]
+    uses = {env: str(own["use"]) for env, own in written.envs.items() if own.get("use")}
+    by_name = written.envs | {
+        env: overlay(defaults["envs"].get(use, {}), written.envs[env]) for env, use in uses.items()
+    }
+
+    def resolved_stage(number: int, stage: _WrittenStage) -> StageSettings:
+        used = [uses.get(env, env) for env in stage.envs]
+        kinds = {axis: {"kind": kind} for axis, kind in _IMITATION.items() if set(used) == {"conversations"}}
+        under = overlay(defaults, by_env.get("+".join(used), {}))
+        return _anchored(_stage(stage, number, under, overlay(layer, {"method": kinds})), root, f"stages.{number}")
+
+    stages = list(starmap(resolved_stage, enumerate(written.stages)))
     base_envs = [env for env, count in written.model.pocket.episodes.items() if count and name == POCKET]
     env_probes = env_probes_of(written.probes)
     probes = [
@@ -139,21 +147,25 @@ def resolve(layer: Layer, root: Path) -> Config:
     named_at = {env: f"envs.{env}" for env in layer.get("envs", ())} | dict.fromkeys(env_probes, "probes")
     named_at |= {env: f"stages.{number}.env" for number, stage in enumerate(stages) for env in stage.envs}
     envs = {
-        env: _env_settings(env, written.envs.get(env, {}), root, named_at.get(env, f"model.pocket.episodes.{env}"))
+        env: _env_settings(env, by_name.get(env, {}), root, named_at.get(env, f"model.pocket.episodes.{env}"))
         for env in (*used, *layer.get("envs", ()))
     }
     shared = {key: value for key, value in written if key not in ("method", "train")}
-    model = written.model.model_copy(update={"name": name})
+    model = _anchored(written.model, root, "model").model_copy(update={"name": name})
     resolved = {"model": model, "stages": stages, "probes": probes, "envs": {env: envs[env] for env in used}}
     return validate(Config, shared | resolved)
 
 
-def env_settings(root: Path, name: str, changes: Layer | None = None) -> EnvSettings:
-    """Give an environment's settings by params.yaml and `changes` alone, for commands that train nothing."""
+def env_settings(
+    root: Path, name: str, changes: Layer | None = None, profile: str | None = None, assignments: Sequence[str] = ()
+) -> EnvSettings:
+    """Give an environment's settings without any model's defaults, for commands that train nothing."""
     files = [root / PARAMS_FILE] if (root / PARAMS_FILE).exists() else []
-    layer = overlay(read_settings(files[0]) if files else {}, {"envs": {name: changes}} if changes else {})
+    files += [profile_file(root, profile)] if profile else []
+    layers = [*map(read_settings, files), {"envs": {name: changes}} if changes else {}]
+    layer = assign_all(reduce(overlay, layers), assignments)
     layer.pop(POCKET_METHOD, None)
-    with naming_places(files):
+    with naming_places(files, assignments):
         refuse_secrets(layer)
         written = validate(Written, _over_defaults({}, layer) | {"stages": [{"env": name}]})
         return _env_settings(name, written.envs.get(name, {}), root)
@@ -195,11 +207,16 @@ def _over_defaults(defaults: Layer, layer: Layer) -> Layer:
 
 
 def _env_settings(name: str, values: Any, root: Path, named_at: str = "") -> EnvSettings:
+    use = values.get("use")
     try:
-        environment = environment_class(name)
+        environment = environment_class(name, use and str(use))
     except RatchetError as error:
-        raise SettingError(str(error), named_at) from error
+        raise SettingError(str(error), f"envs.{name}.use" if use else named_at) from error
     settings = validate(environment.Settings, values, f"envs.{name}")
+    try:
+        import_functions(name, settings)
+    except RatchetError as error:
+        raise SettingError(str(error), f"envs.{name}") from error
     # A default of the user's own class is stored like any other value.
     refuse_secrets(settings, f"envs.{name}")
     return _anchored(settings, root, f"envs.{name}")

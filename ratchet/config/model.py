@@ -1,7 +1,7 @@
 """The policy's settings, kept apart from `ratchet.models` so that checking a configuration does not import torch."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -58,6 +58,9 @@ class ModelSettings(Settings):
     """The model to train: `pocket` for the tiny built-in one, or a Hugging Face model name or folder."""
     trust_remote_code: bool = False
     """Let the model, its tokenizer and the embedder run the Python files that come with them."""
+    chat_template: Annotated[Literal["generic"] | Path | None, Field(union_mode="left_to_right")] = None
+    """A Jinja file to use in place of the model's chat template, or `generic` for the model's own with Ratchet's way of
+    calling tools. With null, a template that has no way of its own gets that one."""
     lora: LoraSettings | None = None
     """Train a LoRA adapter with these settings. With null, the model's own weights are trained."""
     freeze_embeddings: bool = False

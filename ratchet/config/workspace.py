@@ -14,7 +14,7 @@ from ratchet.config.loading import PARAMS_FILE
 from ratchet.config.secret_settings import with_credentials
 from ratchet.envs.base import Environment, EnvSettings
 from ratchet.envs.data import DataFolder
-from ratchet.envs.registry import BENCHMARKS, Benchmark, environment_class
+from ratchet.envs.registry import BENCHMARKS, Benchmark, environment_class, import_functions
 from ratchet.envs.source_files import named_as
 from ratchet.skills.agent_skills import slug
 from ratchet.storage.files import replacing_folder, write_json
@@ -60,17 +60,17 @@ class Workspace:
 
     def data(self, name: str, settings: EnvSettings) -> DataFolder:
         """The data that an environment is set to use. A sample may not have been written yet."""
-        benchmark = BENCHMARKS.get(name)
+        benchmark = BENCHMARKS.get(used := settings.use or name)
         if benchmark is None:
-            return DataFolder(self.raw_data / "custom" / name.rpartition(":")[2], "custom", self.store)
+            return DataFolder(self.raw_data / "custom" / used.rpartition(":")[2], "custom", self.store)
         official = self.raw_data / "official" / benchmark.data
         if settings.data == "sample" and not benchmark.sample:
-            raise RatchetError(f"envs.{name}.data is `sample`, and {name} has no sample data.")
+            raise RatchetError(f"envs.{name}.data is `sample`, and {used} has no sample data.")
         if benchmark.sample and (settings.data == "sample" or (settings.data == "auto" and not official.is_dir())):
-            return DataFolder(self.raw_data / "sample" / name, "sample", self.store)
+            return DataFolder(self.raw_data / "sample" / used, "sample", self.store)
         if benchmark.importer and not official.is_dir():
             raise RatchetError(
-                f"The official {name} data is not in {official}. Run `ratchet data import {benchmark.data} DIR`."
+                f"The official {used} data is not in {official}. Run `ratchet data import {benchmark.data} DIR`."
             )
         refuse_newer([official / IMPORT_MARKER])
         return DataFolder(official, "official", self.store)
@@ -79,7 +79,8 @@ class Workspace:
         data = self.data(name, settings)
         if data.origin == "sample" and not data.path.is_dir():
             self.write_samples(replace=False)
-        return environment_class(name)(with_credentials(settings, f"envs.{name}"), data)
+        import_functions(name, settings)
+        return environment_class(name, settings.use)(with_credentials(settings, f"envs.{name}"), data)
 
     def write_samples(self, replace: bool) -> None:
         writers = {name: f"ratchet.envs.{one.sample}" for name, one in BENCHMARKS.items() if one.sample}

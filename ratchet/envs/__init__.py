@@ -1,5 +1,6 @@
 """Environments, and the names that you need to write your own."""
 
+from ratchet.common.errors import EnvironmentFaultError
 from ratchet.envs.base import (
     Advice,
     Environment,
@@ -17,6 +18,7 @@ __all__ = [
     "Advice",
     "EnvSettings",
     "Environment",
+    "EnvironmentFaultError",
     "Expert",
     "History",
     "Observation",

@@ -15,6 +15,7 @@ from ratchet.common.errors import EnvironmentFaultError, InvalidOutcomeError, Ra
 from ratchet.common.seeds import derive_seed, shuffled
 from ratchet.common.settings import Settings
 from ratchet.envs.data import DataFolder
+from ratchet.envs.messages import Chat
 from ratchet.envs.own_code import is_ratchet_module, source_digest
 
 Split = Literal["train", "validation", "test"]
@@ -32,10 +33,12 @@ _DAY_SECONDS = 86_400
 class EnvSettings(Settings):
     resource_keys: ClassVar[tuple[str, ...]] = ("workers", "call_seconds", "schedule")
 
+    use: str | None = None
+    """The environment that this name stands for: `dataset`, `harness`, `conversations`, or any other."""
     data: Literal["auto", "sample", "official"] = "auto"
     """Which data to use. `auto` means the official data once it has been imported, and the sample until then."""
     demonstrations: Path | None = None
-    """A file of your own demonstrations, as JSONL or one JSON list, to use instead of the expert's."""
+    """A file of your own demonstrations or conversations, as JSONL, JSON or parquet, in place of the expert's."""
     expert_seconds: float = Field(default=120, gt=0, le=_DAY_SECONDS)
     """How long your own expert may take over one action before that counts as a hang."""
     max_turns: PositiveInt = 30
@@ -64,6 +67,11 @@ class EnvSettings(Settings):
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         cls.resource_keys = tuple(dict.fromkeys([*EnvSettings.resource_keys, *cls.resource_keys]))
+
+    @property
+    def own_functions(self) -> tuple[str, ...]:
+        """The user's functions that these settings name, each as module:function."""
+        return ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +119,8 @@ def is_refusal(before: Observation, after: Observation) -> bool:
 
 
 def is_stated_refusal(after: Observation) -> bool:
+    if isinstance(after.view, Chat):
+        return after.view.follows_an_error
     return after.text.startswith(("Nothing happens", "No known action"))
 
 
@@ -200,6 +210,10 @@ class Environment(ABC):
     """True where the environment says in its own rules how to reply, and finds the action itself."""
     action_tags: tuple[str, ...] = ()
     """Set where an action is already a tag, such as `<search>…</search>`, and needs no `<action>` around it."""
+    is_chat = False
+    """True where each observation's `view` is a `Chat`, and each action is a `Said`."""
+    is_measured_by_loss = False
+    """True where nothing rewards a reply, so that the policy is scored on how likely it finds the expert's."""
 
     def __init__(self, settings: EnvSettings, data: DataFolder) -> None:
         self.settings = settings
@@ -235,6 +249,18 @@ class Environment(ABC):
 
     def expert(self, task: Task) -> Expert | None:
         return None
+
+    def goal_of_task(self, task: Task) -> str:
+        with self.start(task) as session:
+            return session.goal
+
+    def other_spellings(self, action: str) -> Sequence[str]:
+        """Return what an action of a demonstration may be called here, if another release of the game called it so."""
+        return ()
+
+    def data_notes(self) -> Sequence[str]:
+        """Return sentences that tell the user what became of the data."""
+        return ()
 
     def hints(self, task: Task) -> tuple[str, ...]:
         """Return advice for a training task, worded like a skill's `brief`. The pocket base learns from it to read."""

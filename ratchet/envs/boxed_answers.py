@@ -29,7 +29,7 @@ _LONGEST_ANSWER = 200
 
 def final_answer(reply: str) -> int | None:
     """The integer in the last \\boxed{} or <answer>, or a reply that is nothing else."""
-    marks = sorted([*_boxes(reply), *((tag.start(), tag.end(), tag[1]) for tag in _TAGGED.finditer(reply))])
+    marks = _marks(reply)
     number = integer_in(marks[-1][2] if marks else reply)
     # An earlier box may be a step or a mistake, but one that is joined to the last by "or" is a second answer.
     for (start, _, _), (_, end, earlier) in pairwise(reversed(marks)):
@@ -38,6 +38,15 @@ def final_answer(reply: str) -> int | None:
         if integer_in(earlier) != number:
             return None
     return number
+
+
+def marked_answer(reply: str) -> str:
+    """The text in the last \\boxed{} or <answer>, or else the whole reply."""
+    return marks[-1][2] if (marks := _marks(reply)) else reply
+
+
+def _marks(reply: str) -> list[tuple[int, int, str]]:
+    return sorted([*_boxes(reply), *((tag.start(), tag.end(), tag[1]) for tag in _TAGGED.finditer(reply))])
 
 
 def integer_in(answer: str) -> int | None:

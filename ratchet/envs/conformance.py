@@ -41,7 +41,8 @@ def conformance_problems(env: Environment) -> list[str]:
 
 def overlap_warnings(env: Environment) -> Iterator[str]:
     """Warn of tasks in different splits that start alike. It is no error, since they may differ in hidden state."""
-    if env.is_built_in:
+    # A chat environment keeps its own splits apart.
+    if env.is_built_in or env.is_chat:
         return
 
     def openings(split: Split) -> Iterator[int]:

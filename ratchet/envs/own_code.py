@@ -1,6 +1,7 @@
 """The modules and files that the source of a user's environment names, whether or not it has used them yet."""
 
 import ast
+import inspect
 import os
 import re
 import sys
@@ -10,7 +11,10 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
+from ratchet.common.errors import RatchetError
 from ratchet.storage.files import content_digest
 
 _DATA_FILE = re.compile(r"\.(?!(?:py|ya?ml|md|log)$)\w{1,12}$")
@@ -23,6 +27,32 @@ _RATCHET_FOLDERS = [(_RATCHET / name).resolve() for name in ("", "flows", "tasks
 def is_ratchet_module(name: str) -> bool:
     """Tell Ratchet's code from a user's. A flag on a class would not do, since a user's subclass would inherit it."""
     return name.partition(".")[0] == "ratchet"
+
+
+def imported(target: str, what: str) -> Any:
+    """Import `module:name`. `what` says what it is meant to be, for a message."""
+    try:
+        return resolve_name(target)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise RatchetError(f"Cannot import the {what} {target}: {error}.") from error
+    except SystemExit as error:
+        raise RatchetError(f"Cannot import the {what} {target}: it called sys.exit({error.code!r}).") from error
+
+
+def own_function(reference: str) -> Callable[..., Any]:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", reference):
+        raise RatchetError(f"{reference!r} must name a function as module:function, such as desk:lookup for desk.py.")
+    function: Callable[..., Any] = imported(reference, "function")
+    if not callable(function) or isinstance(function, type):
+        raise RatchetError(f"{reference} is not a function.")
+    return function
+
+
+def require_arguments(reference: str, first: str, second: str, *named: str) -> None:
+    try:
+        inspect.signature(own_function(reference)).bind(None, None, **dict.fromkeys(named))
+    except (TypeError, ValueError) as error:
+        raise RatchetError(f"{reference} must take the arguments ({', '.join((first, second, *named))}).") from error
 
 
 @cache

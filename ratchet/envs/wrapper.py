@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from ratchet.envs.base import Environment
+from ratchet.envs.base import Environment, Task
 
 Result = TypeVar("Result")
 
@@ -25,6 +25,7 @@ class EnvironmentWrapper(Environment):
         self.rules, self.full_wording, self.brief_wording = inner.rules, inner.full_wording, inner.brief_wording
         self.free_actions, self.takes_whole_reply = inner.free_actions, inner.takes_whole_reply
         self.action_tags, self.lanes, self.steps_at_once = inner.action_tags, inner.lanes, inner.steps_at_once
+        self.is_chat, self.is_measured_by_loss = inner.is_chat, inner.is_measured_by_loss
 
     def _ask(self, name: str, method: Callable[..., Result], *arguments: object) -> Result:
         return method(*arguments)
@@ -36,7 +37,15 @@ class EnvironmentWrapper(Environment):
     def overrides(self, method: str) -> bool:
         return self.inner.overrides(method)
 
+    def goal_of_task(self, task: Task) -> str:
+        """A goal that only an episode can tell comes from this environment's own `start`."""
+        if self.inner.overrides("goal_of_task"):
+            return self._ask("goal_of_task", self.inner.goal_of_task, task)
+        return super().goal_of_task(task)
+
     start = _passed_on("start")
+    other_spellings = _passed_on("other_spellings")
+    data_notes = _passed_on("data_notes")
     expert = _passed_on("expert")
     check_reachable = _passed_on("check_reachable")
     all_tasks = _passed_on("all_tasks")

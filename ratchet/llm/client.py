@@ -72,7 +72,7 @@ class LlmClient:
 
         return self._with_retries(attempt)
 
-    def chat(self, messages: Sequence[Mapping[str, str]], options: Mapping[str, object]) -> Completion:
+    def chat(self, messages: Sequence[Mapping[str, object]], options: Mapping[str, object]) -> Completion:
         """Return the next reply, even if it was cut at the limit. `options` must hold `max_tokens`."""
         return self._with_retries(lambda: self._complete({"messages": messages, **options}))
 

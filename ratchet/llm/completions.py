@@ -17,6 +17,7 @@ class Completion:
     """What the server took out of the reply as reasoning, or None if it took out no think block."""
     reasoning_tokens: int
     finish_reason: object
+    tool_calls: Any = None
 
     @classmethod
     def of(cls, body: bytes) -> Self:
@@ -34,6 +35,7 @@ class Completion:
                 max(thoughts, key=len, default=None),
                 int(details.get("reasoning_tokens") or 0),
                 choice.get("finish_reason"),
+                message.get("tool_calls"),
             )
         except (LookupError, TypeError, AttributeError) as error:
             raise ValueError("not a chat completion") from error

@@ -1,5 +1,6 @@
 """A model behind an endpoint as the player of episodes. It can be evaluated, and not trained."""
 
+import json
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from itertools import groupby
 
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.common.text import for_chat_server
+from ratchet.envs.messages import Said, read_messages
 from ratchet.episodes import Reply
 from ratchet.llm.client import LlmClient, LlmError, tell_user
 from ratchet.llm.completions import Completion
@@ -14,10 +16,11 @@ from ratchet.llm.settings import LlmSettings
 from ratchet.prompts.codec import Tokens
 from ratchet.prompts.replies import think_block
 from ratchet.prompts.settings import PromptSettings
+from ratchet.prompts.unrendered_chat import UnrenderedChat
 from ratchet.training.ports import Request
 from ratchet.training.rollout import PromptedPolicy
 
-_TO_REPLY, _END = -1, -2
+_TO_REPLY, _END, _CHAT = -1, -2, -3
 # A piece is about as long as a real token, so that the limits on a prompt cut it at about the same place.
 _PIECE = re.compile(r" ?\w{1,7}|\s+|.")
 
@@ -34,7 +37,8 @@ class PieceCodec:
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
-        self._pieces = {_TO_REPLY: "\n\n", _END: ""}
+        self._pieces = {_TO_REPLY: "\n\n", _END: "", _CHAT: ""}
+        self.chat = UnrenderedChat(self, opening=(_CHAT,))
 
     def encode(self, text: str) -> Tokens:
         pieces = _PIECE.findall(text)
@@ -77,7 +81,11 @@ class EndpointSampler:
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Reply]:
         def complete(request: Request) -> Completion:
             options = {"temperature": temperature, "max_tokens": request.max_tokens, "seed": request.seed % 2**31}
-            return self._client.chat(self._codec.messages(request.prompt), options)
+            if request.prompt[0] != _CHAT:
+                return self._client.chat(self._codec.messages(request.prompt), options)
+            asked = json.loads(self._codec.decode(request.prompt))
+            asked |= {"stop": request.stop_texts} if request.stop_texts else {}
+            return self._client.chat(asked.pop("messages"), options | asked)
 
         try:
             with ThreadPoolExecutor(self.width) as threads:
@@ -89,7 +97,23 @@ class EndpointSampler:
                 self._limits_named.add(request.max_tokens)
                 limit = self._client.limit_text(request.max_tokens, "max_reply_tokens")
                 tell_user(f"A reply was cut at {limit}. One that is cut before its action is out of format.")
-        return list(map(self._reply, completions))
+        return [
+            self._chat_reply(completion) if request.prompt[0] == _CHAT else self._reply(completion)
+            for request, completion in zip(requests, completions, strict=True)
+        ]
+
+    def _chat_reply(self, completion: Completion) -> Reply:
+        written = {
+            "content": completion.content,
+            "reasoning": completion.reasoning,
+            "tool_calls": completion.tool_calls,
+        }
+        try:
+            said = Said.of_message(read_messages([{"role": "assistant"} | written])[0])
+        except (ValueError, TypeError) as error:
+            raise OutageError(f"The endpoint's reply cannot be read: {error}.") from error
+        tokens = (*self._codec.encode(said.model_copy(update={"is_cut": completion.is_cut}).whole), _END)
+        return Reply(tokens, (0.0,) * len(tokens))
 
     def _reply(self, completion: Completion) -> Reply:
         """Encode a reply. One that was cut lacks the token that ends it, as a local policy's does."""

@@ -27,6 +27,17 @@ class Prompt:
     """In `choice` mode, maps the tokens of each permitted reply to its action."""
     max_reply_tokens: int
     truncated: bool
+    stop_texts: tuple[str, ...] = ()
+
+
+def token_limits(codec: Codec, settings: PromptSettings, env: Environment) -> tuple[int, int]:
+    """Return the most tokens of a prompt, and of a reply."""
+    reply = min(env.settings.max_reply_tokens or settings.max_reply_tokens, codec.context_length // 2)
+    return min(settings.max_prompt_tokens, codec.context_length - reply), reply
+
+
+def skill_lines(skills: Sequence[str]) -> list[str]:
+    return ["Skills that may help:", *(f"- {skill}" for skill in skills)] if skills else []
 
 
 class Conversation:
@@ -47,8 +58,7 @@ class Conversation:
         self._speller, self._skills = Speller(env), skills
         self.imitates_action_only = settings.imitate == "action" and self._format.style == "reasoned"
         self._head = codec.opening + codec.encode(self._head_text(env.rules, skills))
-        self._reply_room = min(env.settings.max_reply_tokens or settings.max_reply_tokens, codec.context_length // 2)
-        self.limit = min(settings.max_prompt_tokens, codec.context_length - self._reply_room)
+        self.limit, self._reply_room = token_limits(codec, settings, env)
         self.room = self.limit - len(self._head) - len(codec.to_reply)
         """Number of prompt tokens that are left for the turns, after the rules, the skills and the task."""
         self._history = settings.history if env.settings.history is None else env.settings.history
@@ -57,6 +67,8 @@ class Conversation:
         self._recap = Recap(codec, self._brief) if settings.recap and settings.context == "window" else None
         self._step = 1
         self._awaiting_outcome: str | None = None
+        self.for_environment: str | None = None
+        """What the environment is given for the last reply. One that was out of format gives it nothing."""
 
     def _head_text(self, rules: str, skills: Sequence[str]) -> str:
         """Write the start of every prompt. What changes least comes first, so that prompts share their prefixes."""
@@ -64,8 +76,7 @@ class Conversation:
         if self._brief:
             # Hints follow the goal, since the pocket model takes the first locations that it reads to be the task's.
             return " ".join([goal, ".", *(f"hint {skill} ." for skill in skills)])
-        advice = ["Skills that may help:", *(f"- {skill}" for skill in skills)] if skills else []
-        return "\n".join(filter(None, [rules, self._format.instruction, *advice, f"Task: {goal}"]))
+        return "\n".join(filter(None, [rules, self._format.instruction, *skill_lines(skills), f"Task: {goal}"]))
 
     def prompt(self, observation: Observation) -> Prompt:
         codec = self._codec
@@ -132,7 +143,7 @@ class Conversation:
             label = self._format.read(self._codec.decode(said), is_cut=len(said) == len(reply))
             label = label and self._speller.as_offered(label, [*self._labels, *self._offered])
             action = label and self._labels.get(label, label)
-        self._was_out_of_format = action is None
+        self._was_out_of_format, self.for_environment = action is None, action
         self._step += 1
         if self._settings.context == "transcript":
             ended = reply if len(said) < len(reply) else (*reply, self._codec.end)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ratchet.prompts.codec import Tokens
+from ratchet.prompts.unrendered_chat import UnrenderedChat
 
 
 class TextRecorder:
@@ -15,6 +16,7 @@ class TextRecorder:
 
     def __init__(self) -> None:
         self.texts: dict[str, int] = {}
+        self.chat = UnrenderedChat(self)
 
     def encode(self, text: str) -> Tokens:
         return (self.texts.setdefault(text, len(self.texts)),)

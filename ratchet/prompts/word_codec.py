@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ratchet.prompts.codec import Tokens
+from ratchet.prompts.unrendered_chat import UnrenderedChat
 
 _WORD = re.compile(r"\s*\S+|\s+")
 _SPECIAL = ("<|end|>", "<|reply|>")
@@ -21,6 +22,7 @@ class WordCodec:
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
+        self.chat = UnrenderedChat(self)
 
     def encode(self, text: str) -> Tokens:
         # A word ends with the think block, so that a thought and its action never share a token.

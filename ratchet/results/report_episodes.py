@@ -59,7 +59,7 @@ def _forgotten(summary: Summary, matrix: Sequence[Sequence[Evaluation]]) -> Iter
     for later in range(len(summary.rows) - 1, 1, -1):
         for column, env in enumerate(summary.envs):
             own = [row for row in summary.own_rows(column) if row <= later]
-            if not own or own[-1] == later:
+            if not own or own[-1] == later or matrix[later][column].loss is not None:
                 continue
             before, after = matrix[own[-1]][column], matrix[later][column]
             changes = Counter((was.success, now.success) for was, now in _paired(before.outcomes, after.outcomes))

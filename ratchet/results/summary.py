@@ -46,6 +46,8 @@ class Summary(BaseModel):
     forgetting: float | None
     out_of_format: list[list[float]] | None = None
     """The share of replies from which no action could be read."""
+    loss: list[list[float | None]] | None = None
+    """The held-out loss in each column of recorded conversations, or None if there is no such column."""
     probes: list[ProbeColumn] = []
     lost_abilities: list[str] = []
     """One clause for each probe on which the last agent is worse than the base by more than the tolerance."""
@@ -64,6 +66,7 @@ class Summary(BaseModel):
         success = [[cell.success for cell in row] for row in matrix]
         bare = [[(cell.without_skills or cell).success for cell in row] for row in matrix]
         with_skills = [(i, j) for i, row in enumerate(matrix) for j, cell in enumerate(row) if cell.without_skills]
+        losses = [[cell.loss for cell in row] for row in matrix]
         trained = config.trained_columns if matrix[1:] else []
         return cls.model_validate(
             {
@@ -83,6 +86,7 @@ class Summary(BaseModel):
                 "lost_episodes": [[cell.lost for cell in row] for row in matrix],
                 "breakdown": [[cell.breakdown() for cell in row] for row in matrix],
                 "out_of_format": [[cell.out_of_format for cell in row] for row in matrix],
+                "loss": losses if any(loss is not None for loss in losses[0]) else None,
                 "probes": probe_columns(config.ability_probes, readings),
                 "lost_abilities": lost_abilities,
                 **retention_metrics(success, trained),
@@ -98,6 +102,10 @@ class Summary(BaseModel):
     def format_text(self, row: int, column: int) -> str:
         share = self.out_of_format[row][column] if self.out_of_format else 0
         return f"{100 * share:.1f}% out of format" if share else ""
+
+    def loss_text(self, row: int, column: int) -> str:
+        loss = self.loss[row][column] if self.loss else None
+        return "" if loss is None else f"loss {loss:.3f}"
 
     def is_own(self, row: int, column: int) -> bool:
         return row > 0 and column in self.trained[row - 1]

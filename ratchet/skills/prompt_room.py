@@ -5,8 +5,8 @@ from functools import partial
 
 from ratchet.common.errors import RatchetError
 from ratchet.envs.base import Environment, Observation, Task
+from ratchet.prompts.chat import open_conversation
 from ratchet.prompts.codec import Codec
-from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
 from ratchet.skills.bank import ANY, GENERAL, RetrievalSettings, Skill
 from ratchet.skills.task_types import TaskTypes
@@ -39,7 +39,7 @@ class PromptRoom:
         self, codec: Codec, settings: PromptSettings, env: Environment, goal: str, observation: Observation
     ) -> None:
         self._codec, self._brief = codec, settings.wording == "brief"
-        self._conversation = partial(Conversation, codec, settings, env, goal)
+        self._conversation = partial(open_conversation, codec, settings, env, goal)
         plain = self._conversation(())
         first_turn = len(plain.prompt(observation).tokens) - (plain.limit - plain.room)
         self._limit, self._kept = plain.limit, max(min(first_turn, int(plain.room * KEPT_SHARE)), 1)

@@ -66,8 +66,8 @@ class Retriever:
         """Return the task's goal, or None if the task fails to start. Its episodes then fail too, and count as lost."""
         for _ in range(0 if task in self._goals else ATTEMPTS):
             try:
-                with as_fault(), self.env.start(task) as session:
-                    self._goals[task] = session.goal
+                with as_fault():
+                    self._goals[task] = self.env.goal_of_task(task)
                 break
             except EnvironmentFaultError:
                 continue

@@ -61,12 +61,16 @@ def read_model(path: Path, model: type[Model]) -> Model:
         raise RatchetError(f"{path}: {first_problem(error, model.model_fields)}.") from error
 
 
-def read_records(path: Path, record_type: TypeAdapter[Record]) -> Iterator[Record]:
-    """Yield the rows of a JSONL file or of one JSON list, and check each as it is read."""
+def placed_records(path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield the rows of a JSONL file or of one JSON list, each after its place as a message gives it."""
     with opened_text(path) as file:
         is_list = file.read(_LONGEST_INDENT).lstrip().startswith("[")
-    rows = ((f"item {n}", row) for n, row in enumerate(read_json(path), start=1)) if is_list else _json_lines(path)
-    for place, row in rows:
+    return ((f"item {n}", row) for n, row in enumerate(read_json(path), start=1)) if is_list else _json_lines(path)
+
+
+def read_records(path: Path, record_type: TypeAdapter[Record]) -> Iterator[Record]:
+    """Yield the rows of a JSONL file or of one JSON list, and check each as it is read."""
+    for place, row in placed_records(path):
         try:
             yield record_type.validate_python(row)
         except ValidationError as error:

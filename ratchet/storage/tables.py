@@ -1,4 +1,4 @@
-"""Reads a user's rows from JSONL, a JSON list, CSV, TSV or an Excel workbook, and checks each against a model."""
+"""Reads a user's rows from JSONL, a JSON list, CSV, TSV, an Excel workbook or parquet."""
 
 import csv
 import io
@@ -7,16 +7,18 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, TypeAdapter, ValidationError
 
 from ratchet.common.errors import RatchetError
-from ratchet.storage.files import Model, first_problem, read_json, read_records, read_text
+from ratchet.storage.files import Model, first_problem, placed_records, read_json, read_records, read_text
 
 SPREADSHEET_SUFFIXES = (".csv", ".tsv", ".xlsx")
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", *SPREADSHEET_SUFFIXES)
+ROW_SUFFIXES = (*TABLE_SUFFIXES, ".parquet")
 _Line = tuple[str, Sequence[Any]]
 """The place of a spreadsheet's row, as a message gives it, and the row's cells. An empty cell is an empty string."""
 
@@ -29,7 +31,7 @@ def read_table(path: Path, model: type[Model], contents: str = "rows") -> list[M
     if suffix in (".jsonl", ".ndjson"):
         rows += read_records(path, TypeAdapter(Annotated[Any, AfterValidator(partial(_checked, model))]))
     else:
-        for place, row in _listed_rows(path) if suffix == ".json" else _spreadsheet_rows(path):
+        for place, row in _listed_rows(path) if suffix == ".json" else _filled_cells(path):
             try:
                 rows.append(_checked(model, row))
             except ValueError as error:
@@ -37,6 +39,38 @@ def read_table(path: Path, model: type[Model], contents: str = "rows") -> list[M
     if not rows:
         raise RatchetError(f"{path} holds no {contents}.")
     return rows
+
+
+def read_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each row as it is, after its place. A file whose name does not say what it is must be JSONL or JSON."""
+    suffix = path.suffix.lower()
+    read = _parquet_rows if suffix == ".parquet" else _spreadsheet_rows if suffix in SPREADSHEET_SUFFIXES else None
+    for place, row in (read or placed_records)(path):
+        if not isinstance(row, dict):
+            raise RatchetError(f"{path}, {place}: a row must be an object with named fields.")
+        yield place, row
+
+
+def _parquet_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    from pyarrow import ArrowException, parquet
+
+    try:
+        with parquet.ParquetFile(path) as file:
+            rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
+            yield from ((f"row {number}", without_null_fields(row)) for number, row in enumerate(rows, start=1))
+    except (ArrowException, OSError) as error:
+        raise RatchetError(f"{path} cannot be read as parquet: {error}") from error
+
+
+def without_null_fields(row: dict[str, Any]) -> dict[str, Any]:
+    """Arrow gives every object within a column all the keys that any of them has, with null where it had none."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: cleaned(part) for key, part in value.items() if part is not None}
+        return list(map(cleaned, value)) if isinstance(value, list) else value
+
+    return {column: cleaned(value) for column, value in row.items()}
 
 
 def column_names(spreadsheet: Path) -> list[str]:
@@ -61,6 +95,10 @@ def _listed_rows(path: Path) -> Iterator[tuple[str, Any]]:
     return ((f"row {number}", row) for number, row in enumerate(rows, start=1))
 
 
+def _filled_cells(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    return ((place, {name: cell for name, cell in row.items() if cell}) for place, row in _spreadsheet_rows(path))
+
+
 def _spreadsheet_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     lines = _filled_lines(path)
     _, header = next(lines, ("", ()))
@@ -68,7 +106,7 @@ def _spreadsheet_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise RatchetError(f"{path}: two columns are called {repeated[0]!r}.")
     for place, cells in lines:
-        yield place, {str(name): cell for name, cell in zip(header, cells, strict=False) if cell}
+        yield place, {str(name): cell for name, cell in zip_longest(header, cells, fillvalue="") if str(name).strip()}
 
 
 def _names(cells: Sequence[Any]) -> list[str]:

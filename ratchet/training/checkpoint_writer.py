@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from ratchet.training.checkpoints import Checkpoints
 from ratchet.training.ports import Learner
 
 _BRIEF_SECONDS = 0.5
-"""A checkpoint that takes no longer is awaited, so that observers and the shared store get it with its own step."""
+"""A checkpoint that takes no longer is awaited, so that observers find it with its own step."""
 _STALLED_SECONDS = 60.0
 """After a failure, a checkpoint whose files have not grown for so long is taken to have lost its writer."""
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.002, 0.5
@@ -25,8 +26,15 @@ _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.002, 0.5
 class CheckpointWriter:
     """Writes one checkpoint at a time. However its `with` block ends, the last one is finished if it can be."""
 
-    def __init__(self, checkpoints: Checkpoints, learner: Learner, say: Callable[[str], None]) -> None:
-        self._checkpoints, self._learner, self._say = checkpoints, learner, say
+    def __init__(
+        self,
+        checkpoints: Checkpoints,
+        learner: Learner,
+        say: Callable[[str], None],
+        on_written: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_written` is called from another thread, as soon as a checkpoint has appeared."""
+        self._checkpoints, self._learner, self._say, self._on_written = checkpoints, learner, say, on_written
         self._pending: _Pending | None = None
         self.longest_seconds: float | None = None
         """The longest time that a checkpoint has taken from its start until it appeared."""
@@ -49,7 +57,7 @@ class CheckpointWriter:
         self.finish()
         started = time.monotonic()
         learner_folder = self._checkpoints.begin(self._learner, progress)
-        self._pending = _Pending(self._checkpoints, step, learner_folder, started)
+        self._pending = _Pending(self._checkpoints, step, learner_folder, started, self._on_written)
         if wait([self._pending.seconds], _BRIEF_SECONDS).done or one_has_failed(learner_folder):
             self.finish()
 
@@ -78,14 +86,16 @@ class CheckpointWriter:
 class _Pending:
     """A thread that completes a checkpoint as soon as the learner has written it, which is often within a step."""
 
-    def __init__(self, checkpoints: Checkpoints, step: int, learner_folder: Path, started: float) -> None:
+    def __init__(
+        self, checkpoints: Checkpoints, step: int, learner_folder: Path, started: float, on_written: Callable[[], None]
+    ) -> None:
         self.step, self._checkpoints, self._learner_folder = step, checkpoints, learner_folder
         self.is_written, self.is_given_up = threading.Event(), threading.Event()
         thread = ThreadPoolExecutor(1, "checkpoint")
-        self.seconds = thread.submit(self._complete, started)
+        self.seconds = thread.submit(copy_context().run, self._complete, started, on_written)
         thread.shutdown(wait=False)
 
-    def _complete(self, started: float) -> float | None:
+    def _complete(self, started: float, on_written: Callable[[], None]) -> float | None:
         pause = _FIRST_POLL_SECONDS
         while not (self.is_written.wait(pause) or all_have_written(self._learner_folder)):
             if self.is_given_up.is_set() or one_has_failed(self._learner_folder):
@@ -93,6 +103,7 @@ class _Pending:
             pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
         self.is_written.set()
         self._checkpoints.complete(self.step)
+        on_written()
         return time.monotonic() - started
 
     def completes_unasked(self) -> bool:

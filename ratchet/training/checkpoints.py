@@ -30,6 +30,8 @@ _MANIFEST, _PROGRESS, _LEARNER = "manifest.json", "progress.json", "learner"
 @dataclass(frozen=True)
 class Checkpoints:
     folder: Path
+    lasting: int | None = None
+    """The step from which a longer stage would go on, whose checkpoint is kept beside the newest."""
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step:06}"
@@ -71,7 +73,7 @@ class Checkpoints:
         flush(*self.unfinished.rglob("*"), self.unfinished)
         self.unfinished.rename(self.path(step))
         flush(self.folder, self.folder.parent)
-        for old in self.steps()[:-KEPT]:
+        for old in set(self.steps()[:-KEPT]) - {self.lasting}:
             remove_folder(self.path(old))
 
     def load(self, learner: Learner, say: Callable[[str], None]) -> dict[str, Any] | None:

@@ -10,9 +10,9 @@ from typing import Annotated, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
-from ratchet.common.errors import EnvironmentFaultError, OutageError, RatchetError, as_fault
+from ratchet.common.errors import EnvironmentFaultError, OutageError, as_fault
 from ratchet.common.seeds import generator
-from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Task, is_refusal
+from ratchet.envs.base import Advice, Environment, Expert, History, Observation, Task, is_refusal, is_stated_refusal
 from ratchet.envs.own_code import is_ratchet_module
 from ratchet.envs.time_limit import call_within
 from ratchet.storage.files import read_records, up_to
@@ -98,7 +98,9 @@ def replay(env: Environment, task: Task, demonstration: Demonstration) -> Replay
             if before.done:
                 return ReplayOutcome(before.score, f"the episode is over before action {number}")
             after = session.step(action)
-            if not suspect and action not in before.actions and is_refusal(before, after):
+            if not suspect and env.is_chat and is_stated_refusal(after):
+                suspect = f": reply {number} met with {after.text[:200]!r}"
+            elif not (suspect or env.is_chat) and action not in before.actions and is_refusal(before, after):
                 nearest = max(
                     before.actions, key=lambda offered: len({*offered.split()} & {*action.split()}), default=""
                 )
@@ -113,13 +115,11 @@ def collect(env: Environment, advance: Callable[[], None] = lambda: None) -> lis
     tasks = env.tasks("train")
     faults: list[EnvironmentFaultError] = []
 
-    def tried_twice(attempt: Callable[[], Demonstration | None]) -> Demonstration | None:
-        for is_last in (False, True):
-            try:
-                with as_fault():
-                    return attempt()
-            except EnvironmentFaultError as fault:
-                faults.extend([fault] * is_last)
+    def unless_faulty(attempt: Callable[[], Demonstration | None]) -> Demonstration | None:
+        try:
+            return tried_twice(attempt)
+        except EnvironmentFaultError as fault:
+            faults.append(fault)
         # The result is kept for good, so an outage must not pass for an expert that knows little.
         if len(faults) > MAX_LOST_SHARE * len(tasks):
             raise OutageError(f"The environment or its expert broke down in {len(faults)} tasks. Last: {faults[-1]}")
@@ -128,10 +128,10 @@ def collect(env: Environment, advance: Callable[[], None] = lambda: None) -> lis
     def verified(task: Task, draft: Demonstration | None) -> Demonstration | None:
         return draft if draft and replay(env, task, draft).problem is None else None
 
-    drafts = list(_in_lanes(env, tried_twice, [partial(record, env, task) for task in tasks], advance))
+    drafts = list(in_lanes(env, unless_faulty, [partial(record, env, task) for task in tasks], advance))
     env.forget()
     replays = [partial(verified, task, draft) for task, draft in zip(tasks, drafts, strict=True)]
-    return list(filter(None, _in_lanes(env, tried_twice, replays, advance)))
+    return list(filter(None, in_lanes(env, unless_faulty, replays, advance)))
 
 
 def replay_all(
@@ -143,27 +143,19 @@ def replay_all(
     def replayed(one: Demonstration) -> ReplayOutcome:
         if one.task not in training:
             return ReplayOutcome(0, "it is not a training task")
-        with suppress(EnvironmentFaultError), as_fault():
-            return replay(env, training[one.task], one)
-        with as_fault():
-            return replay(env, training[one.task], one)
+        return tried_twice(partial(replay, env, training[one.task], one))
 
-    return list(_in_lanes(env, replayed, demonstrations, advance))
+    return list(in_lanes(env, replayed, demonstrations, advance))
 
 
-def load_own(env: Environment, path: Path) -> list[Demonstration]:
-    """Load a user's demonstrations. One that fails is an error, since the user would expect it to be trained on."""
-    demonstrations = read_demonstrations(path)
-    replays = zip(demonstrations, replay_all(env, demonstrations), strict=True)
-    if problems := [f"task {own.task!r}: {played.problem}" for own, played in replays if played.problem]:
-        heading = f"{len(problems)} of the demonstrations in {path} cannot be used:"
-        raise RatchetError("\n  ".join([heading, *problems[:5]]))
-    if not demonstrations:
-        raise RatchetError(f"{path} holds no demonstrations.")
-    return demonstrations
+def tried_twice(work: Callable[[], Result]) -> Result:
+    with suppress(EnvironmentFaultError), as_fault():
+        return work()
+    with as_fault():
+        return work()
 
 
-def _in_lanes(
+def in_lanes(
     env: Environment, work: Callable[[Item], Result], items: Iterable[Item], advance: Callable[[], None]
 ) -> Iterator[Result]:
     with ThreadPoolExecutor(env.stepping_threads or 1) as threads:

@@ -1,8 +1,10 @@
 """Measures a policy on held-out tasks."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from statistics import fmean
 from typing import Annotated
 
@@ -13,6 +15,7 @@ from ratchet.envs.base import Environment, Split, Task
 from ratchet.episodes import Episode
 from ratchet.storage.files import up_to
 from ratchet.storage.versions import VERSIONS
+from ratchet.training.held_out_loss import recorded_log_probs
 from ratchet.training.rollout import Play, PromptedPolicy, roll_out
 from ratchet.training.transcripts import Transcript
 
@@ -21,7 +24,8 @@ class Outcome(BaseModel):
     task: str
     type: str
     subset: str | None
-    success: bool
+    success: bool | float
+    """For a recorded conversation, this and the score are the geometric mean of its tokens' probabilities."""
     score: float
     actions: list[str | None]
 
@@ -35,6 +39,8 @@ class Evaluation(BaseModel):
     """Full transcripts of the evaluation's first episodes."""
     without_skills: "Evaluation | None" = None
     """The evaluation of the same tasks and seeds with no skills in the prompt, or None if none were shown."""
+    loss: float | None = None
+    """For recorded conversations, the mean negative log-probability of a token of their replies."""
 
     @property
     def success(self) -> float:
@@ -83,6 +89,8 @@ def evaluate(
     note: Callable[[str], None] = lambda doing: None,
 ) -> Evaluation:
     """Evaluate an agent on a split. Seeds do not depend on the policy, so evaluations with one seed are paired."""
+    if env.is_measured_by_loss:
+        return _by_loss(agent, env, env.tasks(split), skills_for)
     plays = [
         Play(task, evaluation_seed(seed, task, sample), tuple(skills_for(task)))
         for task in env.tasks(split)
@@ -96,6 +104,17 @@ def evaluate(
         played = [next(replayed) if play.skills else episode for play, episode in zip(plays, played, strict=True)]
         result.without_skills = _evaluation(env, played)
     return result
+
+
+def _by_loss(
+    agent: PromptedPolicy, env: Environment, tasks: Sequence[Task], skills_for: Callable[[Task], Iterable[str]]
+) -> Evaluation:
+    scored = dict(recorded_log_probs(agent, env, tasks, skills_for))
+    outcomes = [
+        Outcome(task=task.id, type=task.type, subset=None, success=likelihood, score=likelihood, actions=[])
+        for task, likelihood in zip(scored, (math.exp(fmean(own)) for own in scored.values()), strict=True)
+    ]
+    return Evaluation(outcomes=outcomes, lost=len(tasks) - len(outcomes), loss=-fmean(chain(*scored.values())))
 
 
 def _evaluation(env: Environment, played: Sequence[Episode | None]) -> Evaluation:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ratchet.common.errors import EnvironmentFaultError, OutageError, as_fault
 from ratchet.envs.base import Advice, Environment, Expert, Observation, Task
 from ratchet.episodes import Episode, Reply, Turn
+from ratchet.prompts.chat import ChatConversation, open_conversation
 from ratchet.prompts.choices import masks_along
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.prompts.conversation import Conversation, Prompt
@@ -51,8 +52,11 @@ def demonstrated_turns(
         with as_fault():
             session = env.start(task)
         with session:
-            conversation = Conversation(codec, settings, env, session.goal, skills)
+            conversation = open_conversation(codec, settings, env, session.goal, skills)
             for advice in demonstration.steps():
+                # An environment need not repeat itself, as a harness that samples or simulates a user does not.
+                if session.observation.done:
+                    break
                 prompt = conversation.prompt(session.observation)
                 tokens = conversation.demonstrate(advice)
                 if tokens is None:
@@ -78,7 +82,7 @@ def correction_rows(
     agent: PromptedPolicy, env: Environment, episode: Episode, expert: Expert, skills: Sequence[str] = ()
 ) -> list[Row]:
     """Build rows that teach what the expert would have done in each state that the policy visited."""
-    conversation = Conversation(agent.codec, agent.prompt, env, episode.goal, skills)
+    conversation = open_conversation(agent.codec, agent.prompt, env, episode.goal, skills)
     history: list[tuple[Observation, str]] = []
     turns = []
     with suppress(EnvironmentFaultError):
@@ -94,7 +98,7 @@ def correction_rows(
 
 
 def _expert_turn(
-    conversation: Conversation, observation: Observation, prompt: Prompt, tokens: Tokens, action: str
+    conversation: Conversation | ChatConversation, observation: Observation, prompt: Prompt, tokens: Tokens, action: str
 ) -> Turn:
     masks = masks_along(prompt.choices, tokens) if prompt.choices else None
     reply = Reply(tokens, (0.0,) * len(tokens), masks, conversation.context_tokens(tokens))
@@ -108,7 +112,7 @@ def own_rows(episode: Episode) -> list[Row]:
 
 def win_rows(agent: PromptedPolicy, env: Environment, episode: Episode, skills: Sequence[str] = ()) -> list[Row]:
     """The rows with which supervision imitates an episode that the policy won, as `prompt.imitate` asks."""
-    conversation = Conversation(agent.codec, agent.prompt, env, episode.goal, skills)
+    conversation = open_conversation(agent.codec, agent.prompt, env, episode.goal, skills)
     if not conversation.imitates_action_only:
         return own_rows(episode)
     turns = []

@@ -1,5 +1,6 @@
 """One episode while it is being played."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,10 +14,11 @@ from ratchet.common.seeds import derive_seed
 from ratchet.envs.base import Environment, Observation, Session, Task, checked_observation, checked_reward
 from ratchet.envs.time_limit import MAX_HANGS
 from ratchet.episodes import Episode, Reply, Turn
+from ratchet.prompts.chat import open_conversation
 from ratchet.prompts.codec import Codec
-from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
 from ratchet.training.ports import Request, Sampler
+from ratchet.training.samples import Row
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +35,8 @@ class PromptedPolicy:
     codec: Codec
     sampler: Sampler
     prompt: PromptSettings
+    score: Callable[[Sequence[Row]], list[list[float]]] | None = None
+    """Gives the log-probability of each row's targets, where the model is at hand for that."""
 
 
 class HangLimit:
@@ -73,7 +77,7 @@ class LiveEpisode:
             with as_fault():
                 if self.session is None:
                     self.session = self.env.start(self.play.task)
-                elif action := self.turns[-1].action:
+                elif action := self._conversation.for_environment:
                     self.session.step(action)
         except EnvironmentFaultError as error:
             self.fault = error
@@ -87,12 +91,12 @@ class LiveEpisode:
     def request(self, slot: int) -> Request:
         assert self.session
         if not self.turns:
-            self._conversation = Conversation(
+            self._conversation = open_conversation(
                 self.agent.codec, self.agent.prompt, self.env, self.session.goal, self.play.skills
             )
         prompt = self._prompt = self._conversation.prompt(self.session.observation)
         seed = derive_seed(self.play.seed, len(self.turns))
-        return Request(slot, prompt.tokens, prompt.choices, prompt.max_reply_tokens, seed)
+        return Request(slot, prompt.tokens, prompt.choices, prompt.max_reply_tokens, seed, prompt.stop_texts)
 
     def hear(self, reply: Reply) -> None:
         assert self.session

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -28,20 +29,22 @@ def train(
     validation_temperature: float,
     on_step: Callable[[Sequence[Metrics]], None],
     also_saved: int | None = None,
+    on_checkpoint: Callable[[], None] = lambda: None,
 ) -> list[Metrics]:
     """Train to the end of the stage, resuming from the newest checkpoint, and return each step's metrics.
 
     `parts` has one entry for each environment of the stage. After a failure, call it again with new parts.
-    `also_saved` is a step after which there is a checkpoint, whether or not one is due.
+    `also_saved` is a step after which there is a checkpoint, whether or not one is due, and it is never pruned.
     """
-    settings, learner, checkpoints = parts[0].settings, parts[0].learner, Checkpoints(checkpoint)
+    settings, learner, checkpoints = parts[0].settings, parts[0].learner, Checkpoints(checkpoint, also_saved)
     kinds = [kind for stage in parts for kind in stage.kinds]
     notice, history = Notice(), _resume(parts[0], kinds, checkpoints)
 
     def validates(step: int) -> bool:
         return bool(settings.validate_every and step % settings.validate_every == 0)
 
-    with deferring_signals(parts[0].say) as is_stopping, CheckpointWriter(checkpoints, learner, parts[0].say) as writer:
+    writer = CheckpointWriter(checkpoints, learner, parts[0].say, on_checkpoint)
+    with deferring_signals(parts[0].say) as is_stopping, writer:
         while len(history) < settings.steps:
             started = time.monotonic()
             history.append(run_step(parts, len(history)))
@@ -58,7 +61,7 @@ def train(
             if is_last or is_due or notice.may_not_cover(validates(done + 1), writer.longest_seconds):
                 writer.start(done, {"history": history, "kinds": [kind.state() for kind in kinds]})
             if is_last or done == settings.steps:
-                # No step is left to write beside, and `on_step` has its last chance to pass the checkpoint on.
+                # No step is left to write beside.
                 writer.finish()
             on_step(history)
             if is_last:
@@ -138,9 +141,11 @@ def _validation(stage: Stage, temperature: float) -> Metrics:
     def note(doing: str) -> None:
         stage.note(f"validating, {doing}")
 
-    result = evaluate(stage.agent, stage.env, "validation", temperature, stage.seed, stage.skills_for, note=note)
+    agent = replace(stage.agent, score=stage.learner.score)
+    result = evaluate(agent, stage.env, "validation", temperature, stage.seed, stage.skills_for, note=note)
     bare = {"validation/success_without_skills": result.without_skills.success} if result.without_skills else {}
-    return {"validation/success": result.success, "validation/score": result.score} | bare
+    loss = {} if result.loss is None else {"validation/loss": result.loss}
+    return {"validation/success": result.success, "validation/score": result.score} | bare | loss
 
 
 def _merged(parts: Sequence[Stage], metrics: Sequence[Metrics]) -> Metrics:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from ratchet.common.seeds import shuffled
@@ -28,7 +29,9 @@ class MemoryRecorder(Kind):
         self.kept.probes = [*probes, *self.kept.probes][: settings.drift_rows]
 
     def after_stage(self, stage: Stage) -> None:
-        if not self._has_played and (stage.settings.memory_rows or stage.settings.drift_rows):
+        if stage.env.is_measured_by_loss:
+            self._remember_recordings(stage)
+        elif not self._has_played and (stage.settings.memory_rows or stage.settings.drift_rows):
             # A stage of pure imitation has played nothing.
             step = Step(stage.settings.steps)
             stage.rollout(step, stage.tasks(step))
@@ -36,6 +39,14 @@ class MemoryRecorder(Kind):
         self.kept = EnvMemory(
             successes=_rescored(stage, self.kept.successes), probes=_rescored(stage, self.kept.probes)
         )
+
+    def _remember_recordings(self, stage: Stage) -> None:
+        """No rollout wins a recorded conversation, so later stages must keep the likelihood of the recordings."""
+        settings = stage.settings
+        tasks = shuffled(stage.env.tasks("train"), stage.seed, stage.name, "memory")
+        recorded = (row for task in tasks for row in stage.recorded_rows(task))
+        rows = list(islice(recorded, max(settings.memory_rows, settings.drift_rows)))
+        self.kept = EnvMemory(successes=rows[: settings.memory_rows], probes=rows[: settings.drift_rows])
 
     def state(self) -> dict[str, Any]:
         return {"kept": self.kept.model_dump(mode="json"), "has_played": self._has_played}

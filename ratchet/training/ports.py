@@ -22,6 +22,8 @@ class Request:
     choices: Collection[Tokens] | None
     max_tokens: int
     seed: int
+    stop_texts: tuple[str, ...] = ()
+    """A reply also ends with the token that completes one of these."""
 
 
 Submit = Callable[[Request, float], Future[Reply]]

@@ -7,11 +7,13 @@ from itertools import groupby
 from ratchet.common.errors import RatchetError, as_fault
 from ratchet.envs.base import Environment, Task
 from ratchet.episodes import Reply
+from ratchet.prompts.chat import open_conversation
 from ratchet.prompts.codec import Codec, Tokens
-from ratchet.prompts.conversation import Conversation, Prompt
+from ratchet.prompts.conversation import Prompt
 from ratchet.prompts.settings import PromptSettings
-from ratchet.training.demonstrations import Demonstration, read_demonstrations, record, replay
+from ratchet.training.demonstrations import Demonstration, record, replay
 from ratchet.training.imitation import DemonstratedTurn, demonstrated_turns
+from ratchet.training.own_demonstrations import read_own
 
 LOSS_BEGINS, LOSS_ENDS = "⟦", "⟧"
 # An expert need not win every task, so this many are tried in the search for an example.
@@ -33,7 +35,7 @@ def find_example(env: Environment, task_id: str | None) -> Example:
     if not tasks:
         raise RatchetError("The environment has no tasks.")
     if path := env.settings.demonstrations:
-        own = {one.task: one for one in read_demonstrations(path)}
+        own = {one.task: one for one in read_own(env, path).kept}
         task = next((task for task in tasks if task.id in own), tasks[0])
         if task.id not in own:
             return Example(task, None, f"{path} has no demonstration of this task.")
@@ -66,7 +68,7 @@ def preview(
         with as_fault():
             session = env.start(task)
         with session:
-            prompt = Conversation(codec, settings, env, session.goal, skills).prompt(session.observation)
+            prompt = open_conversation(codec, settings, env, session.goal, skills).prompt(session.observation)
         yield from _prompt_paragraphs(codec, "Turn 1", prompt, ())
         return
     yield f"{example.origin} Text between {LOSS_BEGINS} and {LOSS_ENDS} carries loss."

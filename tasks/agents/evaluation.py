@@ -1,9 +1,9 @@
 """Evaluates one agent outside any run: a stored one, a plain model, or a model behind an endpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
 from ratchet.common.errors import RatchetError
@@ -13,7 +13,6 @@ from ratchet.config.loading import as_layer, explaining, load_layer, resolve
 from ratchet.config.model import POCKET
 from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
-from ratchet.envs.registry import environment_class
 from ratchet.llm.player import endpoint_agent
 from ratchet.llm.settings import LlmSettings
 from ratchet.results.branching import CONDITIONS
@@ -66,8 +65,6 @@ def measure(
     """The agent always plays afresh, since a score that is only looked up has not been reproduced."""
     if any(key.startswith(("model.name", "model.lora")) for key in flatten(reduce(assign, assignments, Layer()))):
         raise RatchetError("The agent is the command's argument, so --set cannot give model.name or model.lora.")
-    for env in envs:
-        environment_class(env)
     stored = find_agent(source, workspace)
     snapshot = stored.snapshot if stored else Snapshot(source if endpoint else _plain_model(source, workspace))
     own = _as_recorded(stored) if stored else {}
@@ -80,15 +77,18 @@ def measure(
     check_before_start(workspace, config)
     with Runtime(workspace, config, progress) as runtime:
         check_evaluable(runtime)
-        player = _player(runtime, snapshot, endpoint)
+        player = _players(runtime, snapshot, endpoint)
         who = identity(endpoint) if endpoint else snapshot.identity(runtime)
         whole: Layer = {key: identity(config)[key] for key in CONDITIONS} | {
             "inputs": env_inputs(runtime),
             EVALUATED: who,
         }
         name = default_name(workspace, f"eval-{slug(source)[:60]}", whole) if name is None else name
-        with open_run(workspace, name, whole, as_layer(config, workspace.root)) as folder, player as agent:
-            row = {env: runtime.measure(agent, snapshot.read_bank(), env, source) for env in config.columns}
+        with open_run(workspace, name, whole, as_layer(config, workspace.root)) as folder:
+            row = {}
+            for env in config.columns:
+                with player(env) as agent:
+                    row[env] = runtime.measure(agent, snapshot.read_bank(), env, source)
             origins, matrix = {env: own["origin"] for env, own in whole["inputs"].items()}, [list(row.values())]
             summary = Summary.of(folder.name, config, origins, matrix).model_copy(update={"model": source})
             folder.withdraw_conclusion()
@@ -99,13 +99,15 @@ def measure(
     return Measured(folder, summary, _recorded(stored, workspace.root, whole) if stored else {})
 
 
-def _player(
+def _players(
     runtime: Runtime, snapshot: Snapshot, endpoint: LlmSettings | None
-) -> AbstractContextManager[PromptedPolicy]:
+) -> Callable[[str], AbstractContextManager[PromptedPolicy]]:
+    """Return what opens the agent for an environment."""
     if endpoint:
-        return nullcontext(endpoint_agent(endpoint, runtime.config.prompt, runtime.config.model.sampler_width))
+        agent = endpoint_agent(endpoint, runtime.config.prompt, runtime.config.model.sampler_width)
+        return lambda env: nullcontext(agent)
     runtime.engines.check()
-    return runtime.engines.player(snapshot.model)
+    return partial(runtime.player, snapshot.model)
 
 
 def _plain_model(source: str, workspace: Workspace) -> str:

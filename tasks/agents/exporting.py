@@ -6,10 +6,11 @@ from pathlib import Path
 from ratchet.common.errors import RatchetError
 from ratchet.config.layers import Layer
 from ratchet.config.model import ModelSettings
+from ratchet.envs.registry import CHAT_ENVIRONMENTS
 from ratchet.models.loading.adapter_base import ADAPTER_CONFIG, Base, base_of, is_adapter, pinned
 from ratchet.models.loading.trust import loading
 from ratchet.models.policy import Policy
-from ratchet.models.stop_tokens import complete_stops
+from ratchet.models.stop_tokens import complete_stops, complete_tool_template
 from ratchet.results.run_folder import AGENT_FILE
 from ratchet.skills.bank import BANK_FILE, Bank
 from ratchet.storage.disk import explaining_full_disk
@@ -41,6 +42,8 @@ def export_agent(
             if as_adapter and not base.is_carried:
                 _pin_base(fresh, base)
             complete_stops(fresh, trust_remote_code)
+        if _may_call_tools(agent):
+            complete_tool_template(fresh, trust_remote_code)
         if agent.snapshot.bank:
             shutil.copyfile(agent.snapshot.bank, fresh / BANK_FILE)
         else:
@@ -55,6 +58,11 @@ def export_agent(
     if as_adapter and not base.is_carried and Path(base.source).is_dir():
         needs.append(f"The adapter names the folder {base.source} as its base. Without --adapter it stands alone.")
     return needs
+
+
+def _may_call_tools(agent: StoredAgent) -> bool:
+    envs = agent.record.settings["envs"]
+    return any((own.get("use") or name) in CHAT_ENVIRONMENTS for name, own in envs.items())
 
 
 def _pin_base(adapter: Path, base: Base) -> None:

@@ -118,7 +118,8 @@ class StoredAgent:
         model = settings["model"]
         # Its GPU may not be here.
         device = "cpu" if model.get("device") == "cpu" else "auto"
-        return settings | {"envs": envs, "model": model | {"device": device}}
+        # Its tokenizer was saved with the template that it was trained with.
+        return settings | {"envs": envs, "model": model | {"device": device, "chat_template": None}}
 
     def config(self, root: Path, trust_remote_code: bool = False) -> Config:
         """Make the configuration that evaluates it on the environments of its stages."""

@@ -5,10 +5,13 @@ from pathlib import Path
 
 from ratchet.common.errors import RatchetError
 from ratchet.prompts.text_recorder import TextRecorder
+from ratchet.storage.files import read_text
 from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.training.demonstrations import Demonstration, read_demonstrations
 from ratchet.training.imitation import demonstration_rows
 
+LEFT_OUT = "left-out.txt"
+"""Beside the demonstrations, it says which of the user's conversations are not among them, and why."""
 # For a built-in expert, this many give the share well enough.
 SAMPLE_SIZE = 50
 _REMEDY = "`choice` mode does not offer one of their actions. Reword them, or set prompt.actions to `free`."
@@ -16,6 +19,8 @@ _REMEDY = "`choice` mode does not offer one of their actions. Reword them, or se
 
 def coverage_notes(runtime: Runtime, name: str, file: Path) -> Iterator[str]:
     env, demonstrations = runtime.env(name), read_demonstrations(file)
+    if (report := file.with_name(LEFT_OUT)).is_file():
+        yield from (f"{name}: {line}" for line in read_text(report).splitlines())
     in_use = {task.id for task in env.tasks("train")}
     if not demonstrations:
         for stage in (stage for stage in runtime.config.stages if name in stage.envs):

@@ -42,7 +42,8 @@ def _suites(runtime: Runtime, demonstrations: Mapping[str, Path], banks: Mapping
         least = runtime.config.checks.min_coverage
         if least is None:
             by_expert = not env.settings.demonstrations and (known or env.expert(env.tasks("train")[0]))
-            least = EXPERT_MIN_COVERAGE if by_expert else 0
+            # A user's reward may well refuse a row's bare answer, which is then no demonstration.
+            least = EXPERT_MIN_COVERAGE if by_expert and not env.is_chat else 0
         yield data_rules.coverage_suite(name, env, known, least)
     for name, file in banks.items():
         yield data_rules.bank_suite(name, file)

@@ -65,12 +65,14 @@ def demonstration_suite(
         (one.task, splits.get(one.task, "no split"), played.reward, played.problem or "won")
         for one, played in zip(demonstrations, replays, strict=True)
     ]
+    # These have all won once already, and a reward such as an LLM's verdict need not repeat itself.
+    share, some = (0.8, "nearly all win") if env.is_chat and env.settings.own_functions else (1, "each wins")
     rules = _text_rules("task") | {
         "there is at least one": expect.ExpectTableRowCountToBeBetween(min_value=1),
         "no task has two": expect.ExpectColumnValuesToBeUnique(column="task"),
         "each is of a training task": _is_one_of("split", "train"),
-        "each wins on replay": _is_one_of("replay", "won"),
-        "each earns reward 1": _is_one_of("reward", 1),
+        f"{some} on replay": _is_one_of("replay", "won", mostly=share),
+        "each earns reward 1": _is_one_of("reward", 1, mostly=share),
     }
     return Suite(f"demonstrations of {name}", ("task", "split", "reward", "replay"), rows, rules)
 

@@ -79,7 +79,7 @@ def judge_warnings(runtime: Runtime) -> Iterator[str]:
         if isinstance(credit := stage.method.credit, JudgedSettings) and credit.weight
     ]
     for name in envs_of(stage for stage, credit in judged if credit.judge.kind == "embedded"):
-        if name not in BENCHMARKS and not runtime.env(name).overrides("progress"):
+        if (runtime.config.envs[name].use or name) not in BENCHMARKS and not runtime.env(name).overrides("progress"):
             yield (
                 f"Warning: {name} defines no `progress`, so the embedded judge sees a regression only in an invalid or "
                 "repeated action, a falling score or a lost ending."

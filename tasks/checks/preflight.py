@@ -24,7 +24,7 @@ def check_before_start(workspace: Workspace, config: Config) -> None:
         anchor.read_prompts()
     for name, settings in config.envs.items():
         try:
-            environment_class(name).check_installed(settings)
+            environment_class(name, settings.use).check_installed(settings)
             workspace.data(name, settings)
         except RatchetError as error:
             if name in config.columns:

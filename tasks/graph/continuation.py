@@ -140,10 +140,6 @@ class Continuation:
         stage = self._stages[number]
         attempt = self._trained.attempts.get(stage.name)
 
-        def after_step(history: Sequence[Metrics], checkpoints: Path) -> None:
-            self._results.runner.share_checkpoint(checkpoints)
-            on_step(history)
-
         def keep_the_end(checkpoints: Path) -> None:
             """Keep the checkpoint from which the last stage can be given more steps. A nested run never is."""
             remove_folder(self._ends)
@@ -152,7 +148,8 @@ class Continuation:
                 link_folder(end, self._ends / checkpoints.name / end.name)
 
         node = replace(self._graph.stages[number], begun_as=attempt.begun_as if attempt else None)
-        return self._results.folder(replace(node, on_step=after_step, on_end=keep_the_end))
+        share = self._results.runner.share_checkpoint
+        return self._results.folder(replace(node, on_step=on_step, on_checkpoint=share, on_end=keep_the_end))
 
     def _key(self, number: int, begun_as: str | None = None, settings: StageSettings | None = None) -> str:
         node = self._graph.stages[number]

@@ -7,14 +7,17 @@ from pathlib import Path
 from ratchet.config.loading import POCKET_METHOD
 from ratchet.config.schema import Config
 from ratchet.results.own_files import OWN_FILES
-from ratchet.storage.files import content_digest, write_jsonl
+from ratchet.storage.files import content_digest, write_jsonl, write_text
 from ratchet.storage.store import result_key
+from ratchet.storage.tables import read_rows
+from ratchet.tasks.checks.coverage import LEFT_OUT
 from ratchet.tasks.checks.data_checks import FINDINGS, check_data
 from ratchet.tasks.graph.node import DvcStage, Inputs, Node, SideJob
 from ratchet.tasks.runtime.identities import EVALUATION_ONLY, env_identity
 from ratchet.tasks.runtime.stage_skills import seed_banks
 from ratchet.tasks.tracking.versioning import slug
-from ratchet.training.demonstrations import collect, read_demonstrations
+from ratchet.training.demonstrations import collect
+from ratchet.training.own_demonstrations import read_own
 
 DEMONSTRATIONS = "demonstrations.jsonl"
 
@@ -31,7 +34,11 @@ class Demonstrate(Node):
     def build(self, inputs: Inputs, folder: Path) -> None:
         runtime, env = inputs.runtime, inputs.runtime.env(self.subject)
         if env.settings.demonstrations:
-            kept = read_demonstrations(env.settings.demonstrations)
+            count = sum(1 for _ in read_rows(env.settings.demonstrations))
+            with runtime.progress.activity(f"Reading demonstrations: {self.subject}", count) as activity:
+                own = read_own(env, env.settings.demonstrations, activity.advance)
+            kept = own.kept
+            write_text(folder / LEFT_OUT, "".join(f"{line}\n" for line in own.report()))
         else:
             with runtime.progress.activity(f"Demonstrations: {self.subject}", 2 * len(env.tasks("train"))) as activity:
                 kept = collect(env, activity.advance)
@@ -45,7 +52,7 @@ class Demonstrate(Node):
 
     def dvc_stage(self, config: Config) -> DvcStage:
         name, output = f"demonstrations-{slug(self.subject)}", Path("demonstrations", slug(self.subject))
-        files = [DEMONSTRATIONS, OWN_FILES]
+        files = [DEMONSTRATIONS, OWN_FILES, *[LEFT_OUT] * bool(config.envs[self.subject].demonstrations)]
         return DvcStage(name, output, ["model.name", "envs"], [self.subject], files=files, needed_file=DEMONSTRATIONS)
 
 

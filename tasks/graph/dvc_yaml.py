@@ -95,7 +95,8 @@ def _stages(root: Path, config: Config, profile: str) -> dict[str, Layer]:
     common = [root / "data" / "raw", (root / profile_file(root, profile)).resolve()]
 
     def add(name: str, keys: Iterable[str], envs: Sequence[str], inputs: object, outputs: Iterable[Path]) -> None:
-        code = [Path(inspect.getfile(environment_class(env))) for env in envs if env not in BENCHMARKS]
+        classes = (environment_class(env, config.envs[env].use) for env in envs if env not in BENCHMARKS)
+        code = [Path(inspect.getfile(one)) for one in classes]
         paths = [root / path for path in _paths_in([common, code, [config.envs[env] for env in envs], inputs])]
         stages[name] = {
             "cmd": f"{_COMMAND} {name}{_option(profile)}",

@@ -51,7 +51,7 @@ class Evaluate(Node):
     def build(self, inputs: Inputs, folder: Path) -> None:
         runtime, snapshot = inputs.runtime, inputs.snapshot(self.agent)
         title = f"{self.row} for {self.split}" if self.split else self.row
-        with runtime.engines.player(snapshot.model) as agent:
+        with runtime.player(snapshot.model, self.env) as agent:
             write_json(folder / EVALUATION, runtime.measure(agent, snapshot.read_bank(), self.env, title, self.split))
         runtime.own_files.write(folder, [self.env])
 

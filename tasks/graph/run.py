@@ -55,6 +55,9 @@ class Run:
         for env, file in self.demonstrations().items():
             for note in coverage_notes(self.runtime, env, file):
                 self.say(note)
+        for env in self.config.used_envs:
+            for note in self.runtime.env(env).data_notes():
+                self.say(f"{env}: {note}")
         for warning in judge_warnings(self.runtime):
             self.say(warning)
         if base := self.graph.trained.get(BASE):

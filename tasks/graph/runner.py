@@ -44,16 +44,13 @@ class Runner:
                 return
             if self._sharing and checkpoints:
                 self._sharing.fetch_checkpoint(checkpoints.name, checkpoints)
+                # This disk's may be the further on, if the store was away when it was written.
+                self.share_checkpoint(checkpoints)
             build(folder)
 
         try:
             result = self.workspace.store.get(key, fill)
             self.share(lambda: key)
-        except BaseException:
-            # A checkpoint that was written beside the failed step has not been passed on by any step.
-            if checkpoints:
-                self.share_checkpoint(checkpoints)
-            raise
         finally:
             # After a stop too, since this disk may be about to go with its machine.
             if self._sharing:

@@ -41,6 +41,7 @@ class StageTraining:
     base_samples: Sequence[TaughtRow]
     checkpoints: Path
     on_step: Callable[[Sequence[Metrics]], None]
+    on_checkpoint: Callable[[], None]
 
     def run(self, folder: Path) -> None:
         """On Ray, lost workers are replaced, and the stage goes on from its last checkpoint."""
@@ -107,7 +108,8 @@ class StageTraining:
                 self.on_step(history)
 
             lasting = settings.method.lasting_steps(settings.train)
-            write_history(folder, train(parts, self.checkpoints, config.evaluation.temperature, report, lasting))
+            temperature = config.evaluation.temperature
+            write_history(folder, train(parts, self.checkpoints, temperature, report, lasting, self.on_checkpoint))
         trainee.learner.save_model(folder / MODEL)
         decisions = (decision for library in libraries.values() for decision in library.decisions)
         write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ratchet.common.errors import RatchetError
@@ -80,7 +81,8 @@ class Train(Node):
     base_samples: SampleForAnchor | None
     begun_as: str | None = None
     """The key of a checkpoint from other conditions that it goes on from. It keeps the result from other runs."""
-    on_step: Callable[[Sequence[Metrics], Path], None] = lambda history, checkpoints: None
+    on_step: Callable[[Sequence[Metrics]], None] = lambda history: None
+    on_checkpoint: Callable[[Path], None] = lambda checkpoints: None
     on_end: Callable[[Path], None] = lambda checkpoints: None
 
     def key(self, inputs: Inputs) -> str:
@@ -116,11 +118,12 @@ class Train(Node):
 
         def after_step(history: Sequence[Metrics]) -> None:
             runtime.own_files.write(checkpoints, envs)
-            self.on_step(history, checkpoints)
+            self.on_step(history)
 
         files = demonstration_files(inputs, self.demonstrations)
         taught = load_taught_rows(inputs.folder(self.base_samples)) if self.base_samples else []
-        StageTraining(runtime, self.settings, start, files, taught, checkpoints, after_step).run(folder)
+        written = partial(self.on_checkpoint, checkpoints)
+        StageTraining(runtime, self.settings, start, files, taught, checkpoints, after_step, written).run(folder)
         runtime.own_files.write(folder, envs, earlier=checkpoints)
         self.on_end(checkpoints)
 
@@ -135,4 +138,4 @@ class Train(Node):
             else []
         )
         code = [kind.source_files for kind in self.settings.method.kinds]
-        return DvcStage(f"train-{name}", Path("agents", name), keys, envs, [self.settings, code, model])
+        return DvcStage(f"train-{name}", Path("agents", name), keys, envs, [self.settings, code, model, config.model])

@@ -76,6 +76,7 @@ class Tracking(Observer):
             run.matrix[row],
         )
         scores = {f"{split}/success/{env}": cell.success for env, cell in cells.items()}
+        scores |= {f"{split}/loss/{env}": cell.loss for env, cell in cells.items() if cell.loss is not None}
         scores |= {reading.metric(name): reading.value for name, reading in run.readings[row].items()}
         tracked.log_rows({settings.train.steps - 1: scores})
         log_skills(tracked, run.stage_result(row - 1), split, cells)

@@ -1,5 +1,6 @@
 """What results depend on, in a form that can be hashed. The nodes' keys and a run's identity are made of these."""
 
+import os
 from collections.abc import Collection
 from typing import Any
 
@@ -62,13 +63,21 @@ def bank_embedder(runtime: Runtime, bank: Bank, env: str) -> str | None:
 def arithmetic(runtime: Runtime) -> object:
     """These change a model's outputs by rounding alone. A run may change them, but no stored result hides that."""
     model, engines, libraries = runtime.config.model, runtime.engines, library_versions(_MODEL_LIBRARIES)
-    return [engines.device_type, engines.bfloat16, model.threads, model.sampler_width, libraries]
+    return [
+        engines.device_type,
+        engines.bfloat16,
+        model.threads,
+        model.sampler_width,
+        libraries,
+        os.getenv("RATCHET_FLASH"),
+    ]
 
 
 def sampling(runtime: Runtime) -> object:
     config = runtime.config
     # Each kind of engine is named after its library.
-    return [config.seed, config.prompt, arithmetic(runtime), library_versions((config.engines.sampler.kind,))]
+    engine = library_versions((config.engines.sampler.kind,))
+    return [config.seed, config.prompt, identity(config.model.chat_template), arithmetic(runtime), engine]
 
 
 def updating(runtime: Runtime) -> object:

@@ -1,7 +1,7 @@
 """The environments, engines and embedders of one configuration. Each is opened when it is first used."""
 
-from collections.abc import Collection
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
 from typing import Self
 
@@ -65,6 +65,16 @@ class Runtime:
     def library(self, bank: Bank, env: str, earlier: Collection[str] = ()) -> Library:
         envs = {name: self.env(name) for name in (env, *earlier)}
         return Library(bank, env, envs, self._embedder, self.config.prompt.wording == "brief", self.progress.say)
+
+    @contextmanager
+    def player(self, model: str, env: str) -> Iterator[PromptedPolicy]:
+        """Open a model in the way that measuring it in this environment needs."""
+        if self.env(env).is_measured_by_loss:
+            with self.engines.frozen(model) as frozen:
+                yield PromptedPolicy(frozen.codec, frozen, self.config.prompt, frozen.score)
+        else:
+            with self.engines.player(model) as agent:
+                yield agent
 
     def measure(
         self, agent: PromptedPolicy, bank: Bank, name: str, title: str, split: Split | None = None

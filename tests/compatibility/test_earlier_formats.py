@@ -35,6 +35,7 @@ from ratchet.tasks.checks.data_checks import findings
 from ratchet.tasks.experiments.search import Search
 from ratchet.training import demonstrations
 from ratchet.training.evaluation import Evaluation, Outcome
+from ratchet.training.own_demonstrations import load_own
 from tests.compatibility.stored import download, has, imported_shop, place, stopped_run, written
 from tests.helpers import Noted
 
@@ -173,7 +174,7 @@ def test_a_runs_bank_has_the_decisions_of_its_lifecycle(old):
 
 def test_demonstrations_still_win_and_labels_still_play(old):
     env = first_env(old)
-    known = demonstrations.load_own(env, stored(old, "demonstrations") / "demonstrations.jsonl")
+    known = load_own(env, stored(old, "demonstrations") / "demonstrations.jsonl").kept
     assert [one.reasons for one in known] == [("The note may say which door it is.", "The note names this door.")] * 8
     assert list(findings(stored(old, "checks")).values()) == [[], [], []]
     [labelled] = read_labelled(place(old.root, "labels.jsonl"))

@@ -17,10 +17,11 @@ from ratchet import agent, envs, methods
 from ratchet.cli.main import application
 from ratchet.config import loading
 from ratchet.envs.gym import GymSettings
-from ratchet.envs.registry import BENCHMARKS, ENTRY_POINT_GROUP, environment_class
+from ratchet.envs.registry import BENCHMARKS, CHAT_ENVIRONMENTS, ENTRY_POINT_GROUP, environment_class
 from ratchet.flows import champion, continual, sweep
 from ratchet.methods import outside
 from ratchet.methods.axis import declared_type
+from ratchet.methods.backbone.grpo import GroupSettings
 from ratchet.results.summary import Summary
 from tests.helpers import REPOSITORY
 
@@ -63,7 +64,7 @@ def keys(annotation, path):
 def environment_keys():
     shared = set(keys(envs.EnvSettings, "envs.*"))
     yield from shared
-    built_in = {name: environment_class(name).Settings for name in BENCHMARKS}
+    built_in = {name: environment_class(name).Settings for name in (*BENCHMARKS, *CHAT_ENVIRONMENTS)}
     for name, settings in (built_in | {"gym": GymSettings}).items():
         yield f"environment {name}"
         own = keys(settings, f"envs.{name}")
@@ -87,7 +88,9 @@ def python_names():
             continue
         is_called = "__init__" in vars(value) and name not in BY_FIELD
         yield title + (parameters(value.__init__) if is_called else "")
-        members = dict.fromkeys(inspect.get_annotations(value)) | vars(value)
+        # The settings that all backbones share lie in a base that is not exported.
+        owners = [value, *[GroupSettings] * (value is methods.ClippedSettings)]
+        members = dict.fromkeys(part for owner in owners for part in (*inspect.get_annotations(owner), *vars(owner)))
         for part in members.keys() - (
             {field.name for field in fields(value)} if is_dataclass(value) and is_called else set()
         ):

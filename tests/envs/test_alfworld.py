@@ -13,6 +13,7 @@ from ratchet.envs.base import SPLITS
 from ratchet.envs.data import DataFolder
 from ratchet.storage.files import write_jsonl
 from ratchet.training import demonstrations
+from ratchet.training.own_demonstrations import load_own
 
 
 def changed_game(env, tmp_path, key, old, new):
@@ -107,7 +108,7 @@ def test_demonstrations_in_the_other_grammar_are_caught_with_the_cause(open_env,
     old = good.actions[-1].replace("move", "put").replace(" to ", " in/on ")
     write_jsonl(tmp_path / "own.jsonl", [good, {"task": good.task, "actions": [*good.actions[:-1], old]}])
     with pytest.raises(RatchetError, match=f"1 of the .*\n.*'{old}', had no effect .*'{good.actions[-1]}'"):
-        demonstrations.load_own(env, tmp_path / "own.jsonl")
+        load_own(env, tmp_path / "own.jsonl")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from ratchet.envs.registry import environment_class
 from ratchet.training import demonstrations
 from ratchet.training.evaluation import evaluate
 from ratchet.training.loop import run_step
+from ratchet.training.own_demonstrations import load_own
 from tests.helpers import REPOSITORY, doors, ratchet, stage_of
 
 
@@ -112,7 +113,7 @@ def test_an_expert_that_has_no_answer_or_never_gives_one_loses_one_episode(hangs
 def test_a_users_bad_demonstration_is_named(tmp_path, line, message):
     (tmp_path / "own.jsonl").write_text(line)
     with pytest.raises(RatchetError, match=message):
-        demonstrations.load_own(doors(), tmp_path / "own.jsonl")
+        load_own(doors(), tmp_path / "own.jsonl")
 
 
 @pytest.mark.parametrize("indent", [None, 2])
@@ -121,7 +122,7 @@ def test_demonstrations_saved_as_one_json_list_read_as_jsonl_does(tmp_path, inde
     rows = [one.model_dump() for one in made]
     (tmp_path / "own.jsonl").write_text("\n".join(map(json.dumps, rows)))
     (tmp_path / "own.json").write_text(json.dumps(rows, indent=indent))
-    assert [demonstrations.load_own(doors(), tmp_path / name) for name in ("own.json", "own.jsonl")] == [made, made]
+    assert [load_own(doors(), tmp_path / name).kept for name in ("own.json", "own.jsonl")] == [made, made]
 
 
 def test_the_check_warns_of_tasks_that_repeat_under_other_ids_but_not_of_hidden_state():

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from ratchet.results.history import read_history
 from ratchet.storage.files import content_digest
 from tests.helpers import DOORS, REPOSITORY, code_blocks, ratchet
 from tests.loopback import attempts_to_leave, run_on_loopback
@@ -93,6 +94,12 @@ def installed_wheel(folder):
     return environment / "bin"
 
 
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    yield (folder := installed_wheel(tmp_path_factory.mktemp("installed")))
+    shutil.rmtree(folder.parent)
+
+
 def lend_bytecode(ours, theirs):
     """Or the libraries would be compiled all over again. Python ignores what does not match its source file."""
     for cache in ours.rglob("__pycache__"):
@@ -113,8 +120,22 @@ def test_an_install_from_git_has_the_files_of_the_wheel(tmp_path):
 
 
 @pytest.mark.xdist_group("tutorial")
-def test_the_tutorial_runs_from_a_wheel_with_no_connection_beyond_loopback_and_writes_down_no_key(tmp_path):
-    page, programs = REPOSITORY / "docs/getting-started.md", installed_wheel(tmp_path)
+@pytest.mark.usefixtures("migrated_prefect")
+def test_the_readmes_own_task_trains_a_pretrained_model_from_a_wheel(tmp_path, programs):
+    [params] = code_blocks(REPOSITORY / "README.md", "yaml")
+    assert len(params.splitlines()) <= 10
+    (tmp_path / "params.yaml").write_text(params)
+    shutil.copy(REPOSITORY / "examples/teams.jsonl", tmp_path)
+    briefly = ["train={steps: 3, tasks: 4}", "envs.teams.evaluation_tasks=2", "registry.enabled=false"]
+    briefly += ["method.retention.anchor={samples: 2, tokens: 4}", "probes.0={samples: 2, tokens: 4, tolerance: 9}"]
+    ratchet("run", "--name=n", *(f"--set={one}" for one in briefly), cwd=tmp_path, program=programs / "ratchet")
+    first, *_, last = (step["loss/imitation"] for step in read_history(tmp_path / "runs/n/teams"))
+    assert last < first
+
+
+@pytest.mark.xdist_group("tutorial")
+def test_the_tutorial_runs_from_a_wheel_with_no_connection_beyond_loopback_and_writes_down_no_key(tmp_path, programs):
+    page = REPOSITORY / "docs/getting-started.md"
     (home := tmp_path / "home").mkdir()
     (work := tmp_path / "work").mkdir()
     (work / "tasks.py").write_text("raise SystemExit('the wrong tasks')")
@@ -125,7 +146,6 @@ def test_the_tutorial_runs_from_a_wheel_with_no_connection_beyond_loopback_and_w
     places = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "HOME": str(home), "CHECKOUT": str(REPOSITORY)}
     keys = dict.fromkeys(("OPENAI_API_KEY", "HF_TOKEN", "AWS_SECRET_ACCESS_KEY"), KEY)
     finished = run_on_loopback(["sh", "-ec", script], cwd=tmp_path, env=plain | places | keys)
-    shutil.rmtree(programs.parent)
 
     assert len(metrics_of(work, "first")["success"]) == 4
     assert metrics_of(work, "doors")["acc"] > metrics_of(work, "doors")["success"][0][0]

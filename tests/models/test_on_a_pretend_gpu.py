@@ -182,6 +182,14 @@ def test_a_wrong_kernel_fails_the_trials_and_is_not_used(folder, gpu, said, monk
     ]
 
 
+def test_the_flash_kernel_and_the_graphs_can_be_turned_off(tmp_path, gpu, monkeypatch):
+    monkeypatch.setenv("RATCHET_FLASH", "0")
+    monkeypatch.setattr(pretend_cuda, "flash_kernel", lambda *_, **__: pytest.fail("It was called."))
+    policy = loaded(save_model(tmp_path, "qwen2", **SIZES), lora=LORA)
+    TorchLearner(policy)
+    assert TorchSampler(policy)._decoder.shortcuts == Shortcuts(copies_model=True)
+
+
 def test_a_decoded_token_with_lora_takes_few_operations_at_28_layers(tmp_path, gpu, monkeypatch):
     """This counts what a graph holds. Views launch nothing, and the CPU makes several of each fused norm."""
     launched = Counter()

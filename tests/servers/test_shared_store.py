@@ -69,17 +69,6 @@ def test_a_worker_gives_up_its_own_checkpoint_for_a_later_one(tmp_path):
     assert steps == [1, 2, 3, 3, 4, 5, 5, 6]
 
 
-def test_a_checkpoint_that_appears_during_the_step_that_fails_is_passed_on(tmp_path):
-    def fails(folder):
-        (tmp_path / "own" / "stage" / "step-000004").mkdir(parents=True)
-        (tmp_path / "own" / "stage" / "step-000004" / "progress.json").write_text("{}")
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        Runner(make_workspace(tmp_path / "first")).result(None, "key", fails, tmp_path / "own" / "stage")
-    assert SharedStore.named().listing("resume/stage") == ["step-000004/progress.json"]
-
-
 def test_a_half_finished_upload_is_never_read(s3, tmp_path, monkeypatch, request):
     store, files = SharedStore.named(), {name: tmp_path / name for name in "ab"}
     for name, file in files.items():

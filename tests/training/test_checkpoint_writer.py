@@ -56,6 +56,12 @@ def test_a_checkpoint_appears_during_the_next_step_and_the_last_before_it_is_rep
     assert [path.name for path in (checkpoints.path(2) / "learner").iterdir()] == ["learner.pt"]
 
 
+def test_a_checkpoint_is_passed_on_as_soon_as_it_appears_and_the_one_to_extend_from_is_kept(policy, tmp_path):
+    stage, newest = stage_of(policy, steps=4, tasks=2, checkpoint_every=1), []
+    train([stage], tmp_path, 0.4, lambda history: None, 1, lambda: newest.append(Checkpoints(tmp_path).steps()[-1]))
+    assert (newest, Checkpoints(tmp_path).steps()) == ([1, 2, 3, 4], [1, 3, 4])
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt, OutageError])
 def test_a_step_that_fails_does_not_cost_the_checkpoint_before_it(policy, tmp_path, may_write, error):
     def fail():

@@ -3,6 +3,7 @@ model:
   name: Qwen/Qwen2.5-1.5B-Instruct
   lora: {rank: 32, alpha: 64}
   device: cuda
+  microbatch_tokens: 16384
   # For the torch sampler. vLLM takes all the episodes of a step at once.
   sampler_width: 64
 engines: {prefer_vllm: true}

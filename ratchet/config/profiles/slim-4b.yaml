@@ -1,6 +1,6 @@
 # The SLIM paper's ALFWorld set-up: GRPO with no KL and no supervision.
 # Its bank and its LLM writer are yours to name, in method.skills.bank and method.skills.writer.
-model: {name: Qwen/Qwen3-4B}
+model: {name: Qwen/Qwen3-4B, microbatch_tokens: 16384}
 engines: {prefer_vllm: true}
 prompt: {history: 50, max_prompt_tokens: 4096, max_reply_tokens: 512, require_reasoning: true}
 method:

@@ -1,5 +1,5 @@
 # The TRIAGE paper's ALFWorld set-up. Serve the judge, with thinking on, at this address.
-model: {name: Qwen/Qwen2.5-7B-Instruct}
+model: {name: Qwen/Qwen2.5-7B-Instruct, microbatch_tokens: 16384}
 engines: {prefer_vllm: true}
 prompt: {require_reasoning: true}
 method:

@@ -1,5 +1,5 @@
 # The TSRL paper's chain. Its batch of 64 is taken to count tasks.
-model: {name: Qwen/Qwen2.5-7B-Instruct}
+model: {name: Qwen/Qwen2.5-7B-Instruct, microbatch_tokens: 16384}
 engines: {prefer_vllm: true}
 prompt: {require_reasoning: true}
 method:

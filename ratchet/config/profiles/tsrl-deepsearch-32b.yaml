@@ -1,6 +1,6 @@
 # The TSRL paper's Deep Search set-up. Its batch of 256 is taken to count tasks. Give it data and a web search.
 # Its probes need `ratchet data fetch aime`.
-model: {name: Qwen/Qwen2.5-32B-Instruct}
+model: {name: Qwen/Qwen2.5-32B-Instruct, microbatch_tokens: 16384}
 engines: {prefer_vllm: true}
 method:
   backbone: {kind: grpo, kl: 0.001, std_floor: 0.0}

@@ -20,6 +20,13 @@ _HELP = re.compile(
 _HELP_ACTION = "( :action help :parameters ( ?a - agent ) :precondition ( ) :effect ( and ( checked ?a ) ) ) "
 
 
+def other_spellings(action: str) -> list[str]:
+    """Spell an action as each dialect does. Published trajectories also say `put X in Y` and `toggle X`."""
+    if placed := re.fullmatch(r"(?:put|move) (.+? \d+) (?:in/on|in|on|to) (.+)", action):
+        return [placed.expand(r"move \1 to \2"), placed.expand(r"put \1 in/on \2")]
+    return [re.sub(r"^toggle ", "use ", action)]
+
+
 def task_sentence(grammar: str) -> str | None:
     found = _TASK.search(grammar)
     return str(json.loads(found[2], strict=False)).removeprefix("Your task is to: ") if found else None

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
+from ratchet.envs.alfworld.dialects import other_spellings
 from ratchet.envs.alfworld.engine import AlfworldSession
 from ratchet.envs.alfworld.expert import APPLIANCES, AlfworldExpert, Whereabouts, read_errand
 from ratchet.envs.alfworld.game import GAME_FILE, Game, UnknownRulesError, load_game
@@ -96,6 +97,9 @@ class Alfworld(Environment):
         if self._official:
             return OfficialSession(self._official, self.game_file(task))
         return AlfworldSession(self._load(self.game_file(task)))
+
+    def other_spellings(self, action: str) -> Sequence[str]:
+        return other_spellings(action)
 
     def subset(self, task: Task) -> str | None:
         return {"valid_seen": "seen", "valid_unseen": "unseen"}.get(task.id.partition("/")[0])

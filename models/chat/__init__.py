@@ -1,0 +1,1 @@
+"""Conversations with tools, in a model's own chat template."""

@@ -1,0 +1,1 @@
+"""Environments whose episodes are conversations in the model's own chat template."""
