@@ -25,6 +25,6 @@ train:
   validate_every: null
 stages:
   - {env: desk, train: {steps: 80}}
-  - {env: teams, train: {steps: 30}}
+  - {env: teams, train: {steps: 30, learning_rate: 2.0e-4}}
 probes: [{kind: own_text, samples: 0}]
 registry: {name: desk}
