@@ -34,6 +34,8 @@ def commands(page):
 def root(tmp_path, monkeypatch):
     for file in (PARAMS_TEMPLATE, *REPOSITORY.glob("examples/*.*")):
         shutil.copy(file, tmp_path)
+    for written in ("tickets.jsonl", "ticket-demonstrations.jsonl"):
+        (tmp_path / written).touch()
     (tmp_path / "profiles").mkdir()
     (tmp_path / "profiles/NAME-best.yaml").write_text("{}")
     monkeypatch.chdir(tmp_path)
@@ -52,7 +54,7 @@ def test_every_command_parses_and_its_settings_load(page, root):
             continue
         given = command.make_context(name, words).params
         if "settings" in given:
-            arguments = (root, given["profile"], given["settings"] or ())
+            arguments = (root, given["profile"] or "laptop", given["settings"] or ())
             assert load_config(*arguments).stages
             if name == "study":
                 assert Study(root, load_layer(*arguments), given["methods"] or ()).configs

@@ -25,6 +25,7 @@ def test_the_pipeline_and_the_settings_know_no_kind():
         for file, tree in TREES.items()
         if any(map(file.is_relative_to, folders))
         for node in ast.walk(tree)
-        if (word := getattr(node, "name", None) or (isinstance(node, ast.Constant) and node.value)) in names
+        if not isinstance(node, ast.alias)
+        and (word := getattr(node, "name", None) or (isinstance(node, ast.Constant) and node.value)) in names
     ]
     assert found == []

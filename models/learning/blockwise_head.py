@@ -15,7 +15,7 @@ _CPU_LOGITS, _GPU_LOGITS = 1 << 20, 1 << 26
 _LEAST_COLUMNS = 128
 
 
-class _Block(NamedTuple):
+class _LogitBlock(NamedTuple):
     columns: slice
     weight: Tensor
     logits: Tensor
@@ -36,7 +36,7 @@ def read_blockwise(
 
 def _blocks(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, tokens: Tensor, temperatures: Tensor | None
-) -> Iterator[_Block]:
+) -> Iterator[_LogitBlock]:
     most = _CPU_LOGITS if hidden.is_cpu else _GPU_LOGITS
     size = max(most // len(hidden) // _LEAST_COLUMNS, 1) * _LEAST_COLUMNS
     for first in range(0, len(weight), size):
@@ -45,7 +45,7 @@ def _blocks(
         logits = linear(hidden, own, None if bias is None else bias[columns].to(hidden.dtype)).float()
         places = (tokens - first).clamp(0, len(own) - 1)
         tempered = logits if temperatures is None else logits.div_(temperatures)
-        yield _Block(columns, own, tempered, places, places == tokens - first)
+        yield _LogitBlock(columns, own, tempered, places, places == tokens - first)
 
 
 class _Reading(torch.autograd.Function):

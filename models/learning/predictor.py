@@ -18,7 +18,7 @@ from ratchet.models.layouts import Banded, Layout, Packed, Padded
 from ratchet.models.lean_layers import Forwards, forwards_replaced, lean_forwards
 from ratchet.models.learning.pocket_pass import PocketLearningPass
 from ratchet.models.learning.targets import Targets
-from ratchet.models.learning.trial import NUDGE, Outcome
+from ratchet.models.learning.trial import NUDGE, TrialResult
 from ratchet.models.pocket_weights import has_pocket_passes
 from ratchet.models.policy import Policy
 from ratchet.models.slow_paths import passes_trial
@@ -63,9 +63,9 @@ class Predictor(torch.nn.Module):
     ) -> None:
         """Take each fast path that gives what the plain one does. `on_all_ranks` says whether it did so on them all."""
 
-        def outcome(factor: float = 1.0) -> Outcome:
+        def outcome(factor: float = 1.0) -> TrialResult:
             with torch.set_grad_enabled(with_gradients), around_pass(), self.running():
-                return Outcome.of(self._policy, lambda rows: self(rows).log_probs, factor)
+                return TrialResult.of(self._policy, lambda rows: self(rows).log_probs, factor)
 
         def suits(otherwise: str) -> bool:
             return on_all_ranks(passes_trial(lambda: outcome().agrees_with(plain, nudged), otherwise))

@@ -18,7 +18,7 @@ NUDGE = 1 + 2**-7
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     log_probs: Tensor
     gradient: Tensor | None
     """The gradient of a factor on each dimension of the embeddings. It passes back through every layer's attention,

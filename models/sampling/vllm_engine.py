@@ -16,7 +16,7 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Continuation:
+class Generated:
     tokens: list[tuple[int, float]]
     """Each token with its log-probability."""
     prefill_seconds: float = 0.0
@@ -27,7 +27,7 @@ class Continuation:
 class Engine(Protocol):
     """Its coroutines all run on the sampler's event loop. Its other methods are called while no reply is under way."""
 
-    async def generate(self, call: Call) -> Continuation: ...
+    async def generate(self, call: Call) -> Generated: ...
 
     async def check_weights(self) -> None:
         """Raise WorkerLostError unless the engine still has the weights that it was given."""

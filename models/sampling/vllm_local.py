@@ -20,7 +20,7 @@ from ratchet.config.vllm import VllmSettings
 from ratchet.models.devices import pick_device, uses_bfloat16
 from ratchet.models.gpu_pool import empty_pool
 from ratchet.models.loading.adapter_base import Base
-from ratchet.models.sampling.vllm_engine import Call, Continuation
+from ratchet.models.sampling.vllm_engine import Call, Generated
 from ratchet.training.ports import Inlet
 
 CPU_WORKER = "ratchet.models.vllm_cpu_worker.Worker"
@@ -77,7 +77,7 @@ class LocalEngine:
         self._adapter: Any = None
         self._adapter_ids, self._request_ids = count(1), count()
 
-    async def generate(self, call: Call) -> Continuation:
+    async def generate(self, call: Call) -> Generated:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
         prompt, name = {"prompt_token_ids": list(call.prompt)}, str(next(self._request_ids))
@@ -90,7 +90,7 @@ class LocalEngine:
             raise WorkerLostError(_DIED)
         if reply.finish_reason not in ("stop", "length"):
             raise RatchetError(f"vLLM did not finish a reply, and gives the reason {reply.finish_reason!r}.")
-        return Continuation(
+        return Generated(
             [(token, top[token].logprob) for token, top in zip(reply.token_ids, reply.logprobs, strict=True)],
             times.first_token_ts - times.scheduled_ts,
             times.last_token_ts - times.first_token_ts,

@@ -17,7 +17,7 @@ from ratchet.common.http_calls import AttemptError, is_temporary, with_retries
 from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
 from ratchet.models.devices import pick_device
-from ratchet.models.sampling.vllm_engine import Call, Continuation
+from ratchet.models.sampling.vllm_engine import Call, Generated
 from ratchet.training.ports import Inlet
 
 _PREFIX = "ratchet-"
@@ -43,7 +43,7 @@ class ServerEngine:
             self.close()
             raise
 
-    async def generate(self, call: Call) -> Continuation:
+    async def generate(self, call: Call) -> Generated:
         answer = asyncio.wrap_future(self._threads.submit(self._complete, call))
         try:
             return await asyncio.shield(answer)
@@ -107,7 +107,7 @@ class ServerEngine:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._connection.close()
 
-    def _complete(self, call: Call) -> Continuation:
+    def _complete(self, call: Call) -> Generated:
         body = call.parameters | {"model": self._adapter, "prompt": call.prompt, "return_token_ids": True}
         try:
             answer = self._ask("/v1/completions", body)
@@ -125,7 +125,7 @@ class ServerEngine:
         if choice.get("finish_reason") == "abort":
             raise WorkerLostError(f"The vLLM server {self._url} gave up a request: it is being stopped or paused.")
         prefill, decode = (times.get(name) or 0 for name in ("time_to_first_token_ms", "generation_time_ms"))
-        return Continuation(tokens, prefill / 1000, decode / 1000)
+        return Generated(tokens, prefill / 1000, decode / 1000)
 
     def _check_log_probs(self) -> None:
         """Check that log-probabilities are taken after the mask, in which case the only allowed token is certain."""

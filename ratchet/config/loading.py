@@ -24,7 +24,7 @@ from ratchet.config.secret_settings import refuse_secrets
 from ratchet.config.validation import SettingError, validate
 from ratchet.envs.base import EnvSettings
 from ratchet.envs.registry import environment_class, import_functions
-from ratchet.methods.settings import AXES, MethodAxes
+from ratchet.methods.settings import AXES, KINDS_WITHOUT_REWARD, MethodAxes
 from ratchet.probes.settings import ProbeEntry
 from ratchet.prompts.settings import PromptSettings
 from ratchet.storage.files import read_text
@@ -40,8 +40,6 @@ DEFAULTS = _HERE / "defaults"
 POCKET_METHOD = "pocket_method"
 """The key of a method that lies under `method` only while the model is the pocket model."""
 _KINDS = {axis: {"kind": settings.kind} for axis, settings in MethodAxes()}
-_IMITATION = {"backbone": "none", "supervision": "sft", "credit": "outcome", "skills": "none"}
-"""The kinds of a stage on conversations, which have no reward, unless the stage names others itself."""
 
 
 class _WrittenStage(OnEnvs):
@@ -132,7 +130,7 @@ def resolve(layer: Layer, root: Path) -> Config:
 
     def resolved_stage(number: int, stage: _WrittenStage) -> StageSettings:
         used = [uses.get(env, env) for env in stage.envs]
-        kinds = {axis: {"kind": kind} for axis, kind in _IMITATION.items() if set(used) == {"conversations"}}
+        kinds = {axis: {"kind": kind} for axis, kind in KINDS_WITHOUT_REWARD.items() if set(used) == {"conversations"}}
         under = overlay(defaults, by_env.get("+".join(used), {}))
         return _anchored(_stage(stage, number, under, overlay(layer, {"method": kinds})), root, f"stages.{number}")
 

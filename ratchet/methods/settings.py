@@ -51,6 +51,8 @@ _AXES = (
     Axis("retention", NoneSettings, GuardSettings, ReplaySettings),
 )
 AXES = {axis.name: axis for axis in _AXES}
+KINDS_WITHOUT_REWARD = {"backbone": "none", "supervision": "sft", "credit": "outcome", "skills": "none"}
+"""The kinds of a stage on recorded conversations, unless the stage names others itself."""
 
 
 class MethodAxes(Settings):

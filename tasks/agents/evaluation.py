@@ -13,6 +13,7 @@ from ratchet.config.loading import as_layer, explaining, load_layer, resolve
 from ratchet.config.model import POCKET
 from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
+from ratchet.envs.registry import environment_class
 from ratchet.llm.player import endpoint_agent
 from ratchet.llm.settings import LlmSettings
 from ratchet.results.branching import CONDITIONS
@@ -73,6 +74,8 @@ def measure(
         layer = load_layer(workspace.root, profile, assignments, over_params=under)
         # Resolved whole first, so that a mistyped key is refused even where it would be left out.
         listed = resolve(load_layer(workspace.root, profile, assignments), workspace.root).columns
+        for env in (env for env in envs if env not in layer.get("envs", {})):
+            environment_class(env)
         config = playing_config(workspace.root, layer, snapshot.model, envs or (stored.envs if stored else listed))
     check_before_start(workspace, config)
     with Runtime(workspace, config, progress) as runtime:

@@ -46,6 +46,7 @@ def gpu(monkeypatch):
         yield pretended
 
 
+@pytest.mark.slow
 def test_throughput_resume_the_curve_and_a_step_run_on_a_cpu(checked):
     rollout, update, resume, step, _, sampled, trained = checked("throughput", "resume", "curve", "step")
     for one in (rollout, update):

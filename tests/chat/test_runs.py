@@ -85,6 +85,7 @@ def history(run, stage):
     return read_history(run.folder.path / stage)
 
 
+@pytest.mark.slow
 def test_a_chain_of_conversations_and_tools_trains_resumes_and_exports(desk, tmp_path):
     settings = ["stages=[{env: talk, train: {validate_every: 3}}, {env: desk}]", "method.credit.kind=triage"]
     with pytest.raises(KeyboardInterrupt):
@@ -111,6 +112,7 @@ def test_a_chain_of_conversations_and_tools_trains_resumes_and_exports(desk, tmp
     assert measure(desk, str(tmp_path / "out")).summary.success == [pytest.approx(summary["success"][-1])]
 
 
+@pytest.mark.slow
 def test_an_edited_tool_or_file_begins_a_new_run_and_is_a_dependency_of_dvc(desk):
     write_pipeline(desk, "laptop")
     assert all(name in (desk.root / "dvc.yaml").read_text() for name in ("chat_desk.py", "sums.jsonl", "left-out.txt"))

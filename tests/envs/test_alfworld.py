@@ -102,10 +102,13 @@ def test_many_resets_leak_nothing_and_episodes_at_once_play_as_alone(open_env):
     assert process.memory_info().rss - memory < 15e6
 
 
-def test_demonstrations_in_the_other_grammar_are_caught_with_the_cause(open_env, tmp_path):
+def test_a_demonstration_in_the_other_grammar_is_translated_and_one_in_neither_is_caught(open_env, tmp_path):
     env = open_env("alfworld", train_tasks=50)
     good = demonstrations.record(env, next(task for task in env.tasks("train") if task.type == "pick_and_place_simple"))
     old = good.actions[-1].replace("move", "put").replace(" to ", " in/on ")
+    write_jsonl(tmp_path / "own.jsonl", [{"task": good.task, "actions": [*good.actions[:-1], old]}])
+    assert load_own(env, tmp_path / "own.jsonl").kept[0].actions == good.actions
+    old = old.replace("put", "drop")
     write_jsonl(tmp_path / "own.jsonl", [good, {"task": good.task, "actions": [*good.actions[:-1], old]}])
     with pytest.raises(RatchetError, match=f"1 of the .*\n.*'{old}', had no effect .*'{good.actions[-1]}'"):
         load_own(env, tmp_path / "own.jsonl")

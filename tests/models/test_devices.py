@@ -8,10 +8,10 @@ import torch
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
-from ratchet.models import layouts
+from ratchet.models import packed_attention
 from ratchet.models.devices import pick_device
 from ratchet.models.learning.learner import TorchLearner
-from ratchet.models.sampling import slots
+from ratchet.models.sampling import pocket_pass, slots
 from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.models.slow_paths import announcing_to
 from ratchet.tasks.engines.placement import Engines
@@ -66,8 +66,9 @@ def failing_with(error, monkeypatch):
     def fail(*_, **__):
         raise error
 
-    for module in (layouts, slots):
+    for module in (packed_attention, slots, pocket_pass):
         monkeypatch.setattr(module, "scaled_dot_product_attention", fail)
+    monkeypatch.setattr(pocket_pass, "embedding_bag", fail)
 
 
 @pytest.mark.parametrize("engine", [TorchLearner, TorchSampler])

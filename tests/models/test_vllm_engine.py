@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from importlib.util import find_spec
 
 import httpx
@@ -191,6 +192,14 @@ def test_a_short_reply_overtakes_long_ones_which_can_be_cancelled_and_the_time_i
     replica.sample([ask(policy, max_tokens=30)], 0)
     assert 0 < replica.prefill_share() < 1
     assert gap(policy, replica) < TOLERANCE
+
+
+def test_a_reply_ends_at_a_stop_text_as_the_torch_samplers_does(policy, replica):
+    whole = replica.sample([request := ask(policy, max_tokens=100)], 0)[0].tokens
+    stopped = replace(request, stop_texts=(policy.codec.decode(whole[:2]),))
+    assert [one.sample([stopped], 0)[0].tokens for one in (replica, TorchSampler(policy))] == [whole[:2]] * 2
+    unstopped = replace(request, stop_texts=("never said",))
+    assert replica.sample([unstopped], 0)[0].tokens == whole
 
 
 def test_one_engine_serves_adapters_and_whole_models_in_turn(policy, replica, base, adapted, tmp_path):

@@ -19,7 +19,7 @@ from ratchet.config.vllm import VllmSettings
 from ratchet.models.factory import open_replicas
 from ratchet.models.loading.adapter_base import BASE_FILES
 from ratchet.models.policy import Policy
-from ratchet.models.sampling.vllm_engine import Continuation
+from ratchet.models.sampling.vllm_engine import Generated
 from ratchet.models.sampling.vllm_local import engine_arguments, transfer_backend
 from ratchet.models.sampling.vllm_sampler import VllmSampler, open_vllm
 from ratchet.prompts.choices import masks_along
@@ -45,7 +45,7 @@ class LastAllowed:
             finally:
                 await asyncio.sleep(0.05)
                 self.events.append("left")
-        return Continuation([((call.parameters["allowed_token_ids"] or [END])[-1], self._log_prob)], 3, 1)
+        return Generated([((call.parameters["allowed_token_ids"] or [END])[-1], self._log_prob)], 3, 1)
 
     async def check_weights(self):
         pass

@@ -21,7 +21,7 @@ from ratchet.config.model import ModelSettings
 from ratchet.models import distribution, policy
 from ratchet.models.factory import open_learner
 from ratchet.models.learning import predictor
-from ratchet.models.learning.trial import Outcome
+from ratchet.models.learning.trial import TrialResult
 from ratchet.models.policy import Policy
 from ratchet.models.slow_paths import announcing_to
 from ratchet.training.samples import CrossEntropy, Distillation, Sample, Term
@@ -150,7 +150,7 @@ def shard_as_if_large(variant, usual):
 
 def note_the_opening(root):
     """Note what this rank reads of the weights, and which layout it takes when only the last rank's trial fails."""
-    rank, usual = torch.distributed.get_rank(), Outcome.agrees_with
+    rank, usual = torch.distributed.get_rank(), TrialResult.agrees_with
     with patch.object(policy, "load_weights", wraps=policy.load_weights) as load_weights:
         sharded = []
 
@@ -164,7 +164,7 @@ def note_the_opening(root):
 
         predictors, usual_choice = [], predictor.Predictor.choose_paths
         with (
-            patch.object(Outcome, "agrees_with", agrees_with),
+            patch.object(TrialResult, "agrees_with", agrees_with),
             patch.object(predictor.Predictor, "choose_paths", choose_paths),
         ):
             opened(root, "zero3-full", True)

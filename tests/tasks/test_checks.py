@@ -100,7 +100,7 @@ def test_a_failure_stops_the_run_before_any_model_and_leaves_the_data_docs_in_ml
     progress = Noted()
     with pytest.raises(RatchetError, match=r"(?s)runs/n/data-docs/index.html.*row 1"):
         run_plainly(workspace, OWN, name="n", progress=progress)
-    assert progress.titles == [f"Replaying demonstrations: {DOORS}"]
+    assert progress.titles == [f"{doing} demonstrations: {DOORS}" for doing in ("Reading", "Replaying")]
     client = Tracker(workspace).client
     [run] = tracked_runs(client, "run")
     assert run.info.status == "FAILED"

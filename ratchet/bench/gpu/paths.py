@@ -19,7 +19,7 @@ _FLOAT32_ERROR = 1e-4
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _PathReading:
     log_probs: Tensor
     gradient: Tensor
     """The gradient of the sum of those log-probabilities."""
@@ -51,7 +51,7 @@ def check_paths(subject: Subject) -> Iterator[Record]:
             }
 
 
-def _fast(policy: Policy, rows: Sequence[Row]) -> _Reading:
+def _fast(policy: Policy, rows: Sequence[Row]) -> _PathReading:
     predictor = Predictor(policy)
     by_row: dict[int, Tensor] = {}
     with predictor.running():
@@ -62,7 +62,7 @@ def _fast(policy: Policy, rows: Sequence[Row]) -> _Reading:
     return _reading(policy, [by_row[number] for number in range(len(rows))])
 
 
-def _plain(policy: Policy, rows: Sequence[Row]) -> _Reading:
+def _plain(policy: Policy, rows: Sequence[Row]) -> _PathReading:
     by_row = []
     for row in rows:
         tokens, places = (torch.tensor(values, device=policy.device) for values in (row.tokens, row.positions))
@@ -73,7 +73,7 @@ def _plain(policy: Policy, rows: Sequence[Row]) -> _Reading:
     return _reading(policy, by_row)
 
 
-def _reading(policy: Policy, by_row: Sequence[Tensor]) -> _Reading:
+def _reading(policy: Policy, by_row: Sequence[Tensor]) -> _PathReading:
     gradient = torch.cat([weight.grad.flatten() for weight in policy.trainable().values() if weight.grad is not None])
     policy.model.zero_grad()
-    return _Reading(torch.cat(list(by_row)).detach().cpu(), gradient)
+    return _PathReading(torch.cat(list(by_row)).detach().cpu(), gradient)

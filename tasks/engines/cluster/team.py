@@ -107,13 +107,13 @@ class Team:
                 else:
                     future.set_result(answer.result())
 
-        def withdraw(_: object) -> None:
+        def cancel_remote(_: object) -> None:
             if future.cancelled():
                 # Without this, `wait` would never count the future as done.
                 future.set_running_or_notify_cancel()
                 ray.cancel(call)
 
-        future.add_done_callback(withdraw)
+        future.add_done_callback(cancel_remote)
         call.future().add_done_callback(pass_on)
         return future
 
