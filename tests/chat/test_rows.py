@@ -39,6 +39,11 @@ def test_a_row_keeps_its_split_when_others_are_added_or_reordered(chat_env):
     assert [round(len(all_of_them[split]), -2) for split in SPLITS] == [800, 100, 100]
 
 
+def test_the_way_that_accents_are_encoded_changes_no_id_or_split(chat_env):
+    composed, apart = ([row | {"prompt": accent + row["prompt"]} for row in MANY[:50]] for accent in ("é", "e\u0301"))
+    assert chat_env(rows=composed).all_tasks("test") == chat_env(rows=apart).all_tasks("test")
+
+
 def test_three_rows_fill_three_splits_and_one_question_stays_in_one(chat_env):
     assert [len(part) for part in splits(chat_env(rows=MANY[:3])).values()] == [1, 1, 1]
     twice = splits(chat_env(rows=[row | {"id": f"{copy}{n}"} for n, row in enumerate(MANY) for copy in "ab"]))
@@ -129,6 +134,9 @@ def test_a_reward_that_is_no_number_from_0_to_1_stops_the_run(chat_env, reward):
         ([{"prompt": [{"role": "user", "content": [{"type": "image"}]}]}], {}, "takes only text"),
         (SUMS, {"columns": {"answer": "soluton"}}, "columns.answer is 'soluton', and the rows have"),
         ([{"prompt": "?", "answer": 4, "choices": [2, 3, 4]}], {"reward": "choice"}, "4 is no index into its choices"),
+        ([{"prompt": "?", "answer": "(7)"}], {"reward": "number"}, "is not one number"),
+        ([{"prompt": "?", "answer": "7-"}], {"reward": "number"}, "is not one number"),
+        ([{"prompt": "?", "answer": "#DIV/0!"}], {}, "a spreadsheet's error"),
         ([], {}, "holds no rows"),
         (None, {}, "give exactly one of file, hub, reasoning_gym"),
         (SUMS, {"reward": "exactly"}, "exact, contains, number, choice or module:function"),

@@ -15,6 +15,7 @@ from ratchet.envs.boxed_answers import marked_answer
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,100})(?:\.\d{1,100})?|\.\d{1,100}"
 _NUMBER = re.compile(rf"(?:(?<![\w)])(-)[$€£]?)?(?<![\d.])({_DIGITS})((?:[eE][-+]?\d{{1,3}})?)(?:/([1-9]\d{{0,99}}))?")
 _FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+_SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _POWER_OF_A_UNIT = re.compile(r"(?<=[a-z}])\^\{?\d\}?")
 _EXPRESSION = re.compile(r"\\(?:sqrt|[dt]?frac|pi|times|cdot)|[√π]|\d\^(?!\{?\\circ)")
 # "A" and "I" are words too, and are taken for such where another word follows.
@@ -48,6 +49,8 @@ def _answers(row: Mapping[str, Any]) -> list[str]:
             f"it has no text or number as its answer, and has the columns {list(row)[:12]}. Name yours, as in "
             "`columns: {answer: solution}`, or give a `reward` of your own"
         )
+    if _SPREADSHEET_ERROR.fullmatch(answers[0]):
+        raise ValueError(f"its answer is a spreadsheet's error, {answers[0]}")
     return answers
 
 
@@ -83,7 +86,8 @@ def _number_answers(row: Mapping[str, Any]) -> list[str]:
     # GSM8K's answers are worked solutions, with the result after these signs.
     results = [marked_answer(answer.rpartition("####")[2]).strip() for answer in _answers(row)]
     for result in results:
-        if len(_numbers(result)) != 1:
+        # Accountants write a negative number as (7) or 7-.
+        if len(_numbers(result)) != 1 or re.search(r"^\W*\(|-$", result):
             raise ValueError(f"its answer {result[:60]!r} is not one number, written like 1234.5, 1,234.5 or 3/4")
     return _answers(row)
 

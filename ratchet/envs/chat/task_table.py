@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from ratchet.common.errors import RatchetError
 from ratchet.common.settings import Settings
@@ -131,7 +132,8 @@ def label(value: object) -> str:
 
 
 def _hash(value: object) -> str:
-    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    text = json.dumps(value, sort_keys=True, default=str, ensure_ascii=False)
+    return sha256(normalize("NFC", text).encode(errors="replace")).hexdigest()[:16]
 
 
 def _divided(entries: list[_Entry]) -> dict[Split, list[Task]]:
