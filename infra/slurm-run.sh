@@ -54,6 +54,7 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
 fi
 
 out_of_time=false
+last_moment=0
 # $! is the run from the moment that it starts.
 trap 'kill -TERM $! || true' TERM
 trap 'out_of_time=true; last_moment=$((SECONDS + RATCHET_NOTICE_SECONDS - 30)); kill -TERM $! || true' USR1
