@@ -28,8 +28,9 @@ def test_a_run_on_ray_with_two_ranks_outlives_killed_workers_and_ends_as_the_pla
         path.relative_to(plain) for path in plain.glob("*/model/model.safetensors") if path.parts[-3] != "base"
     }
     base, ours, theirs = map(load_file, (plain / "base/model/model.safetensors", plain / trained, on_ray / trained))
-    gap, change = (sum((ours[name] - other[name]).norm() for name in ours) for other in (theirs, base))
-    assert gap < 1e-3 * change
+    for name, weight in ours.items():
+        # Some tokens' gradients cancel down to rounding, of which AdamW still makes a step.
+        assert (weight - theirs[name]).norm() < (0.1 if "embed" in name else 1e-3) * (weight - base[name]).norm(), name
     assert not list((workspace.private / "sync").iterdir())
 
 
