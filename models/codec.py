@@ -7,7 +7,7 @@ from typing import Any
 
 from ratchet.common.errors import RatchetError
 from ratchet.models.chat.format import TemplateFormat
-from ratchet.models.chat.templates import DATE_STRING, with_fixed_date
+from ratchet.models.chat.templates import DATE_STRING, THINK_TAGS, with_fixed_date
 from ratchet.prompts.codec import Tokens
 
 _FIRST, _REPLY, _SECOND = "FIRSTMESSAGE", "THEREPLY", "SECONDMESSAGE"
@@ -54,7 +54,7 @@ class ChatCodec:
             for token, added in self.tokenizer.added_tokens_decoder.items()
             if (added.special or (_MARKER.fullmatch(added.content) and added.content in template + self._frames))
             and token != self.tokenizer.unk_token_id
-            and added.content not in ("<think>", "</think>")
+            and added.content not in THINK_TAGS
         }
 
     def encode(self, text: str) -> Tokens:

@@ -6,15 +6,14 @@ from functools import cached_property
 from ratchet.common.errors import RatchetError
 from ratchet.envs.messages import Chat, Message, Said, ToolCall, tool_schema
 from ratchet.models.chat.reading import Reader, reader_without_calls, readers
-from ratchet.models.chat.rendering import Renderer
+from ratchet.models.chat.rendering import ASKED, Renderer
 from ratchet.models.chat.templates import PLAIN_TEMPLATE, with_generic_tools
 from ratchet.models.chat.tokens import TokenizerCodec
 from ratchet.prompts.codec import Tokens
 
 _MARK = "ReplyMarkQz"
-_ASKED: Message = {"role": "user", "content": "Hello."}
 _PARAMETERS = {"text": {"type": "string", "description": "A text."}, "count": {"type": "integer", "description": "7"}}
-_TRIAL = Chat((_ASKED,), (tool_schema("trial_tool", "TrialToolQz", {"type": "object", "properties": _PARAMETERS}),))
+_TRIAL = Chat((ASKED,), (tool_schema("trial_tool", "TrialToolQz", {"type": "object", "properties": _PARAMETERS}),))
 _TRIAL_CALL = Said(tool_calls=(ToolCall(name="trial_tool", arguments={"text": "TrialTextQz", "count": 7}),))
 _TRIAL_RESULT: Message = {"role": "tool", "content": "TrialResultQz", "tool_call_id": "call00001", "name": "trial_tool"}
 
@@ -33,7 +32,7 @@ class TemplateFormat:
 
     def _shows_tools(self) -> bool:
         try:
-            text = self._with_tools.text(_TRIAL, [_ASKED, _TRIAL_CALL.as_message(), _TRIAL_RESULT], to_reply=True)
+            text = self._with_tools.text(_TRIAL, [ASKED, _TRIAL_CALL.as_message(), _TRIAL_RESULT], to_reply=True)
         except RatchetError:
             return False
         return all(part in text for part in ("TrialToolQz", "TrialTextQz", "TrialResultQz"))
@@ -67,7 +66,7 @@ class TemplateFormat:
         # Some templates drop all but the first of several calls.
         if tokens and said.tool_calls:
             prompt = self.prompt(
-                trial := replace(chat, messages=(_ASKED,), tools=chat.tools or _TRIAL.tools, stop_texts=())
+                trial := replace(chat, messages=(ASKED,), tools=chat.tools or _TRIAL.tools, stop_texts=())
             )
             if [call.name for call in self.read(tokens, prompt, trial).tool_calls] != [
                 call.name for call in said.tool_calls
@@ -77,9 +76,9 @@ class TemplateFormat:
 
     def _written(self, said: Said, chat: Chat) -> Tokens | None:
         renderer = self._renderer(chat, message := said.as_message())
-        prompt = renderer.text(chat, [_ASKED], to_reply=True)
+        prompt = renderer.text(chat, [ASKED], to_reply=True)
         try:
-            whole = renderer.text(chat, [_ASKED, message], to_reply=False)
+            whole = renderer.text(chat, [ASKED, message], to_reply=False)
         except RatchetError:
             return None
         if whole.startswith(prompt):

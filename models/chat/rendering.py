@@ -9,24 +9,23 @@ from jinja2 import TemplateError
 
 from ratchet.common.errors import RatchetError
 from ratchet.envs.messages import Chat, Message, Said, storable
-from ratchet.models.chat.templates import DATE_STRING, with_fixed_date
+from ratchet.models.chat.templates import DATE_STRING, THINK_TAGS, with_fixed_date
 from ratchet.models.chat.tokens import TokenizerCodec
 from ratchet.prompts.codec import Tokens
 
 # A control token's spelling in a message passes through the template as a number between two of these.
 _ESCAPE = "RatchetQz"
 _ESCAPED = re.compile(rf"{_ESCAPE}(\d+){_ESCAPE}")
-_THINK_TAGS = ("<think>", "</think>")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _TRIAL_TEXT = "TrialTextQz"
-_ASKED: Message = {"role": "user", "content": "Hello."}
+ASKED: Message = {"role": "user", "content": "Hello."}
 
 
 class Renderer:
     def __init__(self, codec: TokenizerCodec, template: str) -> None:
         self._codec, self._template = codec, with_fixed_date(template)
         added = {one.content: token for token, one in codec.tokenizer.added_tokens_decoder.items()}
-        think = {added[tag]: tag for tag in _THINK_TAGS if tag in added}
+        think = {added[tag]: tag for tag in THINK_TAGS if tag in added}
         self._control = codec.control_tokens(template) | think
         # The unknown token is no control token, since text can need it. Its spelling may still be that of one.
         unknown = codec.tokenizer.unk_token or _ESCAPE
@@ -91,9 +90,9 @@ class Renderer:
 
     @cached_property
     def _takes_system(self) -> bool:
-        return self._shows([{"role": "system", "content": _TRIAL_TEXT}, _ASKED])
+        return self._shows([{"role": "system", "content": _TRIAL_TEXT}, ASKED])
 
     @cached_property
     def _reasoning_key(self) -> str | None:
         replies = {key: {"role": "assistant", "content": "Hi.", key: _TRIAL_TEXT} for key in _REASONING_KEYS}
-        return next((key for key, reply in replies.items() if self._shows([_ASKED, reply])), None)
+        return next((key for key, reply in replies.items() if self._shows([ASKED, reply])), None)

@@ -6,6 +6,7 @@ from datetime import datetime
 
 # Some templates print today's date, which would make a run depend on the day.
 _DATE, DATE_STRING = datetime(2025, 1, 1), "1 Jan 2025"
+THINK_TAGS = ("<think>", "</think>")
 
 PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for message in messages %}"
