@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from ratchet.prompts.codec import Tokens
 
 # A forbidden token's logit is finite, since −∞ would make the entropy's gradient NaN.
-_FORBIDDEN = -1e9
+FORBIDDEN = -1e9
 LARGE_VOCABULARY = 8192
 """From this size on, it pays to work through the vocabulary in blocks."""
 _BLOCK = 128
@@ -31,7 +31,7 @@ def log_distribution(logits: Tensor, masks: Sequence[Tokens | None], temperature
             if allowed:
                 forbidden[place] = True
                 forbidden[place, allowed] = False
-        logits = logits.masked_fill(torch.from_numpy(forbidden).to(logits.device), _FORBIDDEN)
+        logits = logits.masked_fill(torch.from_numpy(forbidden).to(logits.device), FORBIDDEN)
     return logits.log_softmax(-1)
 
 

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from ratchet.common.errors import OutOfMemoryError, RatchetError
@@ -21,7 +22,7 @@ from ratchet.models.learning.predictor import Prediction
 from ratchet.models.memory_errors import DOES_NOT_FIT, is_out_of_memory, out_of_memory_as
 from ratchet.models.policy import Policy
 from ratchet.models.rope import joined
-from ratchet.training.samples import Entropy, RatioLoss, ReferenceKL, Row, Sample
+from ratchet.training.samples import Entropy, RatioLoss, ReferenceKL, Row, Sample, TopTokens
 
 MOST_SKIPPED_IN_A_ROW = 3
 Result = TypeVar("Result")
@@ -78,6 +79,11 @@ class TorchLearner:
 
     def features(self, rows: Sequence[Row]) -> list[list[list[float]]]:
         return self._within_memory(partial(self._per_row, rows, "hidden"))
+
+    def top_tokens(self, rows: Sequence[Row], count: int) -> list[TopTokens]:
+        by_row = self._within_memory(partial(self._per_row, rows, "likeliest", count))
+        tables = (np.array(targets, np.float32).reshape(-1, 2, count) for targets in by_row)
+        return [TopTokens(table[:, 0].astype(np.int32), table[:, 1]) for table in tables]
 
     def steer_around(self, rows: Sequence[Row]) -> None:
         def run() -> None:
@@ -189,11 +195,11 @@ class TorchLearner:
         return norm
 
     @torch.no_grad()
-    def _per_row(self, rows: Sequence[Row], part: str) -> list[list[Any]]:
+    def _per_row(self, rows: Sequence[Row], part: str, likeliest: int = 0) -> list[list[Any]]:
         owners, pieces = self._bands.pieces(rows)
         numbers = [number for number, piece in enumerate(pieces) if piece.positions]
         with self._predictor.running():
-            passes = self._passes([pieces[number] for number in numbers])
+            passes = self._passes([pieces[number] for number in numbers], likeliest=likeliest)
             # Nothing is read until every pass has been launched, so that the device is never left without work.
             outputs = [(members, getattr(prediction, part)) for members, prediction in passes]
         own: dict[int, list[Any]] = {}
@@ -203,7 +209,9 @@ class TorchLearner:
         results = dict(chain.from_iterable(share.items() for share in self._optimiser.from_all_ranks(own)))
         return joined(len(rows), owners, results)
 
-    def _passes(self, rows: Sequence[Row], with_entropy: bool = False) -> Iterator[tuple[list[int], Prediction]]:
+    def _passes(
+        self, rows: Sequence[Row], with_entropy: bool = False, likeliest: int = 0
+    ) -> Iterator[tuple[list[int], Prediction]]:
         """Yield the forward pass of each of this rank's micro-batches. All ranks make the same number of passes."""
         rank, ranks = self._optimiser.rank, self._optimiser.ranks
         batches = cut_for_ranks(self._predictor.cutter, rows, self._microbatch_tokens, ranks)
@@ -211,7 +219,7 @@ class TorchLearner:
             together = [[rows[number] for number in members] for members in batches[first : first + ranks]]
             members, own = (batches[first + rank], together[rank]) if rank < len(together) else ([], [_IDLE_ROW])
             self._rows_in_pass = max(map(len, together))
-            yield members, self._optimiser.forward(own, with_entropy)
+            yield members, self._optimiser.forward(own, with_entropy, likeliest)
 
     def _within_memory(self, compute: Callable[[], Result]) -> Result:
         """Halves the micro-batches until they fit, and keeps them so."""

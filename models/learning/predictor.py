@@ -37,6 +37,8 @@ class Prediction(NamedTuple):
     divergence: Tensor
     """The divergence from the teacher at each target of a `TaughtRow`, and zeros for other rows."""
     hidden: Tensor
+    likeliest: Tensor
+    """For each target, the ids of as many of the likeliest tokens as were asked for, then their log-probabilities."""
 
 
 class Predictor(torch.nn.Module):
@@ -112,27 +114,28 @@ class Predictor(torch.nn.Module):
                 stack.enter_context(_layers_recomputed(self.model))
             yield
 
-    def forward(self, rows: Sequence[Row], with_entropy: bool = False) -> Prediction:
+    def forward(self, rows: Sequence[Row], with_entropy: bool = False, likeliest: int = 0) -> Prediction:
         vocabulary = self._policy.config.vocab_size
         if self._head_is_last:
             hidden = self._hidden(rows)
-            groups = Targets.grouped(rows, vocabulary, MOST_LOGITS, blockwise=True)
+            groups = Targets.grouped(rows, vocabulary, MOST_LOGITS, blockwise=not likeliest)
             is_large = sum(group.logit_count(vocabulary) for group in groups if not group.is_blockwise) > MOST_LOGITS
             read = _recomputed(self._read) if is_large and torch.is_grad_enabled() else self._read
             parts = [
                 (self._read if group.is_blockwise else read)(
-                    hidden[uploaded(group.places, hidden.device)], group, with_entropy
+                    hidden[uploaded(group.places, hidden.device)], group, with_entropy, likeliest
                 )
                 for group in groups
             ]
         else:
             logits, hidden = self._policy.logits_at(*self._laid_out(rows))
             groups = Targets.grouped(rows, vocabulary, MOST_LOGITS)
-            parts = [group.read(group.narrow(logits[group.places], axis=1), with_entropy) for group in groups]
+            parts = [one.read(one.narrow(logits[one.places], axis=1), with_entropy, likeliest) for one in groups]
         order = uploaded(np.argsort([place for group in groups for place in group.places]), hidden.device)
         # Stacked, all three carry a gradient on every rank. ZeRO-3 hangs if the ranks differ in which outputs do.
-        log_probs, entropy, divergence = torch.cat([torch.stack(part) for part in parts], dim=1)[:, order]
-        return Prediction(log_probs, entropy, divergence, hidden)
+        read_out = torch.cat([torch.stack(part) for part in parts], dim=1)[:, order]
+        log_probs, entropy, divergence = read_out[:3]
+        return Prediction(log_probs, entropy, divergence, hidden, read_out[3:].detach().T)
 
     def _laid_out(self, rows: Sequence[Row]) -> tuple[Tensor, dict[str, Any]]:
         laid_out = self.layout.lay_out(rows, next(self.parameters()).device)
@@ -146,7 +149,7 @@ class Predictor(torch.nn.Module):
             states: Tensor = self.model.get_decoder()(**arguments).last_hidden_state
         return states.flatten(0, 1).index_select(0, sources)
 
-    def _read(self, hidden: Tensor, targets: Targets, with_entropy: bool) -> tuple[Tensor, Tensor, Tensor]:
+    def _read(self, hidden: Tensor, targets: Targets, with_entropy: bool, likeliest: int) -> tuple[Tensor, ...]:
         head = self.model.get_output_embeddings()
         # The head itself is not called, since ZeRO-3 would need every rank to call it equally often.
         if targets.is_blockwise:
@@ -154,7 +157,7 @@ class Predictor(torch.nn.Module):
         bias = None if head.bias is None else targets.narrow(head.bias)
         with self._policy.autocast():
             logits = linear(hidden, targets.narrow(head.weight), bias)
-        return targets.read(logits.float(), with_entropy)
+        return targets.read(logits.float(), with_entropy, likeliest)
 
 
 def _recomputed(function: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ratchet.models import distribution
 from ratchet.models.devices import uploaded
@@ -94,8 +95,11 @@ class Targets:
             return by_token
         return by_token.index_select(axis, uploaded(self.columns, by_token.device))
 
-    def read(self, logits: Tensor, with_entropy: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each target's log-probability, entropy and divergence from its teacher. What is not wanted is 0."""
+    def read(self, logits: Tensor, with_entropy: bool, likeliest: int = 0) -> tuple[Tensor, ...]:
+        """Return each target's log-probability, entropy and divergence from its teacher. What is not wanted is 0.
+
+        The ids of the `likeliest` tokens follow, with a tensor for each rank, and then their log-probabilities.
+        """
         temperatures = set(self.temperatures)
         temperature = temperatures.pop() if len(temperatures) == 1 else logits.new_tensor(self.temperatures)[:, None]
         log_probs = distribution.log_distribution(logits, self.masks, temperature)
@@ -109,4 +113,14 @@ class Targets:
             teacher_divergence(uploaded(self.teacher.log_probs, logits.device, logits.dtype), picked[:, 1:])
             if self.teacher
             else zeros,
+            *(self._likeliest(log_probs, likeliest) if likeliest else ()),
         )
+
+    def _likeliest(self, log_probs: Tensor, count: int) -> Tensor:
+        values, tokens = log_probs.topk(min(count, log_probs.shape[1]))
+        if self.columns:
+            tokens = uploaded(self.columns, tokens.device)[tokens]
+        # Where masks leave too few tokens, the list is filled up with ones that have no probability.
+        lacking = (0, count - values.shape[1])
+        # float32 holds every token id exactly.
+        return torch.cat([pad(tokens, lacking).float(), pad(values, lacking, value=distribution.FORBIDDEN)], dim=1).T

@@ -112,5 +112,5 @@ def load_taught_rows(folder: Path) -> list[TaughtRow]:
     rows, first = [], 0
     for row in map(BaseSample.row, load_samples(folder)):
         teacher = together.at(slice(first, first := first + len(row.positions)))
-        rows.append(TaughtRow(row.tokens, 1.0, row.positions, row.masks, row.sampled_log_probs, row.turns, teacher))
+        rows.append(TaughtRow.of(row, teacher))
     return rows

@@ -138,6 +138,9 @@ class Learner(Protocol):
     def features(self, rows: Sequence[Row]) -> list[list[list[float]]]:
         """The last hidden state from which each target is predicted."""
 
+    def top_tokens(self, rows: Sequence[Row], count: int) -> list[TopTokens]:
+        """The `count` likeliest tokens at each row's targets, under the row's masks and temperature."""
+
     def steer_around(self, rows: Sequence[Row]) -> None:
         """With Muon: later updates avoid the directions that would change what the model predicts on these rows."""
 

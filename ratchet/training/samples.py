@@ -40,6 +40,12 @@ class TaughtRow(Row):
 
     teacher: TopTokens = field(compare=False)
 
+    @staticmethod
+    def of(row: Row, teacher: TopTokens) -> "TaughtRow":
+        return TaughtRow(
+            row.tokens, row.temperature, row.positions, row.masks, row.sampled_log_probs, row.turns, teacher
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class RatioLoss:

@@ -34,6 +34,8 @@ class TrainSettings(Settings):
     """Maximum number of sequences in a mini-batch. A training step takes one optimiser step per mini-batch."""
     memory_rows: NonNegativeInt = 256
     """Number of sequences from a stage's latest successful rollouts that are kept for later stages to rehearse."""
+    lesson_rows: NonNegativeInt = 1024
+    """Number of sequences from a stage's latest rollouts, won or lost, that are kept for later stages to distil."""
     drift_rows: NonNegativeInt = 16
     """Number of sequences kept from a stage's rollouts, on which later stages measure how far the policy drifts."""
     validate_every: PositiveInt | None = None

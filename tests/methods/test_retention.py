@@ -2,6 +2,7 @@ import math
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
 import pytest
 
 from ratchet.methods.retention.guard import GuardSettings, in_rotation, lost_shares
@@ -27,6 +28,16 @@ def test_the_memory_is_bounded_and_has_the_final_policys_probabilities(policy, t
     assert (len(kept.successes), len(kept.probes)) == (10, 5)
     for rows in (kept.successes, kept.probes):
         assert [list(row.sampled_log_probs) for row in rows] == stage_of(policy).learner.score(rows)
+
+
+def test_lessons_hold_the_final_policys_likeliest_tokens_on_other_rows_than_the_probes(policy, tmp_path):
+    kept = remembered(policy, tmp_path, lesson_rows=30, drift_rows=5)
+    taught = EnvMemory.model_validate_json(kept.model_dump_json()).taught_rows()
+    assert len(taught) == 30
+    for row, scores in zip(taught, stage_of(policy).learner.score(taught), strict=True):
+        own = row.teacher.tokens == [[row.tokens[position]] for position in row.positions]
+        assert row.teacher.log_probs[own].tolist() == pytest.approx(scores, abs=1e-5)
+        assert np.exp(row.teacher.log_probs).sum(-1) == pytest.approx(1, abs=1e-4)
 
 
 def test_a_stage_that_only_imitates_plays_at_its_end_for_a_memory(policy, tmp_path):
@@ -78,7 +89,7 @@ def test_a_guard_with_nothing_to_guard_says_so(policy):
 
 def test_episodes_whose_text_is_withheld_are_not_kept(policy, tmp_path):
     (env := doors()).reportable = lambda text: "withheld"
-    assert remembered(policy, tmp_path, env=env) == EnvMemory(successes=[], probes=[])
+    assert remembered(policy, tmp_path, env=env) == EnvMemory(successes=[], probes=[], lessons=[])
 
 
 def test_the_estimate_is_the_kl_divergence_where_tokens_come_in_their_true_shares():

@@ -40,7 +40,7 @@ class RayLearner:
         self.score, self.features = partial(team.ask, "score"), partial(team.ask, "features")
         self.steer_around, self.start_afresh = partial(team.ask, "steer_around"), partial(team.ask, "start_afresh")
         self.save_model, self.save_state = partial(team.ask, "save_model"), partial(team.ask, "save_state")
-        self.wait_until_saved = partial(team.ask, "wait_until_saved")
+        self.wait_until_saved, self.top_tokens = partial(team.ask, "wait_until_saved"), partial(team.ask, "top_tokens")
         self.write_weights = partial(team.ask, "write_weights")
 
     def wait_until_open(self) -> None:
