@@ -1,6 +1,7 @@
-"""The same chain with no protection, with the guard and with its replay control, over several seeds.
+"""The same chain under several kinds of retention, over several seeds, each compared with the first kind.
 
-In a workspace: python PATH/TO/retention.py [--seeds 0 1 2] [--arms none guard replay] [--guard JSON] [key=value]...
+In a workspace: python PATH/TO/retention.py [key=value]... [--seeds 0 1 2] [--arms none distil '{kind: ewc, weight: 3}']
+An arm is a kind or its settings. The arm `multitask` is one stage that mixes all the environments for `--mixed-steps`.
 Results are stored as a run's are, so seeds can be shared out between processes and then summed up by one more call.
 """
 
@@ -21,6 +22,7 @@ from ratchet.common.process_setup import take_over_process
 take_over_process()
 
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
+from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
 from ratchet.results.history import read_history
 from ratchet.results.retention import retention_metrics
@@ -29,35 +31,53 @@ from ratchet.tasks.graph.runner import Runner
 from ratchet.tasks.graph.wiring import Graph
 from ratchet.tasks.runtime.runtime import Runtime
 
+MULTITASK = "multitask"
+
 
 @dataclass(frozen=True)
 class Measured:
-    forgetting: float
     acc: float
-    own: list[float]
-    """Each stage's success on its own environment, when it ends."""
-    seconds: float
-    """Of training, in the stages after the first."""
-    rehearsed: float
+    episodes: float
+    """Played in training, in all stages."""
+    of_chain: dict[str, float]
+    """What only a chain has: forgetting, backward transfer, and the success and the cost of the later stages."""
 
 
-def measure(workspace: Workspace, settings: Sequence[str], seed: int, retention: dict) -> Measured:
-    count = len(load_config(workspace.root, DEFAULT_PROFILE, settings).stages)
+def changes_for(arm: str, config: Config, mixed_steps: int) -> list[str]:
+    if arm == MULTITASK:
+        mixed = {"env": config.columns, "name": MULTITASK, "train": {"steps": mixed_steps}}
+        return ["method.retention.kind=none", f"stages=[{json.dumps(mixed)}]"]
+    retention = arm if arm.startswith("{") else f"{{kind: {arm}}}"
     # The first stage has nothing to protect, so all arms share it.
-    guarded = [f"stages.{number}.method.retention={json.dumps(retention)}" for number in range(1, count)]
-    changes = [*settings, f"seed={seed}", "method.retention.kind=none", *guarded]
-    with Runtime(workspace, config := load_config(workspace.root, DEFAULT_PROFILE, changes)) as runtime:
-        graph, results, success = Graph(config), Results(runtime, Runner(workspace)), np.zeros((count + 1, count))
-        for row in range(1, count + 1):
-            for column, env in enumerate(config.columns[:row]):
+    later = [f"stages.{number}.method.retention={retention}" for number in range(1, len(config.stages))]
+    return ["method.retention.kind=none", *later]
+
+
+def measure(lender: Runtime, config: Config, label: str) -> Measured:
+    with Runtime(lender.workspace, config, lender=lender) as runtime:
+        graph, results = Graph(config), Results(runtime, Runner(runtime.workspace))
+        success = np.zeros((len(config.stages) + 1, len(config.columns)))
+        for row, trained in enumerate(config.trained_columns, start=1):
+            # Forgetting is from the best of all rows, so every environment that has been trained is measured.
+            for column, env in enumerate(config.columns[: max(trained) + 1]):
                 success[row, column] = 100 * graph.evaluation(row, env).read(results).success
-        steps = [step for stage in graph.stages[1:] for step in read_history(results.folder(stage))]
+        histories = [read_history(results.folder(stage)) for stage in graph.stages]
+    episodes = sum(step["episodes"] for history in histories for step in history)
+    seconds = [round(sum(step["speed/seconds"] for step in history)) for history in histories]
+    mended = [name for history in histories for name in history[-1] if name.startswith("ratchet/")]
+    print(f"{label}: {success[1:].round(1).tolist()}, {seconds} s, {episodes:.0f} episodes", *mended, flush=True)
+    if len(histories) == 1:
+        return Measured(success[-1].mean(), episodes, {})
     metrics = retention_metrics(success.tolist(), config.trained_columns)
-    rehearsed = sum(value for step in steps for name, value in step.items() if "rehearsed_tokens" in name)
-    seconds = sum(step["speed/seconds"] for step in steps)
-    rows = [success[row, :row].round(1).tolist() for row in range(1, count + 1)]
-    print(f"seed {seed} {retention}: {rows}, {seconds:.0f} s, {rehearsed:.0f} tokens rehearsed", flush=True)
-    return Measured(metrics["forgetting"], metrics["acc"], success[1:].diagonal().tolist(), seconds, rehearsed)
+    later = [step for history in histories[1:] for step in history]
+    of_chain = {
+        "forgetting": metrics["forgetting"],
+        "BWT": metrics["bwt"],
+        "new-task success": success[1:].diagonal()[1:].mean(),
+        "seconds": sum(step["speed/seconds"] for step in later),
+        "trained tokens": sum(step["speed/seconds"] * step["speed/trained_tokens_per_second"] for step in later),
+    }
+    return Measured(metrics["acc"], episodes, of_chain)
 
 
 def with_interval(values: Sequence[float]) -> str:
@@ -67,25 +87,35 @@ def with_interval(values: Sequence[float]) -> str:
     return f"{fmean(values):.1f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.1f}"
 
 
-def show(arm: str, runs: Sequence[Measured], unguarded: Sequence[Measured]) -> None:
-    pairs = list(zip(runs, unguarded, strict=True))
-    own = (with_interval([one.own[n] - other.own[n] for one, other in pairs]) for n in range(1, len(runs[0].own)))
-    print(
-        f"{arm}: forgetting {with_interval([one.forgetting for one in runs])}; "
-        f"ACC {with_interval([one.acc for one in runs])}; own success less the first arm's {', '.join(own)}; "
-        f"more time, % {with_interval([100 * (one.seconds / other.seconds - 1) for one, other in pairs])}; "
-        f"tokens rehearsed {fmean(one.rehearsed for one in runs):.0f}"
-    )
+def show(arm: str, runs: Sequence[Measured], baseline: Sequence[Measured]) -> None:
+    print(f"{arm}: {fmean(one.episodes for one in runs):,.0f} episodes")
+    ours, theirs = ([{"ACC": one.acc} | one.of_chain for one in side] for side in (runs, baseline))
+    for name in ours[0]:
+        pairs = [(one[name], other[name]) for one, other in zip(ours, theirs, strict=True) if name in other]
+        is_cost = name in ("seconds", "trained tokens")
+        gaps = [100 * (one / other - 1) if is_cost else one - other for one, other in pairs]
+        against = f" ({with_interval(gaps)}{' %' * is_cost} against the first arm)" if gaps else ""
+        print(f"    {name} {with_interval([one[name] for one in ours])}{against}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("settings", nargs="*")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])
+    parser.add_argument("--arms", nargs="+", default=["none", "live", "distil", "guard"])
+    parser.add_argument("--mixed-steps", type=int, default=50)
+    given, workspace = parser.parse_args(), Workspace.find(Path())
+    chain = load_config(workspace.root, DEFAULT_PROFILE, given.settings)
+    runs: dict[str, list[Measured]] = {arm: [] for arm in given.arms}
+    with Runtime(workspace, chain) as lender:
+        for seed in given.seeds:
+            for arm, own in runs.items():
+                changes = [*given.settings, f"seed={seed}", *changes_for(arm, chain, given.mixed_steps)]
+                config = load_config(workspace.root, DEFAULT_PROFILE, changes)
+                own.append(measure(lender, config, f"seed {seed} {arm}"))
+    for arm, own in runs.items():
+        show(arm, own, runs[given.arms[0]])
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("settings", nargs="*")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--arms", nargs="+", default=["none", "guard", "replay"])
-    parser.add_argument("--guard", type=json.loads, default={}, help="Settings for the guard and for replay.")
-    given, here = parser.parse_args(), Workspace.find(Path())
-    arms = {arm: {"kind": arm} | ({} if arm == "none" else given.guard) for arm in given.arms}
-    by_seed = [{arm: measure(here, given.settings, seed, one) for arm, one in arms.items()} for seed in given.seeds]
-    for arm in arms:
-        show(arm, [runs[arm] for runs in by_seed], [runs[given.arms[0]] for runs in by_seed])
+    main()
