@@ -8,7 +8,7 @@ from ratchet.config.secret_settings import without_stored_credentials
 Layer = dict[str, Any]
 _NEW_DEFAULT = re.compile(
     r"prompt\.(recap|require_reasoning)|envs\.scienceworld\.max_turns"
-    r"|stages\.\d+\.(train\.learning_rate|method\.(retention\.anchor\..+|credit\.judge\.enforce_schema))"
+    r"|stages\.\d+\.(train\.learning_rate|method\.(retention\.(kind|anchor\..+)|credit\.judge\.enforce_schema))"
 )
 
 
@@ -42,6 +42,6 @@ def _with_first_defaults(prompt: Layer) -> Layer:
 
 def _default_to_no_anchor(stage: Layer) -> Layer:
     retention = stage.get("method", {}).get("retention", {})
-    if retention.get("kind", "none") == "none":
+    if retention.get("kind") not in ("guard", "replay"):
         return stage
     return stage | {"method": stage["method"] | {"retention": {"anchor": None} | retention}}

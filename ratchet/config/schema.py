@@ -94,6 +94,9 @@ class Config(Operations):
         names = [stage.name.lower() for stage in self.stages]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two stages are called {repeated[0]!r}; give one a `name` of its own")
+        for stage in self.stages:
+            if unknown := [env for env in stage.method.needs.unplayable if env not in envs_of(self.stages)]:
+                raise ValueError(f"retention.unplayable names {unknown[0]!r}, and no stage trains on that")
         titles = [probe.title for probe in self.ability_probes]
         if repeated := [title for title in titles if titles.count(title) > 1]:
             raise ValueError(f"two probes are called {repeated[0]!r}; give one a `name` of its own")
@@ -146,9 +149,25 @@ class Config(Operations):
         episodes = self.model.pocket.episodes if self.model.name == POCKET else {}
         return sorted(name for name, count in episodes.items() if count)
 
+    def played_again(self, stage: StageSettings) -> list[str]:
+        """The environments of earlier stages that this stage's retention may play."""
+        needs = stage.method.needs
+        earlier = envs_of(self._before(stage)) if needs.replays or needs.watch else []
+        return [env for env in earlier if env not in (*stage.envs, *needs.unplayable)]
+
+    def demonstrated_for(self, stage: StageSettings) -> list[str]:
+        """A replay imitates demonstrations only where an earlier stage did."""
+        known = {env for earlier in self._before(stage) for env in earlier.demonstrated}
+        replayed = self.played_again(stage) if stage.method.needs.replays else []
+        return [*stage.demonstrated, *(env for env in replayed if env in known)]
+
+    def _before(self, stage: StageSettings) -> tuple[StageSettings, ...]:
+        return self.stages[: [one.name for one in self.stages].index(stage.name)]
+
     def demonstrated(self, without_rows: Collection[str] = ()) -> list[str]:
         """The environments whose demonstrations the base or a stage trains on."""
-        by_stages = [env for stage in self.stages if stage.name not in without_rows for env in stage.demonstrated]
+        trained = [stage for stage in self.stages if stage.name not in without_rows]
+        by_stages = [env for stage in trained for env in self.demonstrated_for(stage)]
         return list(dict.fromkeys([*by_stages, *([] if BASE in without_rows else self.base_envs)]))
 
     @property

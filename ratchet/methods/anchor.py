@@ -1,4 +1,4 @@
-"""The guard's anchor: every optimiser step also distils the base model, on text that the base wrote."""
+"""The anchor: every optimiser step also distils the base model, on text that the base wrote."""
 
 import math
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ from ratchet.common.settings import Settings
 from ratchet.common.stopwatch import spending
 from ratchet.storage.files import read_text
 from ratchet.storage.tables import read_table
-from ratchet.training.imitation import target_count
-from ratchet.training.samples import Distillation, Row, Sample, Term
+from ratchet.training.distillation import distillation_samples
+from ratchet.training.samples import Row, Sample
 from ratchet.training.stage import Stage, Step
 
 
@@ -79,8 +79,4 @@ def anchor_samples(settings: AnchorSettings, stage: Stage, step: Step) -> list[S
     count = settings.rows * math.ceil(len(step.samples) / stage.settings.minibatch_rows)
     pool = list(stage.base_samples) * math.ceil(count / len(stage.base_samples))
     rows = generator(stage.seed, stage.name, stage.env_name, step.number, "anchor").sample(pool, count)
-    tokens = target_count(rows)
-    return [
-        Sample(row, (Term("anchor", Distillation(), [1.0] * len(row.positions), tokens, settings.weight),))
-        for row in rows
-    ]
+    return distillation_samples("anchor", rows, settings.weight)

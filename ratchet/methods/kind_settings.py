@@ -12,6 +12,7 @@ from ratchet.envs.base import Environment
 from ratchet.methods.anchor import AnchorSettings
 from ratchet.training.settings import TrainSettings
 from ratchet.training.stage import Kind
+from ratchet.training.watch import WatchSettings
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class Needs:
     """The kind also plays the earlier environments whose skills are in the bank."""
     anchor: AnchorSettings | None = None
     """The base model writes text with these settings, and the kind finds it in `stage.base_samples`."""
+    replays: bool = False
+    """The kind plays earlier stages' training tasks, and finds their environments in `stage.earlier`."""
+    watch: WatchSettings | None = None
+    """Earlier environments and probes are measured during the stage, which is mended if it has slipped."""
+    unplayable: tuple[str, ...] = ()
+    """Earlier environments that neither the replays nor the watch may play."""
     fixed_length: str = ""
     """What the kind derives from the number of steps, if anything. Such a stage cannot be given more steps later."""
 

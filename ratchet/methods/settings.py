@@ -15,7 +15,9 @@ from ratchet.methods.credit.scalar import ScalarSettings
 from ratchet.methods.credit.triage import TriageSettings
 from ratchet.methods.credit.value import ValueSettings
 from ratchet.methods.kind_settings import EmptySettings, KindSettings, Needs
+from ratchet.methods.retention.distil import DistilSettings
 from ratchet.methods.retention.guard import GuardSettings
+from ratchet.methods.retention.live import LiveSettings
 from ratchet.methods.retention.replay import ReplaySettings
 from ratchet.methods.skills.accumulate import AccumulateSettings
 from ratchet.methods.skills.slim import SlimSettings
@@ -48,7 +50,7 @@ _AXES = (
     Axis("supervision", NoneSettings, *_IMITATING),
     Axis("credit", OutcomeSettings, TriageSettings, ScalarSettings, ValueSettings),
     Axis("skills", NoneSettings, StaticSettings, SlimSettings, AccumulateSettings, WithdrawSettings),
-    Axis("retention", NoneSettings, GuardSettings, ReplaySettings),
+    Axis("retention", NoneSettings, LiveSettings, DistilSettings, GuardSettings, ReplaySettings),
 )
 AXES = {axis.name: axis for axis in _AXES}
 KINDS_WITHOUT_REWARD = {"backbone": "none", "supervision": "sft", "credit": "outcome", "skills": "none"}

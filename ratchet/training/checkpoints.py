@@ -32,6 +32,8 @@ class Checkpoints:
     folder: Path
     lasting: int | None = None
     """The step from which a longer stage would go on, whose checkpoint is kept beside the newest."""
+    fallback: Callable[[], int | None] = lambda: None
+    """Gives the step to which the stage would go back if it slipped, whose checkpoint is kept too."""
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step:06}"
@@ -73,22 +75,30 @@ class Checkpoints:
         flush(*self.unfinished.rglob("*"), self.unfinished)
         self.unfinished.rename(self.path(step))
         flush(self.folder, self.folder.parent)
-        for old in set(self.steps()[:-KEPT]) - {self.lasting}:
+        for old in set(self.steps()[:-KEPT]) - {self.lasting, self.fallback()}:
             remove_folder(self.path(old))
+
+    def load_step(self, step: int, learner: Learner) -> dict[str, Any] | None:
+        """Load a step's checkpoint into the learner and return its progress, or return None if it is damaged."""
+        return None if _damage(self.path(step)) else _loaded(self.path(step), learner)
 
     def load(self, learner: Learner, say: Callable[[str], None]) -> dict[str, Any] | None:
         """Load the newest undamaged checkpoint into the learner, and return the progress that was saved with it."""
         for step in reversed(self.steps()):
             path = self.path(step)
             if not (damage := _damage(path)):
-                learner.load_state(path / _LEARNER)
-                return dict(json.loads((path / _PROGRESS).read_bytes()))
+                return _loaded(path, learner)
             # The damaged checkpoint is moved aside, or pruning would count it as one of those that are kept.
             remove_folder(self.folder / "damaged")
             path.rename(self.folder / "damaged")
             instead = "The one before it is used" if self.steps() else "There is no other, so the stage starts again"
             say(f"The checkpoint {path} is damaged: {damage}. {instead}.")
         return None
+
+
+def _loaded(checkpoint: Path, learner: Learner) -> dict[str, Any]:
+    learner.load_state(checkpoint / _LEARNER)
+    return dict(json.loads((checkpoint / _PROGRESS).read_bytes()))
 
 
 def _damage(checkpoint: Path) -> str | None:

@@ -23,13 +23,13 @@ class Drift(Kind):
     def before_step(self, stage: Stage, step: Step) -> None:
         for env, memory in stage.memory.items():
             if memory.probes and env not in self._latest:
-                self._latest[env], self._energy[env] = _log_probs(stage, memory.probes), 0.0
+                self._latest[env], self._energy[env] = _log_probs(stage, _probes(stage, env)), 0.0
 
     def after_step(self, stage: Stage, step: Step) -> None:
         for env, before in self._latest.items():
-            probes = stage.memory[env].probes
+            probes = _probes(stage, env)
             now = self._latest[env] = _log_probs(stage, probes)
-            self._energy[env] += 2 * divergence(before, now)
+            self._energy[env] += 2 * divergence(before[: len(now)], now)
             step.metrics[f"drift/{env}"] = divergence([value for row in probes for value in row.sampled_log_probs], now)
             step.metrics[f"energy/{env}"] = self._energy[env]
 
@@ -38,6 +38,12 @@ class Drift(Kind):
 
     def restore(self, state: dict[str, Any]) -> None:
         self._latest, self._energy = state["latest"], state["energy"]
+
+
+def _probes(stage: Stage, env: str) -> Sequence[Row]:
+    """Beyond two earlier environments, they share two's worth of rows, so that a step's cost does not grow."""
+    probes = stage.memory[env].probes
+    return probes[: math.ceil(2 * len(probes) / len(stage.memory))]
 
 
 def _log_probs(stage: Stage, rows: Sequence[Row]) -> list[float]:

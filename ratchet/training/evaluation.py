@@ -87,19 +87,24 @@ def evaluate(
     on_episode: Callable[[], None] = lambda: None,
     transcripts_of: Callable[[Sequence[Episode]], list[Transcript]] = lambda episodes: [],
     note: Callable[[str], None] = lambda doing: None,
+    only: Sequence[Task] = (),
 ) -> Evaluation:
-    """Evaluate an agent on a split. Seeds do not depend on the policy, so evaluations with one seed are paired."""
+    """Evaluate an agent on a split. Seeds do not depend on the policy, so evaluations with one seed are paired.
+
+    With `only`, just those tasks of the split are played, and not a second time without their skills.
+    """
+    tasks = only or env.tasks(split)
     if env.is_measured_by_loss:
-        return _by_loss(agent, env, env.tasks(split), skills_for)
+        return _by_loss(agent, env, tasks, skills_for)
     plays = [
         Play(task, evaluation_seed(seed, task, sample), tuple(skills_for(task)))
-        for task in env.tasks(split)
+        for task in tasks
         for sample in range(env.settings.evaluation_samples)
     ]
     played = roll_out(agent, env, plays, temperature, on_episode, note)
     result = _evaluation(env, played)
     result.transcripts = transcripts_of(list(filter(None, played)))
-    if bare := [replace(play, skills=()) for play in plays if play.skills]:
+    if not only and (bare := [replace(play, skills=()) for play in plays if play.skills]):
         replayed = iter(roll_out(agent, env, bare, temperature))
         played = [next(replayed) if play.skills else episode for play, episode in zip(plays, played, strict=True)]
         result.without_skills = _evaluation(env, played)

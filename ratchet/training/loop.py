@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from ratchet.common.errors import OutageError
 from ratchet.common.seeds import shuffled
@@ -19,8 +20,10 @@ from ratchet.training.evaluation import evaluate
 from ratchet.training.metrics import Metrics, episode_metrics, played_episodes, speed_metrics
 from ratchet.training.notice import Notice
 from ratchet.training.samples import Sample
+from ratchet.training.settling import Settling
 from ratchet.training.stage import Kind, Stage, Step
 from ratchet.training.stopping import deferring_signals
+from ratchet.training.watch import last_held, slipped_at
 
 
 def train(
@@ -30,15 +33,20 @@ def train(
     on_step: Callable[[Sequence[Metrics]], None],
     also_saved: int | None = None,
     on_checkpoint: Callable[[], None] = lambda: None,
+    settling: Settling | None = None,
 ) -> list[Metrics]:
     """Train to the end of the stage, resuming from the newest checkpoint, and return each step's metrics.
 
     `parts` has one entry for each environment of the stage. After a failure, call it again with new parts.
     `also_saved` is a step after which there is a checkpoint, whether or not one is due, and it is never pruned.
+    `settling` mends a stage that its watch finds to have slipped.
     """
-    settings, learner, checkpoints = parts[0].settings, parts[0].learner, Checkpoints(checkpoint, also_saved)
+    settings, learner, notice, history = parts[0].settings, parts[0].learner, Notice(), list[Metrics]()
     kinds = [kind for stage in parts for kind in stage.kinds]
-    notice, history = Notice(), _resume(parts[0], kinds, checkpoints)
+    checkpoints = Checkpoints(checkpoint, also_saved, lambda: last_held(history))
+    history += _restored(kinds, checkpoints.load(learner, parts[0].say))
+    if history:
+        parts[0].say(f"{parts[0].name} goes on from its checkpoint after step {len(history)}.")
 
     def validates(step: int) -> bool:
         return bool(settings.validate_every and step % settings.validate_every == 0)
@@ -57,7 +65,7 @@ def train(
             if is_last and history[-1].get("lost_episodes"):
                 # The signal may have reached the environment's processes too, and so have changed the step.
                 break
-            is_due = done % settings.checkpoint_every == 0 or done == also_saved
+            is_due = done % settings.checkpoint_every == 0 or done == also_saved or slipped_at(history[-1]) is not None
             if is_last or is_due or notice.may_not_cover(validates(done + 1), writer.longest_seconds):
                 writer.start(done, {"history": history, "kinds": [kind.state() for kind in kinds]})
             if is_last or done == settings.steps:
@@ -66,6 +74,10 @@ def train(
             on_step(history)
             if is_last:
                 break
+    if settling:
+        history[-1] |= settling.settle(
+            parts, history, checkpoints, lambda step: bool(_restored(kinds, checkpoints.load_step(step, learner)))
+        )
     for stage in parts:
         for kind in stage.kinds:
             kind.after_stage(stage)
@@ -128,10 +140,10 @@ def _update_with_overlap(parts: Sequence[Stage], steps: Sequence[Step], update: 
             return updated.result()
 
 
-def _resume(stage: Stage, kinds: Sequence[Kind], checkpoints: Checkpoints) -> list[Metrics]:
-    if not (progress := checkpoints.load(stage.learner, stage.say)):
+def _restored(kinds: Sequence[Kind], progress: Mapping[str, Any] | None) -> list[Metrics]:
+    """Give the kinds their states from a checkpoint, if there is one, and return its history."""
+    if not progress:
         return []
-    stage.say(f"{stage.name} goes on from its checkpoint after step {len(progress['history'])}.")
     for kind, state in zip(kinds, progress["kinds"], strict=True):
         kind.restore(state)
     return list(progress["history"])

@@ -14,7 +14,7 @@ MEMORY_FILE = "memory.json"
 _TOKEN, _LOG_PROB = np.dtype("<i4"), np.dtype("<f4")
 
 
-class Lesson(BaseModel):
+class StoredLesson(BaseModel):
     """A row, with the tokens that a policy found likeliest at each of its targets."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -41,7 +41,7 @@ class EnvMemory(BaseModel):
     successes: Sequence[Row] = ()
     probes: Sequence[Row] = ()
     """Rows for measuring drift. They come from won and lost episodes alike, to be a fair sample of the policy."""
-    lessons: Sequence[Lesson] = ()
+    lessons: Sequence[StoredLesson] = ()
     """Further rows of won and lost episodes, for distillation. The probes are not among them."""
 
     def taught_rows(self) -> list[TaughtRow]:

@@ -8,7 +8,7 @@ from typing import Any
 from ratchet.common.seeds import shuffled
 from ratchet.common.stopwatch import spending
 from ratchet.training.imitation import own_rows
-from ratchet.training.memory import EnvMemory, Lesson
+from ratchet.training.memory import EnvMemory, StoredLesson
 from ratchet.training.samples import Row, rows_of
 from ratchet.training.settings import TrainSettings
 from ratchet.training.stage import Kind, Stage, Step
@@ -46,7 +46,7 @@ class MemoryRecorder(Kind):
         # A stage that is too short to fill both teaches from its probes, and not from nothing.
         taught = (self._latest[len(probes) :] or probes)[: settings.lesson_rows]
         with spending("update"):
-            lessons = list(map(Lesson.of, taught, stage.learner.top_tokens(taught, LIKELIEST_TOKENS)))
+            lessons = list(map(StoredLesson.of, taught, stage.learner.top_tokens(taught, LIKELIEST_TOKENS)))
             successes = _rescored(stage, self._successes)
             self.kept = EnvMemory(successes=successes, probes=_rescored(stage, probes), lessons=lessons)
 

@@ -28,8 +28,9 @@ def episode_metrics(step: Step) -> Metrics:
 
 
 def played_episodes(steps: Sequence[Step]) -> int:
-    """Count a step's episodes over all of the stage's environments, including those of skill audits."""
-    return sum(step.audit_episodes + sum(len(group.episodes) for group in step.sampled) for step in steps)
+    """Count a step's episodes over all of the stage's environments, including those of skill audits and replays."""
+    own = sum(len(group.episodes) for step in steps for group in step.sampled)
+    return own + sum(step.audit_episodes + step.replayed_episodes for step in steps)
 
 
 def speed_metrics(steps: Sequence[Step], rollout_seconds: float, spent: Mapping[str, float]) -> Metrics:

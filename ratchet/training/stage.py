@@ -39,6 +39,7 @@ class Step:
     metrics: dict[str, float] = field(default_factory=dict)
     lost_episodes: int = 0
     audit_episodes: int = 0
+    replayed_episodes: int = 0
 
 
 class Kind:
@@ -91,6 +92,8 @@ class Stage:
     """A folder that outlives the run, for answers that are dear to get."""
     memory: Mapping[str, EnvMemory] = field(default_factory=dict)
     """Of the environments that earlier stages trained on, and this one does not."""
+    earlier: Mapping[str, "Stage"] = field(default_factory=dict)
+    """The stage as it would be in each of those environments that its retention may play."""
     base_samples: Sequence[TaughtRow] = ()
     """Text that the base model wrote, with its predictions, where the method asks for it."""
     say: Callable[[str], None] = lambda message: None

@@ -2,34 +2,41 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ratchet.common.errors import OutOfMemoryError, WorkerLostError
 from ratchet.common.seeds import derive_seed
 from ratchet.config.schema import StageSettings
+from ratchet.envs.base import Task
 from ratchet.results.history import write_history
 from ratchet.results.recording import TRAINING_EPISODES, Recording
 from ratchet.results.run_folder import LIFECYCLE, MODEL
-from ratchet.skills.bank import BANK_FILE
+from ratchet.skills.bank import BANK_FILE, Bank
+from ratchet.skills.library import Library
 from ratchet.storage.files import write_json, write_jsonl, write_text
 from ratchet.tasks.agents.snapshot import Snapshot
+from ratchet.tasks.graph.gauges import ProbeTexts, gauges_of
 from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.runtime.stage_skills import admit, revisited_envs
 from ratchet.training.checkpoints import Checkpoints
-from ratchet.training.demonstrations import read_demonstrations
+from ratchet.training.demonstrations import Demonstration, read_demonstrations
 from ratchet.training.drift import Drift
 from ratchet.training.loop import train
 from ratchet.training.memory import MEMORY_FILE
 from ratchet.training.memory_recorder import MemoryRecorder
 from ratchet.training.metrics import Metrics
 from ratchet.training.samples import TaughtRow
-from ratchet.training.stage import Stage
+from ratchet.training.settling import Settling
+from ratchet.training.stage import Kind, Stage
 from ratchet.training.status import format_warning, step_status
+from ratchet.training.watch import Watch
 
 if TYPE_CHECKING:
     from ratchet.tasks.engines.placement import Trainee
+
+SET_ASIDE = "slipped-model"
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class StageTraining:
     checkpoints: Path
     on_step: Callable[[Sequence[Metrics]], None]
     on_checkpoint: Callable[[], None]
+    probe_texts: ProbeTexts
 
     def run(self, folder: Path) -> None:
         """On Ray, lost workers are replaced, and the stage goes on from its last checkpoint."""
@@ -97,6 +105,15 @@ class StageTraining:
             )
             for env in settings.envs
         ]
+        earlier = {env: self._in_earlier(parts[0], env, bank, buffers) for env in config.played_again(settings)}
+        for part in parts:
+            part.earlier = earlier
+        settling = None
+        if (watched := settings.method.needs.watch) and (
+            gauges := gauges_of(runtime, parts[0], watched, self.probe_texts)
+        ):
+            settling = Settling(Watch(watched, gauges, memory.levels), list(recorders.values()), folder / SET_ASIDE)
+            parts[0].kinds = [*parts[0].kinds, settling.watch]
         with runtime.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
             for part in parts:
                 part.note = activity.note
@@ -109,12 +126,31 @@ class StageTraining:
 
             lasting = settings.method.lasting_steps(settings.train)
             temperature = config.evaluation.temperature
-            write_history(folder, train(parts, self.checkpoints, temperature, report, lasting, self.on_checkpoint))
+            history = train(parts, self.checkpoints, temperature, report, lasting, self.on_checkpoint, settling)
+            write_history(folder, history)
         trainee.learner.save_model(folder / MODEL)
         decisions = (decision for library in libraries.values() for decision in library.decisions)
         write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))
         write_jsonl(folder / TRAINING_EPISODES, (one for kind in recording.values() for one in kind.kept))
         write_json(folder / BANK_FILE, bank)
         memory.envs |= {env: kind.kept for env, kind in recorders.items()}
+        levels = settling.watch.levels if settling else memory.levels
+        # An environment that has been trained on again is held to its new level.
+        memory.levels = {name: level for name, level in levels.items() if name not in settings.envs}
         # With no indentation, which would give each token a line.
         write_text(folder / MEMORY_FILE, memory.model_dump_json())
+
+    def _in_earlier(
+        self, stage: Stage, env: str, bank: Bank, buffers: Mapping[str, Mapping[str, Demonstration]]
+    ) -> Stage:
+        """Make the stage as it would be in an earlier environment, with the skills that the agent has there."""
+        kinds = [_ShowsSkills(self.runtime.library(bank, env))]
+        return replace(stage, env_name=env, env=self.runtime.env(env), demonstrations=buffers.get(env, {}), kinds=kinds)
+
+
+class _ShowsSkills(Kind):
+    def __init__(self, library: Library) -> None:
+        self._library = library
+
+    def skills_for(self, task: Task) -> tuple[str, ...]:
+        return tuple(self._library.lines_for(task))

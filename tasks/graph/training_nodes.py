@@ -15,7 +15,8 @@ from ratchet.storage.files import content_digest
 from ratchet.storage.store import identity, result_key
 from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.graph.data_nodes import Check, Demonstrate, demonstration_files, digests
-from ratchet.tasks.graph.measuring_nodes import SampleForAnchor
+from ratchet.tasks.graph.gauges import ProbeTexts, watched_probes
+from ratchet.tasks.graph.measuring_nodes import SampleForAnchor, SampleForProbe
 from ratchet.tasks.graph.node import DvcStage, Inputs, Node
 from ratchet.tasks.graph.stage_training import StageTraining
 from ratchet.tasks.runtime import identities
@@ -23,7 +24,7 @@ from ratchet.tasks.runtime.identities import EVALUATION_ONLY, env_identity
 from ratchet.tasks.runtime.own_files import following_edits
 from ratchet.tasks.runtime.stage_skills import audited_envs
 from ratchet.tasks.tracking.versioning import slug
-from ratchet.training.base_samples import load_taught_rows
+from ratchet.training.base_samples import load_samples, load_taught_rows
 from ratchet.training.demonstrations import read_demonstrations
 from ratchet.training.metrics import Metrics
 
@@ -79,6 +80,8 @@ class Train(Node):
     start: Node | Snapshot
     demonstrations: tuple[Demonstrate, ...]
     base_samples: SampleForAnchor | None
+    held_out: tuple[SampleForProbe, ...] = ()
+    """The texts of the probes that the stage's watch takes."""
     begun_as: str | None = None
     """The key of a checkpoint from other conditions that it goes on from. It keeps the result from other runs."""
     on_step: Callable[[Sequence[Metrics]], None] = lambda history: None
@@ -88,8 +91,9 @@ class Train(Node):
     def key(self, inputs: Inputs) -> str:
         runtime, config, settings = inputs.runtime, inputs.runtime.config, self.settings
         start, validates, method = inputs.snapshot(self.start), settings.train.validate_every, settings.method
-        audited = audited_envs(settings, bank := start.read_bank(), config.envs)
-        if method.retention.only_protects and not (start.memory or self.base_samples):
+        audited = [*audited_envs(settings, bank := start.read_bank(), config.envs), *config.played_again(settings)]
+        probes = watched_probes(config) if method.needs.watch else []
+        if method.retention.only_protects and not (start.memory or self.base_samples or probes):
             # The stage is then the same as one with no retention, so a study trains it once.
             method = method.model_copy(update={"retention": NoneSettings()})
         depends_on = [
@@ -100,7 +104,9 @@ class Train(Node):
             # Only the key, so that the samples are written only if the stage has to be trained.
             self.base_samples and self.base_samples.key(inputs),
             [env_identity(runtime, env, () if validates else EVALUATION_ONLY) for env in settings.envs],
-            validates and config.evaluation.temperature,
+            bool(validates or method.needs.watch) and config.evaluation.temperature,
+            [[probe.title, identity(probe), probe.tolerance] for probe in probes],
+            [node.key(inputs) for node in self.held_out],
             [start.identity(runtime), start.memory and content_digest(start.memory)],
             digests(demonstration_files(inputs, self.demonstrations)),
             identities.skill_inputs(runtime, settings),
@@ -114,7 +120,8 @@ class Train(Node):
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         runtime, start, checkpoints = inputs.runtime, inputs.snapshot(self.start), self.checkpoints(inputs)
-        envs = [*self.settings.envs, *audited_envs(self.settings, start.read_bank(), runtime.config.envs)]
+        audited = audited_envs(self.settings, start.read_bank(), runtime.config.envs)
+        envs = [*self.settings.envs, *audited, *runtime.config.played_again(self.settings)]
 
         def after_step(history: Sequence[Metrics]) -> None:
             runtime.own_files.write(checkpoints, envs)
@@ -123,19 +130,27 @@ class Train(Node):
         files = demonstration_files(inputs, self.demonstrations)
         taught = load_taught_rows(inputs.folder(self.base_samples)) if self.base_samples else []
         written = partial(self.on_checkpoint, checkpoints)
-        StageTraining(runtime, self.settings, start, files, taught, checkpoints, after_step, written).run(folder)
+        texts = ProbeTexts(
+            {node.probe.title: load_samples(inputs.folder(node)) for node in self.held_out},
+            load_samples(inputs.folder(self.base_samples)) if self.base_samples else (),
+        )
+        StageTraining(runtime, self.settings, start, files, taught, checkpoints, after_step, written, texts).run(folder)
         runtime.own_files.write(folder, envs, earlier=checkpoints)
         self.on_end(checkpoints)
 
     def dvc_stage(self, config: Config) -> DvcStage:
         number, name = config.stages.index(self.settings), slug(self.subject)
         keys = [*_AGENT_KEYS, "method", POCKET_METHOD, "train", "evaluation", f"stages.{number}"]
+        probes = watched_probes(config) if self.settings.method.needs.watch else []
+        keys += ["probes"] if probes else []
         # A stage may validate on earlier environments too, and their files reach it through no weights.
         envs = envs_of(config.stages[: number + 1])
         model = (
-            [Path(self.start.model)]
+            [Path(self.start.model), self.start.memory]
             if isinstance(self.start, Snapshot) and Path(self.start.model).is_absolute()
             else []
         )
         code = [kind.source_files for kind in self.settings.method.kinds]
-        return DvcStage(f"train-{name}", Path("agents", name), keys, envs, [self.settings, code, model, config.model])
+        return DvcStage(
+            f"train-{name}", Path("agents", name), keys, envs, [self.settings, code, model, config.model, probes]
+        )

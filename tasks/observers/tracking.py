@@ -18,6 +18,7 @@ from ratchet.tasks.tracking.skill_records import log_skills
 from ratchet.tasks.tracking.traces import log_traces
 from ratchet.tasks.tracking.tracker import Tracker
 from ratchet.training.metrics import Metrics
+from ratchet.training.settling import MENDING_METRICS
 
 
 @dataclass
@@ -64,7 +65,10 @@ class Tracking(Observer):
 
     def stage_trained(self, run: Run, number: int) -> None:
         self.stage.tag(dvc_hashes(run.runtime.workspace, {"bank": run.snapshot(number + 1).bank}))
-        self.stage.log_history(read_history(run.stage_result(number)), final=True)
+        self.stage.log_history(history := read_history(run.stage_result(number)), final=True)
+        # The last step may have been logged before the stage was mended.
+        if mended := {name: value for name, value in history[-1].items() if name.startswith(MENDING_METRICS)}:
+            self.stage.log_rows({len(history) - 1: mended})
 
     def row_measured(self, run: Run, row: int) -> None:
         if not row:

@@ -10,32 +10,18 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from ratchet.common.seeds import shuffled
 from ratchet.common.stopwatch import spending
-from ratchet.methods.anchor import AnchorSettings, anchor_samples, steer
-from ratchet.methods.kind_settings import KindSettings, Needs
+from ratchet.methods.retention.protecting import Protecting, ProtectingSettings
 from ratchet.training.samples import CrossEntropy, Row, Sample, Term
-from ratchet.training.settings import TrainSettings
 from ratchet.training.stage import Kind, Stage, Step
 
 
-class RehearsalSettings(KindSettings):
-    only_protects = True
-
+class RehearsalSettings(ProtectingSettings):
     checked: PositiveInt = 16
     """Number of remembered rows of each earlier environment that are scored at each step."""
     threshold: float = Field(default=0.02, ge=0, lt=1)
     """A row has fallen when its tokens have lost more than this share of their probability, on average."""
     weight: NonNegativeFloat = 0.5
     """The weight of the rehearsal loss."""
-    anchor: AnchorSettings | None = None
-    """Keeps the policy near the base model, on text that the base wrote. With null, only earlier stages are guarded."""
-
-    def needs(self) -> Needs:
-        return Needs(anchor=self.anchor)
-
-    def training_conflict(self, train: TrainSettings) -> str | None:
-        if self.anchor and self.anchor.steering_rows and train.optimiser != "muon":
-            return "the anchor's steering_rows shape Muon's updates, so train.optimiser must be muon"
-        return None
 
 
 class GuardSettings(RehearsalSettings):
@@ -61,20 +47,13 @@ def in_rotation(rows: Sequence[Row], count: int, step: int) -> list[Row]:
     return [rows[place % len(rows)] for place in range(step * count, (step + 1) * count)]
 
 
-class Guard(Kind):
+class Guard(Protecting):
+    settings: RehearsalSettings
+
     def __init__(self, settings: RehearsalSettings) -> None:
         self.settings = settings
 
-    def before_step(self, stage: Stage, step: Step) -> None:
-        if self.settings.anchor and step.number == 0:
-            steer(self.settings.anchor, stage)
-
-    def add_samples(self, stage: Stage, step: Step) -> None:
-        self._rehearse(stage, step)
-        if self.settings.anchor:
-            step.spread_samples += anchor_samples(self.settings.anchor, stage, step)
-
-    def _rehearse(self, stage: Stage, step: Step) -> None:
+    def protect(self, stage: Stage, step: Step) -> None:
         settings = self.settings
         for env, memory in stage.memory.items():
             if not memory.successes:
