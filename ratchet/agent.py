@@ -40,7 +40,8 @@ class Agent:
         model = {"trust_remote_code": trust_remote_code} | ({"device": device} if device else {})
         self._settings = overlay(self._stored.playing_settings(), {"model": model})
         self._bank, self._runtime = self._stored.snapshot.read_bank(), cache(self._open_runtime)
-        self._player: rollout.PromptedPolicy | None = None
+        self._loaded: dict[str, rollout.PromptedPolicy] = {}
+        self._engine = ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -49,7 +50,8 @@ class Agent:
         self.close()
 
     def close(self) -> None:
-        self._opened.close()
+        with self._opened:
+            self._engine.close()
 
     def tasks(self, env: str, split: Split = "test") -> list[str]:
         return [task.id for task in self._runtime(env).env(env).all_tasks(split)]
@@ -59,12 +61,20 @@ class Agent:
         runtime = self._runtime(env)
         config, opened = runtime.config, runtime.env(env)
         found = opened.find_task(str(task))
-        self._player = self._player or self._opened.enter_context(runtime.engines.player(self._stored.snapshot.model))
+        player = self._player(runtime, env)
         skills = runtime.library(self._bank, env).lines_for(found)
         play = rollout.Play(found, evaluation_seed(config.seed, found, sample), skills)
         temperature = config.evaluation.temperature if temperature is None else temperature
-        episodes = list(filter(None, rollout.roll_out(self._player, opened, [play], temperature)))
-        return evaluation_transcripts(self._player.codec, opened, episodes)[0]
+        episodes = list(filter(None, rollout.roll_out(player, opened, [play], temperature)))
+        return evaluation_transcripts(player.codec, opened, episodes)[0]
+
+    def _player(self, runtime: Runtime, env: str) -> rollout.PromptedPolicy:
+        """An agent with weights for each stage holds one model at a time, since two might not fit on the GPU."""
+        if (model := self._stored.snapshot.model_for(env)) not in self._loaded:
+            self._loaded.clear()
+            self._engine.close()
+            self._loaded[model] = self._engine.enter_context(runtime.engines.player(model))
+        return self._loaded[model]
 
     def _open_runtime(self, env: str) -> Runtime:
         settings, params = self._settings, self._workspace.root / PARAMS_FILE

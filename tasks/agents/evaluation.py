@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cache, reduce
 from pathlib import Path
 
 from ratchet.common.errors import RatchetError
@@ -105,12 +105,19 @@ def measure(
 def _players(
     runtime: Runtime, snapshot: Snapshot, endpoint: LlmSettings | None
 ) -> Callable[[str], AbstractContextManager[PromptedPolicy]]:
-    """Return what opens the agent for an environment."""
-    if endpoint:
-        agent = endpoint_agent(endpoint, runtime.config.prompt, runtime.config.model.sampler_width)
-        return lambda env: nullcontext(agent)
-    runtime.engines.check()
-    return partial(runtime.player, snapshot.model)
+    """Return what opens the agent for an environment. A server knows each model of a routed agent by its stage."""
+    if not endpoint:
+        runtime.engines.check()
+        return lambda env: runtime.player(snapshot.model_for(env), env)
+    config, routes = runtime.config, snapshot.routes
+
+    @cache
+    def served(name: str) -> PromptedPolicy:
+        return endpoint_agent(endpoint.model_copy(update={"model": name}), config.prompt, config.model.sampler_width)
+
+    # All are made now, so that settings which an endpoint cannot follow are refused before the run has a folder.
+    agents = {env: served(routes.stage_for(env) if routes else endpoint.model) for env in config.columns}
+    return lambda env: nullcontext(agents[env])
 
 
 def _plain_model(source: str, workspace: Workspace) -> str:

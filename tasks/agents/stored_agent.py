@@ -1,13 +1,14 @@
 """A trained agent outside its run's graph: in a run's folder, in the registry, or exported."""
 
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Self
 
 from pydantic import BaseModel, model_validator
 
-from ratchet.common.errors import RatchetError
+from ratchet.common.errors import RatchetError, suggestion
 from ratchet.config.layers import Layer
 from ratchet.config.loading import resolve
 from ratchet.config.migrations import upgraded
@@ -17,7 +18,6 @@ from ratchet.probes.readings import Measure, read_readings
 from ratchet.results.branching import CONDITIONS, without_trust
 from ratchet.results.outcomes import EPISODES, read_outcomes
 from ratchet.results.run_folder import AGENT_FILE, MODEL, read_record
-from ratchet.skills.bank import BANK_FILE
 from ratchet.storage.files import read_model, up_to
 from ratchet.storage.versions import VERSIONS
 from ratchet.tasks.agents.snapshot import Snapshot
@@ -64,9 +64,9 @@ class StoredAgent:
 
     @classmethod
     def of(cls, folder: Path) -> Self:
-        """Read a registered version, which has a stage's whole result, or an export, which is a model's folder."""
+        """Read a registered version, which has a stage's whole result, or an export, which has only what plays."""
         record = read_model(folder / AGENT_FILE, AgentRecord)
-        snapshot = Snapshot.of(folder) if (folder / MODEL).is_dir() else Snapshot(str(folder), folder / BANK_FILE)
+        snapshot = Snapshot.of(folder) if (folder / MODEL).is_dir() else Snapshot.of_export(folder)
         return cls(snapshot, record)
 
     @classmethod
@@ -107,6 +107,26 @@ class StoredAgent:
     @property
     def env_probes(self) -> list[str]:
         return env_probes_of(self.record.settings["probes"])
+
+    def only_for(self, env: str) -> Self:
+        """Give the agent of one model that plays `env`, with only the stages and the scores that are that model's."""
+        if env not in self.envs:
+            raise RatchetError(
+                f"This agent has no environment {env!r}.{suggestion(env, self.envs)} It has: {', '.join(self.envs)}."
+            )
+        if not (routes := self.snapshot.routes):
+            return self
+        stage, settings = routes.stage_for(env), self.record.settings
+        later = list(dropwhile(lambda one: one["name"] != stage, settings["stages"]))[1:]
+        stages = [one for one in settings["stages"] if one not in later]
+        scores = {name: score for name, score in self.record.scores.items() if routes.stage_for(name) == stage}
+        probes = [probe for probe in self.env_probes if probe in scores]
+        record = AgentRecord(
+            settings=settings | {"stages": stages, "probes": probes},
+            scores=scores,
+            probes=self.record.probes if stage == routes.newest else {},
+        )
+        return type(self)(Snapshot(self.snapshot.model_for(env), self.snapshot.bank), record)
 
     def playing_settings(self) -> Layer:
         """Give its settings without the files that only its training read, which may be gone by now.

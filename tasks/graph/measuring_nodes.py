@@ -41,7 +41,7 @@ class Evaluate(Node):
             identities.sampling(runtime),
             self.split or runtime.evaluation_split(self.env),
             runtime.config.evaluation.temperature,
-            snapshot.identity(runtime),
+            snapshot.identity_in(runtime, self.env),
             env_identity(runtime, self.env, without={"train_tasks", "demonstrations"}),
             identities.batching(runtime, self.env),
             identities.bank_embedder(runtime, snapshot.read_bank(), self.env),
@@ -51,7 +51,7 @@ class Evaluate(Node):
     def build(self, inputs: Inputs, folder: Path) -> None:
         runtime, snapshot = inputs.runtime, inputs.snapshot(self.agent)
         title = f"{self.row} for {self.split}" if self.split else self.row
-        with runtime.player(snapshot.model, self.env) as agent:
+        with runtime.player(snapshot.model_for(self.env), self.env) as agent:
             write_json(folder / EVALUATION, runtime.measure(agent, snapshot.read_bank(), self.env, title, self.split))
         runtime.own_files.write(folder, [self.env])
 
