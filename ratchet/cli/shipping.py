@@ -84,10 +84,14 @@ def export(
     run: Annotated[str, typer.Argument(help="RUN[/STAGE], or models:/NAME@champion.")],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     as_adapter: Annotated[bool, typer.Option("--adapter", help="Of a LoRA run: the adapter, not merged.")] = False,
+    env: Annotated[
+        str | None, typer.Option(help="Of an agent with weights for each stage: only those that play this environment.")
+    ] = None,
 ) -> None:
     workspace, console = Workspace.find(), plain_console()
     model = validate(ModelSettings, read_settings(workspace.root / PARAMS_FILE).get("model", {}), "model")
     agent = require_agent(run, workspace)
+    agent = agent if env is None else agent.only_for(env)
     from ratchet.tasks.agents.exporting import export_agent
 
     for need in export_agent(agent, folder, workspace.root, as_adapter, model.trust_remote_code):

@@ -9,11 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ratchet.common.text import for_markdown
 from ratchet.config.model import POCKET
 from ratchet.results.abilities import in_unit
+from ratchet.results.routes import STAGE_MODELS, Routes
 from ratchet.skills.bank import Bank
 from ratchet.tasks.agents.stored_agent import AgentRecord
 
 
-def model_card(title: str, record: AgentRecord, bank: Bank, is_adapter: bool) -> str:
+def model_card(title: str, record: AgentRecord, bank: Bank, is_adapter: bool, routes: Routes | None) -> str:
     templates = Environment(loader=PackageLoader("ratchet.results"), undefined=StrictUndefined, trim_blocks=True)
     templates.filters["text"] = lambda value: for_markdown(value if isinstance(value, str) else ", ".join(value))
     base = record.settings["model"]["name"]
@@ -22,6 +23,8 @@ def model_card(title: str, record: AgentRecord, bank: Bank, is_adapter: bool) ->
         hub_base=json.dumps(base) if re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", base) else None,
         is_pocket=base == POCKET,
         is_adapter=is_adapter,
+        routes=routes,
+        stage_models=STAGE_MODELS,
         settings=record.settings,
         scores=record.scores,
         probes=record.probes,
