@@ -54,6 +54,8 @@ class KindSettings(Settings):
     """Whether a kind that trains alone also plays episodes, from which other kinds could learn."""
     only_protects: ClassVar[bool] = False
     """Whether the kind, on the retention axis, does nothing in a stage that has no earlier stage and no anchor."""
+    freezes_earlier: ClassVar[bool] = False
+    """Whether, on the retention axis, earlier environments go on being played by the weights from before the stage."""
 
     kind: str = ""
     _code: str = ""

@@ -15,6 +15,7 @@ from ratchet.methods.credit.scalar import ScalarSettings
 from ratchet.methods.credit.triage import TriageSettings
 from ratchet.methods.credit.value import ValueSettings
 from ratchet.methods.kind_settings import EmptySettings, KindSettings, Needs
+from ratchet.methods.retention.adapters import AdaptersSettings
 from ratchet.methods.retention.distil import DistilSettings
 from ratchet.methods.retention.guard import GuardSettings
 from ratchet.methods.retention.live import LiveSettings
@@ -50,7 +51,7 @@ _AXES = (
     Axis("supervision", NoneSettings, *_IMITATING),
     Axis("credit", OutcomeSettings, TriageSettings, ScalarSettings, ValueSettings),
     Axis("skills", NoneSettings, StaticSettings, SlimSettings, AccumulateSettings, WithdrawSettings),
-    Axis("retention", NoneSettings, LiveSettings, DistilSettings, GuardSettings, ReplaySettings),
+    Axis("retention", NoneSettings, LiveSettings, DistilSettings, GuardSettings, ReplaySettings, AdaptersSettings),
 )
 AXES = {axis.name: axis for axis in _AXES}
 KINDS_WITHOUT_REWARD = {"backbone": "none", "supervision": "sft", "credit": "outcome", "skills": "none"}

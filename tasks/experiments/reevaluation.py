@@ -77,5 +77,5 @@ def reevaluate(runner: Runner, settings: RegistrySettings, trust_remote_code: bo
 
 def _afresh(runtime: Runtime, snapshot: Snapshot, env: str, title: str) -> Evaluation:
     """The result is not taken from the store, whose keys know nothing of a changed retrieval server or library."""
-    with runtime.player(snapshot.model, env) as agent:
+    with runtime.player(snapshot.model_for(env), env) as agent:
         return runtime.measure(agent, snapshot.read_bank(), env, title, "validation")

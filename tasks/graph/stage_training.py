@@ -16,6 +16,7 @@ from ratchet.results.run_folder import LIFECYCLE, MODEL
 from ratchet.skills.bank import BANK_FILE, Bank
 from ratchet.skills.library import Library
 from ratchet.storage.files import write_json, write_jsonl, write_text
+from ratchet.tasks.agents.freezing import keep_frozen, routes_after
 from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.graph.gauges import ProbeTexts, gauges_of
 from ratchet.tasks.runtime.runtime import Runtime
@@ -73,8 +74,11 @@ class StageTraining:
         runtime, settings, config = self.runtime, self.settings, self.runtime.config
         bank, memory, lead = self.start.read_bank(), self.start.read_memory(), settings.envs[0]
         admit(bank, runtime.workspace, settings, config.seed)
+        routes = routes_after(self.start, config.stages, settings)
+        # Frozen weights play these environments, so this stage can neither harm them nor judge their skills.
+        frozen = routes.frozen if routes else {}
         # What concerns earlier environments alone is done once, with the first environment of a mixed stage.
-        revisited = revisited_envs(settings, bank, config.envs)
+        revisited = revisited_envs(settings, bank, config.envs.keys() - frozen)
         libraries = {env: runtime.library(bank, env, revisited if env == lead else ()) for env in settings.envs}
         recorders = {env: MemoryRecorder() for env in settings.envs}
         recording = {env: Recording() for env in settings.envs}
@@ -98,14 +102,15 @@ class StageTraining:
                     *([Drift()] if env == lead else []),
                 ],
                 cache=runtime.workspace.private,
-                memory={name: kept for name, kept in memory.envs.items() if name not in settings.envs},
+                memory={name: kept for name, kept in memory.envs.items() if name not in (*settings.envs, *frozen)},
                 base_samples=self.base_samples,
                 say=runtime.progress.say,
                 frozen_sampler=trainee.frozen_sampler,
             )
             for env in settings.envs
         ]
-        earlier = {env: self._in_earlier(parts[0], env, bank, buffers) for env in config.played_again(settings)}
+        played_again = (env for env in config.played_again(settings) if env not in frozen)
+        earlier = {env: self._in_earlier(parts[0], env, bank, buffers) for env in played_again}
         for part in parts:
             part.earlier = earlier
         settling = None
@@ -129,6 +134,8 @@ class StageTraining:
             history = train(parts, self.checkpoints, temperature, report, lasting, self.on_checkpoint, settling)
             write_history(folder, history)
         trainee.learner.save_model(folder / MODEL)
+        if routes:
+            keep_frozen(self.start, routes, folder, runtime.progress.say)
         decisions = (decision for library in libraries.values() for decision in library.decisions)
         write_jsonl(folder / LIFECYCLE, sorted(decisions, key=lambda decision: decision.step))
         write_jsonl(folder / TRAINING_EPISODES, (one for kind in recording.values() for one in kind.kept))

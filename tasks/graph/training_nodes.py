@@ -13,6 +13,7 @@ from ratchet.results.run_folder import MODEL
 from ratchet.skills.seeding import shipped_skills
 from ratchet.storage.files import content_digest
 from ratchet.storage.store import identity, result_key
+from ratchet.tasks.agents.freezing import routes_after
 from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.graph.data_nodes import Check, Demonstrate, demonstration_files, digests
 from ratchet.tasks.graph.gauges import ProbeTexts, watched_probes
@@ -108,6 +109,7 @@ class Train(Node):
             [[probe.title, identity(probe), probe.tolerance] for probe in probes],
             [node.key(inputs) for node in self.held_out],
             [start.identity(runtime), start.memory and content_digest(start.memory)],
+            routes_after(start, config.stages, settings),
             digests(demonstration_files(inputs, self.demonstrations)),
             identities.skill_inputs(runtime, settings),
             [[env_identity(runtime, env), identities.bank_embedder(runtime, bank, env)] for env in audited],

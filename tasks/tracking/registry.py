@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.config.workspace import Workspace
 from ratchet.results.promotion import Verdict
+from ratchet.results.routes import ROUTES_FILE, STAGE_MODELS
 from ratchet.results.run_folder import AGENT_FILE, MODEL
 from ratchet.skills.bank import BANK_FILE
 from ratchet.storage.files import content_digest, write_json
@@ -26,7 +27,8 @@ _CONTENT_TAG = "ratchet.content"
 
 
 def _content(folder: Path) -> str:
-    return fingerprint([content_digest(folder / part) for part in (MODEL, BANK_FILE)])[:32]
+    routed = [part for part in (ROUTES_FILE, STAGE_MODELS) if (folder / part).exists()]
+    return fingerprint([content_digest(folder / part) for part in (MODEL, BANK_FILE, *routed)])[:32]
 
 
 def recorded_success(version: ModelVersion) -> dict[str, float]:
