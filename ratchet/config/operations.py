@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, NonNegativeFloat, PositiveInt, Tag, model_validator
+from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, Tag, model_validator
 
 from ratchet.common.settings import Settings
 
@@ -20,7 +20,11 @@ class RegistrySettings(Settings):
     name: str = Field(default="ratchet", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,199}$")
     """Name of the registered model. Runs that use the same name compete for one champion."""
     tolerance: float = Field(default=0.05, ge=0, le=1)
-    """How far success on an earlier or a probe environment may fall before it counts as a regression (0 to 1)."""
+    """How far success on an earlier or a probe environment may lie below the best champion's (0 to 1). A larger fall
+    refuses promotion if it also exceeds noise."""
+    replays: NonNegativeInt = 3
+    """Most times that the validation tasks are played again with fresh seeds, while a fall past the tolerance could
+    still be noise."""
 
 
 class PublishSettings(Settings):

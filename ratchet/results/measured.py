@@ -1,22 +1,20 @@
 """Finished runs as a comparison needs them: success on each task, and what the training cost."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Self
 
 from ratchet.common.errors import RatchetError
 from ratchet.probes.readings import ProbeReading, read_readings
+from ratchet.results.falls import task_scores
 from ratchet.results.history import read_history
 from ratchet.results.outcomes import read_outcomes
 from ratchet.results.own_files import own_files_within
 from ratchet.results.run_folder import read_record
 from ratchet.results.summary import Summary
 from ratchet.storage.files import read_model
-from ratchet.training.evaluation import Outcome
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class MeasuredRun:
         summary = read_model(folder / "metrics.json", Summary) if (folder / "metrics.json").is_file() else None
         if not summary or not _is_current(summary, folder, identity):
             raise RatchetError(f"The run {folder.name!r} has not finished. The command that began it goes on with it.")
-        rows = [{env: _by_task(some) for env, some in read_outcomes(folder / row).items()} for row in summary.rows]
+        rows = [{env: task_scores(some) for env, some in read_outcomes(folder / row).items()} for row in summary.rows]
         for name, row in zip(summary.rows, rows, strict=True):
             if lacking := [env for env in summary.envs if env not in row]:
                 raise RatchetError(f"{folder / name} has no episodes of {lacking[0]}, and metrics.json says it has.")
@@ -76,13 +74,6 @@ def _is_current(summary: Summary, folder: Path, identity: dict[str, Any]) -> boo
     return len(stages) == len(summary.trained) and all(
         len(read_history(folder / stage["name"])) == stage["train"]["steps"] for stage in stages
     )
-
-
-def _by_task(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    wins = defaultdict(list)
-    for outcome in outcomes:
-        wins[outcome.task].append(outcome.success)
-    return {task: fmean(some) for task, some in wins.items()}
 
 
 def _cost(stages: Sequence[Path], summary: Summary) -> Cost:

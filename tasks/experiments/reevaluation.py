@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from ratchet.config.operations import RegistrySettings
 from ratchet.config.schema import envs_of
-from ratchet.results.promotion import has_fallen
+from ratchet.results.falls import has_fallen
 from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.graph.runner import Runner

@@ -1,19 +1,21 @@
-"""Sets a stage's agent against the champion, on the same validation tasks with the same seeds."""
+"""Decides whether a stage's agent becomes the champion, and records the verdict in the registry."""
 
 import json
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
 
 from mlflow.entities.model_registry import ModelVersion
 
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.config.schema import Config, envs_of
+from ratchet.envs.base import EnvSettings
 from ratchet.results.promotion import Verdict, promotion_verdict
 from ratchet.storage.store import fingerprint, identity
-from ratchet.tasks.agents.snapshot import Snapshot
-from ratchet.tasks.agents.stored_agent import StoredAgent
-from ratchet.tasks.graph.measuring_nodes import Evaluate
-from ratchet.tasks.graph.node import Node
 from ratchet.tasks.graph.run import Run
-from ratchet.tasks.runtime.runtime import Runtime
+from ratchet.tasks.observers.bars import Bars, noting
+from ratchet.tasks.observers.entrants import WAS_CHAMPION_TAG, Champion, Entrant, RunAgent, was_champion
+from ratchet.tasks.observers.examination import Examination
 from ratchet.tasks.tracking.registry import SUCCESS_TAG, Registry
 
 _JUDGED_TAG = "tolerance"
@@ -34,14 +36,17 @@ def decide_promotion(run: Run, registry: Registry, version: ModelVersion, number
         if is_champion or version.tags.get(_JUDGED_TAG) == tolerance:
             return Verdict(version.tags.get("promoted") == "true", version.description or "")
         try:
-            verdict, success = _compare(run, registry, champion, number)
+            verdict, tags = _compare(run, registry, champion, version, number)
             verdict = verdict.unless_lost(run.lost_abilities(number + 1))
-            tags = {_JUDGED_TAG: tolerance, SUCCESS_TAG: json.dumps(success)}
+            tags[_JUDGED_TAG] = tolerance
         except OutageError:
             raise
         except RatchetError as error:
             # The stage's work is good whatever is wrong with the champion, and the next run tries again.
             verdict, tags = Verdict(False, f"It could not be compared. {error}"), {}
+        # The verdict may overwrite `promoted`, and a champion that was named by hand never had it.
+        for holder in filter(None, [champion, version if was_champion(version) else None]):
+            registry.tag(holder, {WAS_CHAMPION_TAG: "true"})
         if registry.decide(version, verdict, champion):
             registry.tag(version, tags)
             return verdict
@@ -60,31 +65,49 @@ def _terms(config: Config) -> str:
 
 
 def _compare(
-    run: Run, registry: Registry, champion: ModelVersion | None, number: int
-) -> tuple[Verdict, dict[str, float]]:
-    config, stages = run.config, run.config.stages[: number + 1]
-    rival, rival_name = run.graph.agents[number], run.graph.rows[number]
-    theirs, their_stages = config, config.stages[:0]
-    if champion:
-        agent = StoredAgent.of(registry.download(champion))
-        rival, rival_name = agent.snapshot, f"version {champion.version}"
-        theirs = agent.config(run.runtime.workspace.root)
-        their_stages = theirs.stages
+    run: Run, registry: Registry, champion: ModelVersion | None, version: ModelVersion, number: int
+) -> tuple[Verdict, dict[str, str]]:
+    """Return the verdict on `version`, and the tags that record its scores."""
+    config, graph, root = run.config, run.graph, run.runtime.workspace.root
+    stage, notes = config.stages[number], list[str]()
+    candidate = RunAgent(stage.name, graph.stages[number], config)
+    present = [Champion(registry, champion, root)] if champion else []
+    rival: Entrant = present[0] if present else RunAgent(graph.rows[number], graph.agents[number], config)
+    others = {str(one.version) for one in (version, champion) if one}
+    former = [one for one in reversed(registry.versions()) if was_champion(one) and str(one.version) not in others]
     # The champion's environments count as earlier ones, or a first stage could displace a whole chain.
-    envs = envs_of([*their_stages, *stages])
-    ours = config.model_copy(update={"envs": theirs.envs | config.envs})
-    # The rival keeps its own way of being prompted, and all else is the same for both.
-    theirs = ours.model_copy(update={"prompt": theirs.prompt, "stages": theirs.stages})
-    success = _validation_success(run, ours, run.graph.stages[number], envs, stages[-1].name)
-    to_beat = _validation_success(run, theirs, rival, envs, rival_name)
-    return promotion_verdict(stages[-1].envs, success, to_beat, rival_name, config.registry.tolerance), success
+    required = envs_of([*(rival.config.stages if champion else ()), *config.stages[: number + 1]])
+    champions = [*present, *(Champion(registry, one, root) for one in former)]
+    judged_on, settings = _environments(champions, config, notes)
+    with ExitStack() as opened:
+        exam = Examination(run, rival.config.envs | settings, opened)
+        bars, success = Bars(exam, candidate, notes), {}
+        for env in dict.fromkeys([*required, *judged_on]):
+            holders: list[Entrant] = [one for one in judged_on.get(env, ()) if one is not rival]
+            with nullcontext() if env in required else noting(notes, f"{env} is left out."):
+                # The rival plays here, where a failure refuses the promotion and does not merely lower the bar.
+                success[env] = exam.evaluation(rival, env).success, exam.evaluation(candidate, env).success
+                # A new environment must beat the rival anyway, so only a former champion can set a higher bar there.
+                bars.add_env(env, holders if env in stage.envs else [rival, *holders])
+        for env in config.untrained_envs:
+            if env not in success and run.runtime.env(env).all_tasks("validation"):
+                bars.add_env(env, champions)
+        for probe in exam.probes:
+            bars.add_probe(probe, run.readings[0][probe.title], run.readings[number + 1][probe.title], champions)
+        verdict = promotion_verdict({env: success[env] for env in stage.envs}, rival.title, bars.standings(), notes)
+        return verdict, bars.score_tags() | {SUCCESS_TAG: json.dumps({env: now for env, (_, now) in success.items()})}
 
 
-def _validation_success(
-    run: Run, config: Config, agent: Node | Snapshot, envs: list[str], title: str
-) -> dict[str, float]:
-    with Runtime(run.runtime.workspace, config, run.runtime.progress, lender=run.runtime) as runtime:
-        if lacking := [env for env in envs if not runtime.env(env).all_tasks("validation")]:
-            raise RatchetError(f"{lacking[0]} has no validation tasks.")
-        results = run.results.under(runtime)
-        return {env: Evaluate.of(agent, title, env, "validation").read(results).success for env in envs}
+def _environments(
+    champions: Sequence[Champion], config: Config, notes: list[str]
+) -> tuple[dict[str, list[Champion]], dict[str, EnvSettings]]:
+    """Find the champions that were judged on each environment, and the settings of those that the run lacks."""
+    judged_on, settings = defaultdict(list), dict(config.envs)
+    for champion in champions:
+        with noting(notes, f"The settings of {champion.title} cannot be read."):
+            for env in champion.envs:
+                judged_on[env].append(champion)
+            if champion.envs - settings.keys():
+                settings = champion.config.envs | settings
+    notes += [f"{env} is left out, since no champion gives its settings." for env in judged_on if env not in settings]
+    return {env: some for env, some in judged_on.items() if env in settings}, settings

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -71,7 +72,7 @@ def test_a_copied_or_moved_workspace_keeps_its_champion_and_writes_nowhere_else(
 def test_a_run_of_another_environment_does_not_displace_a_champion_that_knows_more(home, registry):
     (home.root / "other.py").write_text("from colour_doors import ColourDoors\n\nclass Other(ColourDoors): ...\n")
     run_plainly(home, "stages=[{env: 'other:Other'}]", "train.steps=1", name="other")
-    assert f"{DOORS} fell past 5 points" in registry.versions()[-1].description
+    assert re.search(f"{DOORS} fell by .* points against version 1", registry.versions()[-1].description)
     assert int(registry.champion().version) == 1
 
 
