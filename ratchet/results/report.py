@@ -6,6 +6,7 @@ from dataclasses import asdict
 from ratchet.results.pages import render_page
 from ratchet.results.report_curves import HEIGHT, WIDTH, History, curves, drift_charts, journey
 from ratchet.results.report_episodes import EpisodeViewer
+from ratchet.results.report_keeping import kept_stages
 from ratchet.results.report_skills import skill_sections
 from ratchet.results.report_time import time_splits
 from ratchet.results.summary import Summary
@@ -22,6 +23,7 @@ def render_report(
         run=summary,
         journey=journey(summary, histories) if histories else None,
         charts={stage: (len(history), curves(history)) for stage, history in histories.items()},
+        kept=kept_stages(summary, histories),
         drifts=drift_charts(histories),
         times=time_splits(histories),
         skills=skill_sections(bank, by_env) if bank else [],

@@ -1,5 +1,6 @@
 """The report's curves: learning in each stage and across all of them, and drift on earlier environments."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -35,6 +36,8 @@ class RunCurves:
     """The x coordinates of the start of training and of the end of each stage."""
     training: list[Curve]
     evaluated: list[Curve]
+    validated: list[Curve]
+    """Each environment's validation success in its own stage and in later ones, if any later one measured it."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,28 @@ def journey(summary: Summary, histories: Mapping[str, History]) -> RunCurves:
         )
         for column, env in enumerate(summary.envs)
     ]
-    return RunCurves(total, [WIDTH * end / total for end in starts], training, evaluated)
+    return RunCurves(
+        total, [WIDTH * end / total for end in starts], training, evaluated, _validated(summary, histories)
+    )
+
+
+def _validated(summary: Summary, histories: Mapping[str, History]) -> list[Curve]:
+    places: dict[int, list[tuple[int, float]]] = defaultdict(list)
+    start, is_watched = 0, False
+    for columns, history in zip(summary.trained, histories.values(), strict=False):
+        for column, env in enumerate(summary.envs):
+            own = f"validation/success/{env}" if columns[1:] else "validation/success"
+            series = _series(history, own if column in columns else f"earlier/success/{env}")
+            places[column] += [(start + step + 1, value) for step, value in series]
+            is_watched |= bool(series) and column not in columns
+            # A repair has no steps on this axis, so it shows as a vertical step at the end of its stage.
+            places[column] += [(start + len(history), y) for _, y in _series(history, f"repaired/success/{env}")]
+        start += len(history)
+    return [
+        Curve(summary.envs[column], column, _points((step / start, value) for step, value in some))
+        for column, some in places.items()
+        if some and is_watched
+    ]
 
 
 def drift_charts(histories: Mapping[str, History]) -> list[DriftChart]:

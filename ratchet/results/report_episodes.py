@@ -27,6 +27,8 @@ class Forgetting:
     lost: int
     gained: int
     pairs: list[dict[str, Any]]
+    fell: bool
+    """Whether the losses outweigh the gains by more than noise explains."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ def _forgotten(summary: Summary, matrix: Sequence[Sequence[Evaluation]]) -> Iter
                 for was, now in _up_to_size(lost[:_MOST_PAIRS])
             ]
             counts = changes[True, False], changes[False, True]
-            yield Forgetting(env, summary.rows[own[-1]], summary.rows[later], *counts, pairs)
+            fell = bool((change := summary.change(later, column)) and change.fell)
+            yield Forgetting(env, summary.rows[own[-1]], summary.rows[later], *counts, pairs, fell)
 
 
 def _paired(before: Sequence[Played], after: Sequence[Played]) -> list[tuple[Played, Played]]:

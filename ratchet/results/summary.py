@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from ratchet.config.schema import BASE, Config
 from ratchet.probes.readings import ProbeReading
 from ratchet.results.abilities import ProbeColumn, probe_columns
+from ratchet.results.cell_changes import CellChange, cell_changes
 from ratchet.results.intervals import success_interval
 from ratchet.results.retention import retention_metrics
 from ratchet.storage.files import up_to
@@ -34,6 +35,8 @@ class Summary(BaseModel):
     success: list[list[float]]
     intervals: list[list[tuple[float, float]]] | None = None
     """The 95% interval of each success rate, with tasks as the unit of sampling."""
+    changes: list[list[CellChange | None]] | None = None
+    """Each cell's paired change since its environment's own stage ended. Earlier releases did not write it."""
     success_without_skills: list[list[float]] | None = None
     """Success with no skills in the prompt, or None if none were ever shown. A cell without skills equals `success`."""
     cells_with_skills: list[tuple[int, int]] = []
@@ -80,6 +83,7 @@ class Summary(BaseModel):
                 "episodes": [len(cell.outcomes) + cell.lost for cell in matrix[0]],
                 "success": success,
                 "intervals": [[success_interval(cell.success, cell.task_count) for cell in row] for row in matrix],
+                "changes": cell_changes(matrix, trained),
                 "success_without_skills": bare if with_skills else None,
                 "cells_with_skills": with_skills,
                 "score": [[cell.score for cell in row] for row in matrix],
@@ -98,6 +102,9 @@ class Summary(BaseModel):
 
     def interval_text(self, row: int, column: int) -> str:
         return "–".join(f"{100 * end:.1f}" for end in self.intervals[row][column]) if self.intervals else ""
+
+    def change(self, row: int, column: int) -> CellChange | None:
+        return self.changes[row][column] if self.changes else None
 
     def format_text(self, row: int, column: int) -> str:
         share = self.out_of_format[row][column] if self.out_of_format else 0
