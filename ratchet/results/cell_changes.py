@@ -35,7 +35,8 @@ def cell_changes(
         since = max((number for number in own if number <= row), default=row)
         if since == row:
             return None
-        found = paired_change(*(task_scores(matrix[number][column].outcomes) for number in (since, row)))
+        before, after = (task_scores(matrix[number][column].outcomes) for number in (since, row))
+        found = paired_change(before, after)
         if math.isinf(found.margin):
             return None
         return CellChange(since=since, mean=found.mean, margin=found.margin, fell=found.is_fall())
