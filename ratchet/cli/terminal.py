@@ -152,6 +152,8 @@ def _probe_cell(probe: ProbeColumn, row: int) -> str:
 def _cell(summary: Summary, row: int, column: int) -> Text:
     score = f" ({100 * summary.score[row][column]:.1f})" if summary.is_graded(column) else ""
     cell = Text(f"{100 * summary.success[row][column]:.1f}{score}", style="bold" if summary.is_own(row, column) else "")
+    if (change := summary.change(row, column)) and change.fell:
+        cell.append(f"\n{change.text}", style="red")
     if summary.success_without_skills and summary.showed_skills(row, column):
         cell.append(f"\nno skills {100 * summary.success_without_skills[row][column]:.1f}", style="dim not bold")
     for note in filter(None, (summary.loss_text(row, column), summary.format_text(row, column))):

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from pydantic import BaseModel
 
 from ratchet.probes.base import ProbeSettings
 from ratchet.probes.readings import Measure, ProbeReading
-from ratchet.results.falls import has_fallen, item_scores
+from ratchet.results.falls import Scores, has_fallen, item_scores
 from ratchet.training.paired import paired_change
 
 
@@ -92,11 +93,12 @@ def fallen(columns: Sequence[ProbeColumn]) -> list[str]:
     return [column.finding(-1) for column in columns if column.has_fallen(-1)]
 
 
-def fallen_envs(base: Mapping[str, float], now: Mapping[str, float], tolerance: float) -> list[str]:
-    """Describe, as a clause each, the probe environments whose success fell by more than the tolerance."""
+def fallen_envs(base: Mapping[str, Scores], now: Mapping[str, Scores], tolerance: float) -> list[str]:
+    """Describe, as a clause each, the probe environments whose success fell by more than the tolerance and noise."""
+    changes = {env: paired_change(base[env], now[env]) for env in base}
     return [
-        f"success on {env} went from {100 * base[env]:.1f} to {100 * now[env]:.1f}, past the tolerance of "
-        f"{100 * tolerance:.1f} points"
-        for env in base
-        if has_fallen(base[env], now[env], tolerance)
+        f"success on {env} fell by {-100 * change.mean:.1f} ± {100 * change.margin:.1f} points from the base's "
+        f"{100 * fmean(base[env].values()):.1f}, past the tolerance of {100 * tolerance:.1f}"
+        for env, change in changes.items()
+        if change.is_fall() and has_fallen(0, change.mean, tolerance)
     ]

@@ -7,6 +7,7 @@ from ratchet.config.schema import BASE
 from ratchet.probes.readings import ProbeReading, read_readings, write_readings
 from ratchet.results.abilities import fallen, fallen_envs, probe_columns
 from ratchet.results.branching import Plan
+from ratchet.results.falls import Scores, task_scores
 from ratchet.results.history import read_history
 from ratchet.results.outcomes import EPISODES, has_outcomes, write_outcomes
 from ratchet.results.own_files import OWN_FILES
@@ -76,10 +77,11 @@ class Run:
     def lost_abilities(self, row: int) -> list[str]:
         """An agent is always set against the base, so that small falls cannot add up from champion to champion."""
 
-        def success(number: int, env: str) -> float:
+        def success(number: int, env: str) -> Scores:
             # A probe such as AIME has test tasks only.
             can_validate = self.runtime.env(env).all_tasks("validation")
-            return self.graph.evaluation(number, env, "validation" if can_validate else None).read(self.results).success
+            node = self.graph.evaluation(number, env, "validation" if can_validate else None)
+            return task_scores(node.read(self.results).outcomes)
 
         probes = probe_columns(self.config.ability_probes, [self._probes(0), self._probes(row)])
         before, now = ({env: success(number, env) for env in self.config.untrained_envs} for number in (0, row))

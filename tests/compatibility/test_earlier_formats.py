@@ -142,7 +142,10 @@ def test_a_new_run_is_planned_from_an_old_one(old, origin, rank, skills):
 def test_metrics_episodes_and_history_agree_and_make_a_report(old):
     run = old.root / "runs/adapted"
     summary, history = read_model(run / "metrics.json", Summary), read_history(run / "first")
-    assert without_version(written(run / "metrics.json")).items() <= summary.model_dump(mode="json").items()
+    assert (
+        without_version(written(run / "metrics.json")).items()
+        <= summary.model_dump(mode="json", exclude_unset=True).items()
+    )
     assert history == list(map(without_version, written(run / "first/history.jsonl")))
     assert len(history) == 4
     for row, [success] in zip(summary.rows, summary.success, strict=True):

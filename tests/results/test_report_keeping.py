@@ -6,7 +6,8 @@ import pytest
 
 from ratchet.config.loading import resolve
 from ratchet.probes.readings import ProbeReading
-from ratchet.results.abilities import fallen
+from ratchet.results.abilities import fallen, fallen_envs
+from ratchet.results.falls import task_scores
 from ratchet.results.report import render_report
 from ratchet.results.report_episodes import EpisodeViewer, choose_episodes
 from ratchet.results.summary import Summary
@@ -57,6 +58,13 @@ def test_a_probe_has_fallen_only_past_its_tolerance_and_beyond_noise(tmp_path):
     page = render_report(summary, {})
     assert re.findall(r"\+0.50 ± [\d.]+, ([a-z ]+)<", page) == ["within noise", "past the tolerance"]
     assert probe.model_copy(update={"margins": []}).has_fallen(1)
+
+
+def test_a_probe_environment_has_fallen_only_beyond_noise():
+    base, fell, noisy = (task_scores(cell(wins).outcomes) for wins in (LEARNED, FELL, NOISY))
+    assert fallen_envs({"a": base, "b": base}, {"a": fell, "b": noisy}, 0.05) == [
+        "success on a fell by 8.0 ± 6.1 points from the base's 60.0, past the tolerance of 5.0"
+    ]
 
 
 def test_a_history_without_validation_of_earlier_environments_adds_nothing(tmp_path):
