@@ -15,6 +15,7 @@ import torch
 from ratchet.common.errors import OutOfMemoryError, RatchetError
 from ratchet.models.devices import uploaded
 from ratchet.models.layouts import cut_for_ranks
+from ratchet.models.learning.consolidation import PENALTY_DOES_NOT_FIT
 from ratchet.models.learning.losses import Predictions, importance_weights
 from ratchet.models.learning.objective import carries, objective_of, with_gradients_only, with_targets
 from ratchet.models.learning.optimiser import LocalOptimiser, Optimiser
@@ -63,9 +64,11 @@ class TorchLearner:
         totals = {f"loss/{term.name}": 0.0 for sample in chain(*minibatches) for term in sample.terms}
         totals = defaultdict(float, totals | ({"loss/total": 0.0, "gradient_norm": 0.0} if totals else {}))
         self.weights_version += 1
-        for scored in self._scored([live for samples in minibatches if (live := with_gradients_only(samples))]):
+        stepped = [live for samples in minibatches if (live := with_gradients_only(samples))]
+        for scored in self._scored(stepped):
             # A mini-batch is a K-th of the update, and stands for all of it.
             values = self._within_memory(partial(self._accumulate, scored, scale=len(minibatches)))
+            values = self._with_penalty(values, len(stepped))
             norm = self._step(learning_rate)
             step = {**values, "gradient_norm": norm / len(minibatches)} if math.isfinite(norm) else {"skipped_steps": 1}
             for name, value in step.items():
@@ -86,14 +89,31 @@ class TorchLearner:
         return [TopTokens(table[:, 0].astype(np.int32), table[:, 1]) for table in tables]
 
     def steer_around(self, rows: Sequence[Row]) -> None:
-        def run() -> None:
-            with self._predictor.running():
-                for _, prediction in self._passes(self._bands.pieces(rows)[1]):
-                    self._optimiser.backward(prediction.log_probs.sum())
-
         assert isinstance(self._optimiser, LocalOptimiser)
         with out_of_memory_as("Steering does not fit in memory. Set the anchor's steering_rows to 0."):
-            self._optimiser.steer(run)
+            self._optimiser.steer(partial(self._add_gradient_of_log_probs, rows))
+
+    def consolidate(self, groups: Sequence[Sequence[Row]], coefficient: float) -> None:
+        def row_factors() -> Iterator[float]:
+            for rows in groups:
+                targets = sum(len(row.positions) for row in rows)
+                for row in (one for one in rows if one.positions):
+                    self._add_gradient_of_log_probs([row])
+                    # The gradients of a policy's own tokens are uncorrelated, so a row's square is the sum of theirs
+                    # on average. Dividing by the targets makes the penalty estimate a divergence for each token.
+                    yield 1 / targets
+
+        assert isinstance(self._optimiser, LocalOptimiser)
+        self._model.zero_grad()
+        with out_of_memory_as(PENALTY_DOES_NOT_FIT):
+            self._optimiser.consolidate(coefficient, row_factors())
+
+    def mark_weights(self) -> None:
+        self._optimiser.mark_weights()
+
+    def blend_with_marked(self, share: float) -> None:
+        self.weights_version += 1
+        self._optimiser.blend_with_marked(share)
 
     def start_afresh(self) -> None:
         self._optimiser.start_afresh()
@@ -122,6 +142,19 @@ class TorchLearner:
     def load_state(self, folder: Path) -> None:
         self.weights_version += 1
         self._optimiser.load_state(folder)
+
+    def _add_gradient_of_log_probs(self, rows: Sequence[Row]) -> None:
+        with self._predictor.running():
+            for _, prediction in self._passes(self._bands.pieces(rows)[1]):
+                self._optimiser.backward(prediction.log_probs.sum())
+
+    def _with_penalty(self, values: Mapping[str, float], steps: int) -> Mapping[str, float]:
+        """Add the gradient of the penalty, if there is one. It is logged as its mean over the update's `steps`."""
+        if not (isinstance(self._optimiser, LocalOptimiser) and (penalty := self._optimiser.consolidation)):
+            return values
+        with out_of_memory_as(PENALTY_DOES_NOT_FIT):
+            value = penalty.add_gradient() / steps
+        return {**values, "loss/consolidation": value, "loss/total": values["loss/total"] + penalty.coefficient * value}
 
     def _scored(self, minibatches: Sequence[Sequence[Sample]]) -> list[list[_Scored]]:
         if self._bands.are_several:

@@ -8,7 +8,9 @@ from typing import Any, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from ratchet.models.learning.consolidation import Consolidation
 from ratchet.models.learning.curvature import whitenings
+from ratchet.models.learning.marked_weights import MarkedWeights
 from ratchet.models.learning.muon import Muon
 from ratchet.models.learning.predictor import Predictor
 from ratchet.models.learning.reference import Reference
@@ -38,6 +40,10 @@ class Optimiser(Protocol):
 
     def start_afresh(self) -> None: ...
 
+    def mark_weights(self) -> None: ...
+
+    def blend_with_marked(self, share: float) -> None: ...
+
     def from_all_ranks(self, value: Value) -> list[Value]: ...
 
     def whole(self, weights: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -63,6 +69,9 @@ class LocalOptimiser:
         self._policy, self._weights, self._max_grad_norm = policy, policy.trainable(), max_grad_norm
         self._reference, self._writer = Reference(self._weights), StateWriter()
         self.as_reference = self._reference.swapped_in
+        self._marked = MarkedWeights(self._weights)
+        self.mark_weights, self.blend_with_marked = self._marked.take, self._marked.blend
+        self.consolidation: Consolidation | None = None
         matrices = policy.layer_matrices() if with_muon else {}
         # Each optimiser is kept under the key that it has in the saved state.
         self._rules: dict[str, torch.optim.Optimizer] = {}
@@ -80,6 +89,11 @@ class LocalOptimiser:
         for name, (left, right) in whitenings(layers, run).items():
             muon.steer(layers[name].weight, left, right)
         self._policy.model.zero_grad()
+
+    def consolidate(self, coefficient: float, row_factors: Iterable[float]) -> None:
+        # An earlier penalty is let go first, so that there are never two.
+        self.consolidation = None
+        self.consolidation = Consolidation.measured(self._weights, coefficient, row_factors)
 
     def backward(self, loss: Tensor) -> None:
         torch.autograd.backward(loss)
@@ -113,6 +127,7 @@ class LocalOptimiser:
     def save_state(self, folder: Path) -> None:
         rules = {key: rule.state_dict() for key, rule in self._rules.items()}
         state = versioned({"weights": self._weights, **rules, "reference": self._reference.state()})
+        state |= {"marked": self._marked.state(), "consolidation": self.consolidation and self.consolidation.state()}
         self._writer.start(folder, {folder / "learner.pt": state})
 
     def wait_until_saved(self) -> None:
@@ -122,6 +137,10 @@ class LocalOptimiser:
     def load_state(self, folder: Path) -> None:
         state = read_state(folder / "learner.pt")
         self._reference.restore(state["reference"])
+        self._marked.restore(state.get("marked", {}))
+        self.consolidation = None
+        if penalty := state.get("consolidation"):
+            self.consolidation = Consolidation.restored(self._weights, penalty)
         for name, weight in self._weights.items():
             weight.copy_(state["weights"][name])
         for key, rule in self._rules.items():

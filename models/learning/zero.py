@@ -20,6 +20,7 @@ from torch import Tensor
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.engines import ZERO_GATHERED_WEIGHTS, DeepSpeedSettings
+from ratchet.models.learning.marked_weights import MarkedWeights
 from ratchet.models.learning.optimiser import Value
 from ratchet.models.learning.predictor import Predictor
 from ratchet.models.learning.reference import Reference
@@ -73,9 +74,12 @@ class ZeroOptimiser:
             self.predictor.choose_paths(True, self._on_all_ranks, self._trial_pass)
             for weight in self.predictor.head_weights():
                 deepspeed.zero.register_external_parameter(self.predictor, weight)
-            self._reference = Reference({name: weight.ds_tensor for name, weight in weights.items()})
+            shards = {name: weight.ds_tensor for name, weight in weights.items()}
+            self._reference, self._marked = Reference(shards), MarkedWeights(shards)
         else:
-            self._reference = Reference(weights, self.rank == 0, partial(torch.distributed.broadcast, src=0))
+            is_keeper, broadcast = self.rank == 0, partial(torch.distributed.broadcast, src=0)
+            self._reference = Reference(weights, is_keeper, broadcast)
+            self._marked = MarkedWeights(weights, is_keeper, broadcast)
         host = socket.gethostname()
         self._writer = StateWriter(self.rank, self.ranks, self.from_all_ranks(host).count(host))
 
@@ -144,6 +148,15 @@ class ZeroOptimiser:
         self._reference.take()
         self._adam.state.clear()
 
+    def mark_weights(self) -> None:
+        self._marked.take()
+
+    def blend_with_marked(self, share: float) -> None:
+        self._drop_gathered_weights()
+        self._marked.blend(share)
+        # ZeRO steps a copy of its shard of the weights, which would otherwise undo this at the next step.
+        self._engine.optimizer.refresh_fp32_params()
+
     def from_all_ranks(self, value: Value) -> list[Value]:
         values = [value] * self.ranks
         torch.distributed.all_gather_object(values, value)
@@ -166,14 +179,17 @@ class ZeroOptimiser:
         self._engine.save_checkpoint(str(folder), _TAG, save_latest=False, exclude_frozen_parameters=True)
         states, self._files.to_write = self._files.to_write, {}
         if self._shards_weights or self.rank == 0:
-            states[self._own_file(folder)] = versioned({"reference": self._reference.state()})
+            copies = {"reference": self._reference.state(), "marked": self._marked.state()}
+            states[self._own_file(folder)] = versioned(copies)
         self._writer.start(folder, states)
 
     def wait_until_saved(self) -> None:
         self._writer.wait()
 
     def load_state(self, folder: Path) -> None:
-        self._reference.restore(read_state(self._own_file(folder), mapped=True)["reference"])
+        copies = read_state(self._own_file(folder), mapped=True)
+        self._reference.restore(copies["reference"])
+        self._marked.restore(copies.get("marked", {}))
         self._drop_gathered_weights()
         # The frozen weights were left out.
         self._engine.load_checkpoint(str(folder), _TAG, load_module_strict=False)

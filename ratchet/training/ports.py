@@ -144,6 +144,18 @@ class Learner(Protocol):
     def steer_around(self, rows: Sequence[Row]) -> None:
         """With Muon: later updates avoid the directions that would change what the model predicts on these rows."""
 
+    def consolidate(self, groups: Sequence[Sequence[Row]], coefficient: float) -> None:
+        """Without ZeRO: add coefficient · ½ Σ F · (θ − θ_now)² to the loss of every later optimiser step.
+
+        F is the diagonal Fisher information for each target of a group's rows, summed over the groups.
+        """
+
+    def mark_weights(self) -> None:
+        """Keep a copy of the trained weights as they are now, for `blend_with_marked`."""
+
+    def blend_with_marked(self, share: float) -> None:
+        """Set each trained weight to `share` of its present value, and the rest of its marked one."""
+
     def start_afresh(self) -> None:
         """Make the current weights the KL reference and reset the optimiser state, as at the start of a stage."""
 
@@ -151,7 +163,7 @@ class Learner(Protocol):
         """Save the weights as a Hugging Face model or adapter."""
 
     def save_state(self, folder: Path) -> None:
-        """Start to write the present weights, optimiser state and KL reference into an empty folder."""
+        """Start to write the weights, and all else that later calls depend on, into an empty folder."""
 
     def wait_until_saved(self) -> None:
         """Return once `save_state` has written everything, or raise its error. Call it from the training thread."""

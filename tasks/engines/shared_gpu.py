@@ -25,7 +25,8 @@ class TurnTakingLearner:
         self.steer_around, self.start_afresh = alone(learner.steer_around), alone(learner.start_afresh)
         self.save_model, self.save_state = alone(learner.save_model), alone(learner.save_state)
         self.load_state, self.wait_until_saved = alone(learner.load_state), learner.wait_until_saved
-        self.top_tokens = alone(learner.top_tokens)
+        self.top_tokens, self.consolidate = alone(learner.top_tokens), alone(learner.consolidate)
+        self.mark_weights, self.blend_with_marked = learner.mark_weights, alone(learner.blend_with_marked)
 
     @property
     def weights_version(self) -> int:

@@ -41,6 +41,7 @@ class RayLearner:
         self.steer_around, self.start_afresh = partial(team.ask, "steer_around"), partial(team.ask, "start_afresh")
         self.save_model, self.save_state = partial(team.ask, "save_model"), partial(team.ask, "save_state")
         self.wait_until_saved, self.top_tokens = partial(team.ask, "wait_until_saved"), partial(team.ask, "top_tokens")
+        self.consolidate, self.mark_weights = partial(team.ask, "consolidate"), partial(team.ask, "mark_weights")
         self.write_weights = partial(team.ask, "write_weights")
 
     def wait_until_open(self) -> None:
@@ -49,6 +50,10 @@ class RayLearner:
     def update(self, minibatches: Sequence[Sequence[Sample]], learning_rate: float) -> dict[str, float]:
         self.weights_version += 1
         return dict(self._team.ask("update", minibatches, learning_rate))
+
+    def blend_with_marked(self, share: float) -> None:
+        self.weights_version += 1
+        self._team.call_all("blend_with_marked", share)
 
     def stream_weights(self, inlets: Sequence[Inlet]) -> None:
         self._team.call_all("stream_weights", inlets, seconds=_TRANSFER_SECONDS)
