@@ -15,10 +15,10 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from ratchet.models.attention import fed_attention
 from ratchet.models.devices import uploaded
 from ratchet.models.layouts import Banded, Layout, Packed, Padded
-from ratchet.models.lean_layers import Forwards, forwards_replaced, lean_forwards
+from ratchet.models.lean_layers import Forwards, forwards_replaced, lean_forwards, plain_lora_layers
 from ratchet.models.learning.pocket_pass import PocketLearningPass
 from ratchet.models.learning.targets import Targets
-from ratchet.models.learning.trial import NUDGE, TrialResult
+from ratchet.models.learning.trial import NUDGE, TrialResult, adapters_awake
 from ratchet.models.pocket_weights import has_pocket_passes
 from ratchet.models.policy import Policy
 from ratchet.models.slow_paths import passes_trial
@@ -69,17 +69,22 @@ class Predictor(torch.nn.Module):
             with torch.set_grad_enabled(with_gradients), around_pass(), self.running():
                 return TrialResult.of(self._policy, lambda rows: self(rows).log_probs, factor)
 
+        def standard() -> tuple[TrialResult, TrialResult | None]:
+            return outcome(), outcome(NUDGE) if self._policy.bfloat16 else None
+
         def suits(otherwise: str) -> bool:
             return on_all_ranks(passes_trial(lambda: outcome().agrees_with(plain, nudged), otherwise))
 
         self.layout, self._head_is_last, self._lean, self._pocket_pass = Padded(), False, {}, None
-        plain, nudged = outcome(), outcome(NUDGE) if self._policy.bfloat16 else None
+        plain, nudged = standard()
         self._head_is_last = type(self.model.get_output_embeddings()) is torch.nn.Linear
         self._head_is_last = self._head_is_last and suits("its logits are made all at once")
         self.layout = Packed()
         self.layout = self.layout if suits("it trains on padded rows") else Padded()
-        self._lean = lean_forwards(self.model)
-        self._lean = self._lean if self._lean and suits("it trains through the model's own layers") else {}
+        with adapters_awake(self.model):
+            plain, nudged = standard() if plain_lora_layers(self.model) else (plain, nudged)
+            self._lean = lean_forwards(self.model)
+            self._lean = self._lean if self._lean and suits("it trains through the model's own layers") else {}
         if has_pocket_passes(self._policy) and isinstance(self.layout, Packed) and not self._recomputes:
             passes_trial(self._take_pocket_pass, "it trains through the model's own layers")
 

@@ -1,12 +1,15 @@
 """What a way of computing gives on a few short rows, so that a fast path can be held to the plain one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from ratchet.models.lean_layers import plain_lora_layers
 from ratchet.models.policy import Policy
 from ratchet.training.samples import Row, text_row
 
@@ -15,6 +18,29 @@ from ratchet.training.samples import Row, text_row
 _TEXTS = ("The red door is open to the hall", "The red door was shut", "One two three four five six")
 NUDGE = 1 + 2**-7
 """The number after 1 in bfloat16."""
+# An adapter's output in the trial is about this many times the size of what its A gives, whatever its rank and alpha.
+_ADAPTER_SIZE = 0.3
+
+
+@contextmanager
+def adapters_awake(model: torch.nn.Module) -> Iterator[None]:
+    """Within the block each LoRA layer computes as if a fixed random matrix had been added to its B.
+
+    A new adapter's B is zero, which would hide any fault in how its output is made. Hooks add the matrix, since that
+    leaves the weights untouched, also where ZeRO has cut them up.
+    """
+
+    def add(size: float, module: object, arguments: tuple[Tensor], output: Tensor) -> Tensor:
+        rank = arguments[0].shape[-1]
+        matrix = torch.randn(rank, output.shape[-1], generator=torch.Generator().manual_seed(0)) * size / rank**0.5
+        added: Tensor = arguments[0].to(output.dtype) @ matrix.to(output)
+        return output + added
+
+    with ExitStack() as hooks:
+        for layer in plain_lora_layers(model):
+            [(name, second)] = layer.lora_B.items()
+            hooks.enter_context(second.register_forward_hook(partial(add, _ADAPTER_SIZE / layer.scaling[name])))
+        yield
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import torch
 from torch.nn.functional import linear
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from ratchet.models import lean_layers
 from ratchet.models.distribution import entropy, log_distribution
 from ratchet.models.layouts import Packed, Padded, cut_for_ranks
 from ratchet.models.learning import predictor
@@ -15,6 +16,7 @@ from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.learning.losses import Predictions
 from ratchet.models.learning.objective import objective_of
 from ratchet.models.policy import Policy
+from ratchet.models.slow_paths import announcing_to
 from ratchet.training.samples import ClippedRatio, Row, Sample, Term
 from tests.helpers import tiny_policy
 from tests.models.rows import BRANCHING, GOAL, RULES, accumulate_gradients, gradients, row_of
@@ -86,6 +88,21 @@ def test_gradient_checkpointing_computes_layers_again_and_leaves_dropout_off(pol
     loaded.model.get_decoder().layers[0].self_attn.register_forward_pre_hook(lambda *_: calls.append(1))
     accumulate_gradients(learner, [replace(sample, terms=sample.terms[:2]) for sample in BRANCHING])
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_trial_sees_a_fault_in_loras_path_while_the_adapter_is_still_zero(policy, tmp_path, monkeypatch, precision):
+    def unscaled(layer, states):
+        return layer.base_layer(states) + layer.lora_B["default"](layer.lora_A["default"](states))
+
+    policy.save(tmp_path)
+    loaded, said = Policy.load(tmp_path, tiny_policy(lora={"rank": 2}, precision=precision).settings), []
+    with announcing_to(said.append):
+        TorchLearner(loaded)
+        assert said == []
+        monkeypatch.setattr(lean_layers, "_lora", unscaled)
+        TorchLearner(loaded)
+    assert [message.partition(", so ")[2] for message in said] == ["it trains through the model's own layers."]
 
 
 def test_rows_and_targets_that_carry_no_gradient_are_left_out(policy):
