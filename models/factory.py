@@ -15,7 +15,10 @@ from ratchet.training.ports import Replica
 from ratchet.training.settings import TrainSettings
 
 
-def learner_of(policy: Policy, engines: EngineSettings, train: TrainSettings) -> TorchSendingLearner:
+def learner_of(
+    policy: Policy, engines: EngineSettings, train: TrainSettings, with_reference: bool = True
+) -> TorchSendingLearner:
+    """Without `with_reference` the learner keeps no KL reference, which saves a copy of the trained weights."""
     learner = partial(
         TorchSendingLearner,
         policy,
@@ -25,18 +28,23 @@ def learner_of(policy: Policy, engines: EngineSettings, train: TrainSettings) ->
         not engines.samples_from_a_copy,
     )
     if engines.learner.kind == "torch":
-        return learner(partial(LocalOptimiser, with_muon=train.optimiser == "muon"))
+        return learner(partial(LocalOptimiser, with_muon=train.optimiser == "muon", with_reference=with_reference))
     from ratchet.models.learning.zero import ZeroOptimiser, join_ranks
 
     join_ranks(pick_device(policy.settings.device))
-    return learner(partial(ZeroOptimiser, engines.learner))
+    return learner(partial(ZeroOptimiser, engines.learner, with_reference=with_reference))
 
 
 def open_learner(
-    source: Path | str, model: ModelSettings, engines: EngineSettings, train: TrainSettings, seed: int
+    source: Path | str,
+    model: ModelSettings,
+    engines: EngineSettings,
+    train: TrainSettings,
+    seed: int,
+    with_reference: bool = True,
 ) -> TorchSendingLearner:
     is_sharded = engines.learner.kind == "deepspeed" and engines.learner.zero == 3
-    return learner_of(Policy.load(source, model, seed, on_device=not is_sharded), engines, train)
+    return learner_of(Policy.load(source, model, seed, on_device=not is_sharded), engines, train, with_reference)
 
 
 def open_replica(source: Path | str, model: ModelSettings, engines: EngineSettings) -> Replica:

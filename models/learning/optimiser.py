@@ -62,12 +62,19 @@ class Optimiser(Protocol):
 class LocalOptimiser:
     rank, ranks = 0, 1
 
-    def __init__(self, policy: Policy, weight_decay: float, max_grad_norm: float, with_muon: bool = False) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        weight_decay: float,
+        max_grad_norm: float,
+        with_muon: bool = False,
+        with_reference: bool = True,
+    ) -> None:
         self.predictor = Predictor(policy, chooses_paths=False)
         self.predictor.choose_paths(with_gradients=True)
         self.forward: torch.nn.Module = self.predictor
         self._policy, self._weights, self._max_grad_norm = policy, policy.trainable(), max_grad_norm
-        self._reference, self._writer = Reference(self._weights), StateWriter()
+        self._reference, self._writer = Reference(self._weights, is_needed=with_reference), StateWriter()
         self.as_reference = self._reference.swapped_in
         self._marked = MarkedWeights(self._weights)
         self.mark_weights, self.blend_with_marked = self._marked.take, self._marked.blend

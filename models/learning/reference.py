@@ -23,10 +23,14 @@ class Reference:
         tensors: Mapping[str, Tensor],
         is_keeper: bool = True,
         broadcast: Callable[[Tensor], object] = lambda tensor: None,
+        is_needed: bool = True,
     ) -> None:
-        """Of ranks with the same tensors only one is the keeper of the host's copy, which `broadcast` hands round."""
-        self._tensors, self._is_keeper, self._broadcast = tensors, is_keeper, broadcast
-        self._is_in_use, self._is_stage_start = False, True
+        """Of ranks with the same tensors only one is the keeper of the host's copy, which `broadcast` hands round.
+
+        Without `is_needed` no rank keeps a copy, and no loss may ask for one.
+        """
+        self._tensors, self._is_keeper, self._broadcast = tensors, is_keeper and is_needed, broadcast
+        self._is_needed, self._is_in_use, self._is_stage_start = is_needed, False, True
         self._copy(tensors)
 
     def take(self) -> None:
@@ -50,6 +54,8 @@ class Reference:
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
+        if not self._is_needed:
+            raise ValueError("A loss asks for the KL reference, which this learner was told not to keep.")
         if not self._is_in_use:
             self._move_to_device()
         own = {name: tensor.data for name, tensor in self._tensors.items()}
@@ -69,5 +75,5 @@ class Reference:
         if state:
             self._copy(state)
             self._is_stage_start = False
-        elif not self._is_stage_start:
+        elif self._is_needed and not self._is_stage_start:
             raise ValueError("The checkpoint's KL reference is the stage's start, which this learner has let go.")

@@ -56,7 +56,14 @@ class TensorsOnly(TorchCheckpointEngine):  # type: ignore[misc]
 
 
 class ZeroOptimiser:
-    def __init__(self, settings: DeepSpeedSettings, policy: Policy, weight_decay: float, max_grad_norm: float) -> None:
+    def __init__(
+        self,
+        settings: DeepSpeedSettings,
+        policy: Policy,
+        weight_decay: float,
+        max_grad_norm: float,
+        with_reference: bool = True,
+    ) -> None:
         self.rank, self.ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
         self._policy, self._shards_weights = policy, settings.zero == 3
         self.predictor = Predictor(policy, chooses_paths=False)
@@ -75,10 +82,10 @@ class ZeroOptimiser:
             for weight in self.predictor.head_weights():
                 deepspeed.zero.register_external_parameter(self.predictor, weight)
             shards = {name: weight.ds_tensor for name, weight in weights.items()}
-            self._reference, self._marked = Reference(shards), MarkedWeights(shards)
+            self._reference, self._marked = Reference(shards, is_needed=with_reference), MarkedWeights(shards)
         else:
             is_keeper, broadcast = self.rank == 0, partial(torch.distributed.broadcast, src=0)
-            self._reference = Reference(weights, is_keeper, broadcast)
+            self._reference = Reference(weights, is_keeper, broadcast, with_reference)
             self._marked = MarkedWeights(weights, is_keeper, broadcast)
         host = socket.gethostname()
         self._writer = StateWriter(self.rank, self.ranks, self.from_all_ranks(host).count(host))

@@ -130,20 +130,30 @@ class Engines:
 
     @contextmanager
     def trainee(
-        self, source: Path | str, train: TrainSettings, seed: int, scratch: Path, shrink: int = 1
+        self,
+        source: Path | str,
+        train: TrainSettings,
+        seed: int,
+        scratch: Path,
+        shrink: int = 1,
+        with_reference: bool = True,
     ) -> Iterator[Trainee]:
-        """`scratch` is a folder for weights on their way to the sampler. Micro-batches are divided by `shrink`."""
+        """`scratch` is a folder for weights on their way to the sampler. Micro-batches are divided by `shrink`.
+
+        Without `with_reference` the learner keeps no KL reference.
+        """
         settings, model, prompt = self._settings, self._model(shrink), self._config.prompt
         self._kept.close_all_others()
         with announcing_to(self._say_once), ExitStack() as stack:
             if not settings.samples_from_a_copy:
                 policy = Policy.load(source, model, seed)
                 agent = PromptedPolicy(policy.codec, TorchSampler(policy), prompt)
-                yield Trainee(agent, learner_of(policy, settings, train))
+                yield Trainee(agent, learner_of(policy, settings, train, with_reference))
                 return
             shutil.rmtree(scratch, ignore_errors=True)
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-            codec, make_learner = load_codec(source, model), partial(open_learner, source, model, settings, train, seed)
+            codec = load_codec(source, model)
+            make_learner = partial(open_learner, source, model, settings, train, seed, with_reference)
             learner, pool = self._learner_and_samplers(stack, source, make_learner)
             sampler = SyncedSampler(pool, learner, codec, scratch, self._tolerance)
             agent = PromptedPolicy(codec, sampler, prompt)

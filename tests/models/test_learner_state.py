@@ -3,15 +3,19 @@
 import errno
 import threading
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 
+from examples.brevity import BrevitySettings
 from ratchet.config.model import ModelSettings
+from ratchet.methods.settings import MethodSettings
 from ratchet.models.learning import state_files
 from ratchet.models.learning.host_memory import free_host_bytes
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.learning.losses import reference_kl
+from ratchet.models.learning.optimiser import LocalOptimiser
 from ratchet.models.learning.state_files import StateWriter
 from ratchet.models.policy import Policy
 from ratchet.storage.write_marks import all_have_written, one_has_failed
@@ -87,6 +91,30 @@ def test_a_learner_that_has_lost_the_stages_start_refuses_a_checkpoint_that_need
     learner.start_afresh()
     with pytest.raises(ValueError, match="KL reference"):
         learner.load_state(tmp_path)
+
+
+def test_a_learner_that_needs_no_reference_keeps_none_and_loads_a_checkpoint_that_has_one(policy, tmp_path):
+    learner, other = TorchLearner(policy), tiny_policy()
+    lean = TorchLearner(other, optimiser=partial(LocalOptimiser, with_reference=False))
+    assert lean._optimiser._reference._copies == {}
+    learner.update([[IMITATION]], 1e-3)
+    for one, size in ((learner, len(policy.trainable())), (lean, 0)):
+        one.start_afresh()
+        one.save_state(tmp_path)
+        one.wait_until_saved()
+        assert len(state_files.read_state(tmp_path / "learner.pt")["reference"]) == size
+        lean.load_state(tmp_path)
+        assert weights_of(other).equal(weights_of(policy))
+        assert lean._optimiser._reference._copies == {}
+    with pytest.raises(ValueError, match="told not to keep"):
+        lean.update([[HELD]], 0)
+
+
+def test_a_method_may_use_the_reference_if_it_has_a_kl_term_or_a_kind_from_outside():
+    def may_use(kl, **others):
+        return MethodSettings(backbone={"kind": "grpo", "kl": kl}, **others).may_use_reference
+
+    assert [may_use(0), may_use(0.01), may_use(0, credit=BrevitySettings())] == [False, True, True]
 
 
 def test_training_beside_the_write_changes_nothing_in_it(policy, tmp_path, monkeypatch):
