@@ -78,7 +78,7 @@ def test_a_mixed_stage_merges_once_and_plays_and_remembers_with_the_merged_weigh
 
 @pytest.mark.parametrize(
     ("kind", "options", "lost_steps"),
-    [("merge", {}, 0), ("merge", {"lora": {"rank": 2}}, 1), ("ewc", {}, 1), ("ewc", {"with_muon": True}, 1)],
+    [("merge", {}, 0), ("merge", {"lora": {"rank": 2}}, 1), ("ewc", {"with_muon": True}, 1)],
 )
 def test_a_resumed_stage_ends_on_the_same_bits(tmp_path, kind, options, lost_steps):
     weights, history = trained(tmp_path, {"kind": kind}, **options)

@@ -140,12 +140,16 @@ def test_every_kind_of_update_and_a_checkpoint_work_on_the_device(folder, gpu, s
 
     learner, rows = opened(), [sample.row for sample in BRANCHING]
     learner.steer_around([taught_row(6)])
+    learner.consolidate([[taught_row(6)]], 1.0)
+    learner.mark_weights()
     before = learner.score(rows)
     learner.update([BRANCHING[:3], BRANCHING[3:]], 1e-2)
     learner.start_afresh()
     learner.save_state(tmp_path)
     learner.wait_until_saved()
     (resumed := opened()).load_state(tmp_path)
+    learner.blend_with_marked(0.5)
+    resumed.blend_with_marked(0.5)
     assert before != learner.score(rows) == resumed.score(rows)
     assert learner.update([BRANCHING], 1e-2) == resumed.update([BRANCHING], 1e-2)
     assert said == []

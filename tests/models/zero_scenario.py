@@ -75,12 +75,14 @@ def opened(root, variant, sharded, device="cpu"):
 def first_half(learner):
     # The weights move before anything asks for the KL reference.
     learner.update([TAUGHT], 2e-3)
+    learner.mark_weights()
     metrics = [learner.update([BRANCHING, UNEQUAL], 1e-3), learner.update([NOT_A_NUMBER, LONE], 1e-3)]
     learner.start_afresh()
     return [*metrics, learner.update([UNEQUAL + TAUGHT + BRANCHING], 2e-3)]
 
 
 def second_half(learner):
+    learner.blend_with_marked(0.75)
     metrics = learner.update([LONE, BRANCHING], 1e-3)
     rows = [sample.row for sample in BRANCHING]
     return {"metrics": metrics, "scores": learner.score(rows), "features": learner.features(rows[:1])}

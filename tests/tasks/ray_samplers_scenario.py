@@ -43,7 +43,15 @@ def main(root, sampler):
                 assert long.cancel()
                 assert wait([long], timeout=0).done
         with engines.trainee(base, train, 0, root / "sync") as trainee:
-            trainee.learner.update([imitation_samples([Row((1, 2, 3), 1.0, (2,), (None,), (0.0,), (0,))], 1)], 0.01)
+            learner, row = trainee.learner, Row((1, 2, 3), 1.0, (2,), (None,), (0.0,), (0,))
+            learner.mark_weights()
+            learner.consolidate([[row]], 1.0)
+            assert learner.update([imitation_samples([row], 1)] * 2, 0.01)["loss/consolidation"] > 0
+            assert log_probs(trainee.agent.sampler) != pytest.approx(before, abs=1e-2)
+            learner.blend_with_marked(0)
+            assert log_probs(trainee.agent.sampler) == pytest.approx(before, abs=1e-4)
+            # The samplers are left with other weights than the base's, which the next player must not get.
+            learner.update([imitation_samples([row], 1)], 0.01)
             assert log_probs(trainee.agent.sampler) != pytest.approx(before, abs=1e-2)
         with engines.player(base) as agent:
             assert actors_of(agent.sampler) == actors_of(pool)

@@ -104,6 +104,20 @@ def test_one_sampler_serves_a_whole_run_and_never_with_old_weights(engines, conf
     assert len(started) == 1
 
 
+def test_a_sampler_that_shares_the_gpu_sleeps_for_the_fisher_and_gets_blended_weights(engines, config, started, base):
+    row = Row((1, 2, 3), 1.0, (2,), (None,), (0.0,), (0,))
+    with engines.trainee(base, config.stages[0].train, 0, base.with_name("sync")) as trainee:
+        learner, sampler = trainee.learner, trainee.agent.sampler
+        first = sampler.sample([REQUEST], 1.0)
+        learner.mark_weights()
+        learner.consolidate([[row]], 1.0)
+        assert started[0].is_asleep
+        learner.update([imitation_samples([row], 1)], 0.1)
+        assert sampler.sample([REQUEST], 1.0) != first
+        learner.blend_with_marked(0)
+        assert sampler.sample([REQUEST], 1.0) == first
+
+
 def test_a_sampler_is_replaced_if_it_is_lost_or_has_seen_an_error(engines, started, play, base):
     play(base)
     started[0].is_lost = True
