@@ -100,7 +100,7 @@ class TorchLearner:
                 for row in (one for one in rows if one.positions):
                     self._add_gradient_of_log_probs([row])
                     # The gradients of a policy's own tokens are uncorrelated, so a row's square is the sum of theirs
-                    # on average. Dividing by the targets makes the penalty estimate a divergence for each token.
+                    # on average. Dividing by the targets puts the penalty in nats for each token.
                     yield 1 / targets
 
         assert isinstance(self._optimiser, LocalOptimiser)

@@ -14,8 +14,8 @@ class EwcSettings(KindSettings):
     only_protects = True
 
     kind: Literal["ewc"] = "ewc"
-    weight: PositiveFloat = 100.0
-    """The weight of the penalty, which estimates the divergence on earlier environments in nats for each token."""
+    weight: PositiveFloat = 1000.0
+    """The weight of the penalty, which is the diagonal part of the earlier environments' drift, in nats a token."""
     rows: PositiveInt = 256
     """Number of remembered rows of each earlier environment from which the Fisher information is estimated."""
 
