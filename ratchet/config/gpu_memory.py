@@ -104,6 +104,8 @@ class Estimate:
         # The reference waits in the host's memory until a loss needs it.
         if any(getattr(kind, "kl", 0) for stage in self._config.stages for kind in stage.method.kinds):
             whole["KL reference"] = trained
+        if any(stage.method.needs.row_gradients for stage in self._config.stages):
+            whole["Fisher information and starting weights"] = 2 * trained
         if not self._zero:
             return whole | {"AdamW": 2 * trained}
         ranks = self._zero.ranks

@@ -104,6 +104,12 @@ class Config(Operations):
             raise ValueError("model.pocket.episodes leaves the base nothing to imitate")
         if self.engines.learner.kind == "deepspeed" and any(stage.train.optimiser == "muon" for stage in self.stages):
             raise ValueError("Muon needs whole matrices, which DeepSpeed cuts up, so train.optimiser must be adamw")
+        whole = [kind.kind for stage in self.stages for kind in stage.method.kinds if kind.needs().row_gradients]
+        if self.engines.learner.kind == "deepspeed" and whole:
+            raise ValueError(
+                f"{whole[0]} needs each row's whole gradient, which DeepSpeed cuts up, so engines.learner.kind must "
+                "be torch"
+            )
         if self.engines.ray and self.model.device not in ("auto", "cpu", "cuda"):
             raise ValueError(
                 f"Ray hands out the GPUs, so model.device must be auto, cpu or cuda, not {self.model.device}"

@@ -37,6 +37,8 @@ class Needs:
     """Earlier environments and probes are measured during the stage, which is mended if it has slipped."""
     unplayable: tuple[str, ...] = ()
     """Earlier environments that neither the replays nor the watch may play."""
+    row_gradients: bool = False
+    """The kind calls the learner's `consolidate`, which DeepSpeed cannot serve, and whose penalty takes GPU memory."""
     fixed_length: str = ""
     """What the kind derives from the number of steps, if anything. Such a stage cannot be given more steps later."""
 

@@ -17,8 +17,10 @@ from ratchet.methods.credit.value import ValueSettings
 from ratchet.methods.kind_settings import EmptySettings, KindSettings, Needs
 from ratchet.methods.retention.adapters import AdaptersSettings
 from ratchet.methods.retention.distil import DistilSettings
+from ratchet.methods.retention.ewc import EwcSettings
 from ratchet.methods.retention.guard import GuardSettings
 from ratchet.methods.retention.live import LiveSettings
+from ratchet.methods.retention.merge import MergeSettings
 from ratchet.methods.retention.replay import ReplaySettings
 from ratchet.methods.skills.accumulate import AccumulateSettings
 from ratchet.methods.skills.slim import SlimSettings
@@ -46,12 +48,13 @@ class OutcomeSettings(EmptySettings):
 
 
 _IMITATING = (TsrlSettings, SftSettings, SftThenRlSettings, JointSettings, IterativeSftSettings, LuffySettings)
+_PROTECTING = (LiveSettings, DistilSettings, AdaptersSettings, GuardSettings, ReplaySettings)
 _AXES = (
     Axis("backbone", GrpoSettings, DapoSettings, GigpoSettings, GspoSettings, CispoSettings, NoneSettings),
     Axis("supervision", NoneSettings, *_IMITATING),
     Axis("credit", OutcomeSettings, TriageSettings, ScalarSettings, ValueSettings),
     Axis("skills", NoneSettings, StaticSettings, SlimSettings, AccumulateSettings, WithdrawSettings),
-    Axis("retention", NoneSettings, LiveSettings, DistilSettings, GuardSettings, ReplaySettings, AdaptersSettings),
+    Axis("retention", NoneSettings, *_PROTECTING, MergeSettings, EwcSettings),
 )
 AXES = {axis.name: axis for axis in _AXES}
 KINDS_WITHOUT_REWARD = {"backbone": "none", "supervision": "sft", "credit": "outcome", "skills": "none"}
@@ -98,6 +101,11 @@ class MethodSettings(MethodAxes):
         """What any of the kinds needs."""
         merged = {key: need for kind in self.kinds for key, need in vars(kind.needs()).items() if need}
         return Needs(**merged)
+
+    @property
+    def may_use_reference(self) -> bool:
+        """Whether a loss may ask for the KL reference. A kind from outside can do so without a setting called `kl`."""
+        return any(getattr(kind, "kl", 0) or type(kind) not in AXES[axis].kinds.values() for axis, kind in self)
 
     @property
     def bank(self) -> BankSettings | None:

@@ -101,6 +101,10 @@ class Stage:
     """Is told what the step is doing, for a progress bar."""
     frozen_sampler: Callable[[], AbstractContextManager[None]] | None = None
     """Given where rollouts overlap with the update. Within it the sampler keeps the weights that it has."""
+    mixed_with: Sequence[str] = ()
+    """The other environments of a stage that mixes several."""
+    is_lead: bool = True
+    """Whether this is the stage's first environment, whose kinds do what is to be done once for the whole stage."""
     _played_ahead: dict[Play, Episode] = field(default_factory=dict)
 
     def skills_for(self, task: Task) -> tuple[str, ...]:

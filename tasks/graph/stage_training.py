@@ -57,9 +57,10 @@ class StageTraining:
         runtime, settings, ray = self.runtime, self.settings, self.runtime.config.engines.ray
         seed, losses, shrink = derive_seed(runtime.config.seed, settings.name), Counter[int](), 1
         scratch = runtime.workspace.private / "sync" / self.checkpoints.name
+        model, with_reference = self.start.model, settings.method.may_use_reference
         while True:
             try:
-                with runtime.engines.trainee(self.start.model, settings.train, seed, scratch, shrink) as trainee:
+                with runtime.engines.trainee(model, settings.train, seed, scratch, shrink, with_reference) as trainee:
                     return self._train(trainee, folder)
             except OutOfMemoryError as error:
                 shrink *= 2
@@ -106,6 +107,8 @@ class StageTraining:
                 base_samples=self.base_samples,
                 say=runtime.progress.say,
                 frozen_sampler=trainee.frozen_sampler,
+                mixed_with=[other for other in settings.envs if other != env],
+                is_lead=env == lead,
             )
             for env in settings.envs
         ]
