@@ -4,13 +4,13 @@ version: 2                       # of this file's format
 seed: 0
 model: {name: pocket}            # or a Hugging Face name or folder
 method: {}                       # lies over the model's own method, and a stage may override any part
-pocket_method:                   # the pocket model's own; a pretrained model's is TSRL on GRPO with the guard
+pocket_method:                   # the pocket model's own; a pretrained model's is TSRL on GRPO with live replay
   # This was the best on validation.
   backbone: {kind: dapo}
   supervision: {kind: tsrl, delta: 0.5, anneal_steps: 50}
   credit: {kind: triage}
   skills: {kind: none}
-  retention: {kind: guard}
+  retention: {kind: live}
 stages: [{env: alfworld}, {env: webshop}, {env: scienceworld}]
 # Empty, so that the model's defaults hold. They are listed so that DVC notices when you fill one.
 engines: {}

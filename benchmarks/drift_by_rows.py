@@ -46,7 +46,8 @@ def fresh_rows(stage: Stage, runtime: Runtime, env_name: str) -> dict[str, list[
 
 
 def trace(workspace: Workspace, settings: Sequence[str], arm: str) -> None:
-    changes = [*settings, "method.retention.kind=none", f"stages.1.method.retention={{kind: {arm}}}"]
+    retention = arm if arm.startswith("{") else f"{{kind: {arm}}}"
+    changes = [*settings, "method.retention.kind=none", f"stages.1.method.retention={retention}"]
     with Runtime(workspace, config := load_config(workspace.root, DEFAULT_PROFILE, changes)) as runtime:
         results, node = Results(runtime, Runner(workspace)), Graph(config).stages[1]
         start, second, env = results.snapshot(node.start), node.settings, node.settings.envs[0]

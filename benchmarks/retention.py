@@ -53,6 +53,10 @@ def changes_for(arm: str, config: Config, mixed_steps: int) -> list[str]:
     return ["method.retention.kind=none", *later]
 
 
+def trained_tokens(step: dict[str, float]) -> float:
+    return step["speed/seconds"] * step["speed/trained_tokens_per_second"]
+
+
 def measure(lender: Runtime, config: Config, label: str) -> Measured:
     with Runtime(lender.workspace, config, lender=lender) as runtime:
         graph, results = Graph(config), Results(runtime, Runner(runtime.workspace))
@@ -64,8 +68,10 @@ def measure(lender: Runtime, config: Config, label: str) -> Measured:
         histories = [read_history(results.folder(stage)) for stage in graph.stages]
     episodes = sum(step["episodes"] for history in histories for step in history)
     seconds = [round(sum(step["speed/seconds"] for step in history)) for history in histories]
+    tokens = [round(fmean(map(trained_tokens, history))) for history in histories]
     mended = [name for history in histories for name in history[-1] if name.startswith("ratchet/")]
-    print(f"{label}: {success[1:].round(1).tolist()}, {seconds} s, {episodes:.0f} episodes", *mended, flush=True)
+    cost = f"{seconds} s, {tokens} tokens in a step, {episodes:.0f} episodes"
+    print(f"{label}: {success[1:].round(1).tolist()}, {cost}", *mended, flush=True)
     if len(histories) == 1:
         return Measured(success[-1].mean(), episodes, {})
     metrics = retention_metrics(success.tolist(), config.trained_columns)
@@ -75,7 +81,7 @@ def measure(lender: Runtime, config: Config, label: str) -> Measured:
         "BWT": metrics["bwt"],
         "new-task success": success[1:].diagonal()[1:].mean(),
         "seconds": sum(step["speed/seconds"] for step in later),
-        "trained tokens": sum(step["speed/seconds"] * step["speed/trained_tokens_per_second"] for step in later),
+        "trained tokens": sum(map(trained_tokens, later)),
     }
     return Measured(metrics["acc"], episodes, of_chain)
 
@@ -103,15 +109,16 @@ def main() -> None:
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])
     parser.add_argument("--arms", nargs="+", default=["none", "live", "distil", "guard"])
+    parser.add_argument("--profile", default=DEFAULT_PROFILE)
     parser.add_argument("--mixed-steps", type=int, default=50)
     given, workspace = parser.parse_args(), Workspace.find(Path())
-    chain = load_config(workspace.root, DEFAULT_PROFILE, given.settings)
+    chain = load_config(workspace.root, given.profile, given.settings)
     runs: dict[str, list[Measured]] = {arm: [] for arm in given.arms}
     with Runtime(workspace, chain) as lender:
         for seed in given.seeds:
             for arm, own in runs.items():
                 changes = [*given.settings, f"seed={seed}", *changes_for(arm, chain, given.mixed_steps)]
-                config = load_config(workspace.root, DEFAULT_PROFILE, changes)
+                config = load_config(workspace.root, given.profile, changes)
                 own.append(measure(lender, config, f"seed {seed} {arm}"))
     for arm, own in runs.items():
         show(arm, own, runs[given.arms[0]])

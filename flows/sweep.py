@@ -44,7 +44,9 @@ def sweep(
         for trial in search.best():
             progress.say(f"Best trial {trial_title(trial)}: {trial_outcome(trial)}")
         if lost_abilities_of(search.best()[0]):
-            progress.say("Every complete trial lost abilities of the base. Search the learning rate or the guard too.")
+            progress.say(
+                "Every complete trial lost abilities of the base. Search the learning rate or the anchor's weight too."
+            )
         progress.say(f"Plots: {started.folder}")
         return best
 

@@ -20,7 +20,7 @@ from ratchet.training.samples import Row, TopTokens
 
 _TOO_LARGE = "The model ran out of memory while it scored text. Lower model.microbatch_tokens."
 _NEEDS_ONE_DEVICE = (
-    "Probes and the guard's anchor need the whole model on one device, and it does not fit. To train without them, "
+    "Probes and the anchor need the whole model on one device, and it does not fit. To train without them, "
     "set method.retention.anchor to null and probes to [{kind: own_text, samples: 0}]."
 )
 

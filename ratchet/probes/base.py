@@ -48,7 +48,7 @@ class ProbeContext:
         if kept := [item for item in items if not self._is_protected(words(text_of(item)))]:
             return kept
         raise RatchetError(
-            f"The guard trains on every item of the probe {probe}, so none is left to measure with. Give the probe "
+            f"The anchor trains on every item of the probe {probe}, so none is left to measure with. Give the probe "
             "other text than method.retention.anchor.prompts has."
         )
 

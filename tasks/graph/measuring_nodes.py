@@ -84,7 +84,7 @@ class SampleForAnchor(Node):
     def build(self, inputs: Inputs, folder: Path) -> None:
         runtime, base, anchor, prompts = inputs.runtime, inputs.snapshot(self.base), self.anchor, self._prompts()
         with (
-            runtime.progress.activity("Sampling the base for the guard", 2 * len(prompts)) as activity,
+            runtime.progress.activity("Sampling the base for the anchor", 2 * len(prompts)) as activity,
             runtime.engines.frozen(base.model) as model,
         ):
             samples = generate_base_samples(model, prompts, anchor.tokens, "protect", activity.advance)

@@ -64,7 +64,7 @@ def probe_notes(
         if row == BASE:
             yield f"{_agent(row)}, {column.measure} on {column.name} is {column.text(0)}."
             if left_out := readings[column.name].left_out:
-                yield f"{column.name} leaves out {left_out:,} of its items, since the guard trains on their text."
+                yield f"{column.name} leaves out {left_out:,} of its items, since the anchor trains on their text."
         elif not column.has_fallen(-1):
             yield f"{_agent(row)}, {column.finding(-1)}."
     if lost:

@@ -21,8 +21,8 @@ def kinds(config):
 
 def test_each_model_has_its_own_method_and_only_a_pretrained_one_is_anchored_and_probed(root):
     pocket, pretrained = config_of(root), config_of(root, PRETRAINED)
-    assert kinds(pocket) == ["dapo", "tsrl", "triage", "none", "guard"]
-    assert kinds(pretrained) == ["grpo", "tsrl", "outcome", "none", "guard"]
+    assert kinds(pocket) == ["dapo", "tsrl", "triage", "none", "live"]
+    assert kinds(pretrained) == ["grpo", "tsrl", "outcome", "none", "live"]
     assert (pocket.stages[0].method.needs.anchor, pocket.ability_probes) == (None, [])
     assert all(stage.method.needs.anchor for stage in pretrained.stages)
     assert [probe.title for probe in pretrained.ability_probes] == ["own_text"]
@@ -39,7 +39,7 @@ def test_lora_has_its_own_rate(root, settings, rate):
 
 def test_the_method_and_rate_in_force_are_announced(root):
     config = config_of(root, PRETRAINED, "model.lora={rank: 8}", "stages.2.method.retention.anchor=null")
-    method = "grpo + tsrl + guard, training LoRA of rank 8 at a learning rate of 0.0001 (adamw, constant)."
+    method = "grpo + tsrl + live, training LoRA of rank 8 at a learning rate of 0.0001 (adamw, constant)."
     assert list(method_lines(config)) == [
         f"Method for alfworld, webshop: {method} The base is protected.",
         f"Method for scienceworld: {method} The base is not protected.",

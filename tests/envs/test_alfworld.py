@@ -31,6 +31,13 @@ def test_the_sample_has_all_six_types_and_the_expert_wins_them(open_env):
     assert all(demonstrations.record(env, task) for task in tasks)
 
 
+def test_task_types_narrow_every_split_and_a_misspelt_one_is_refused(open_env):
+    env = open_env("alfworld", task_types=["look_at_obj_in_light"])
+    assert [{task.type for task in env.tasks(split)} for split in SPLITS] == [{"look_at_obj_in_light"}] * 3
+    with pytest.raises(ValueError, match="'look' is not one of pick_and_place_simple"):
+        open_env("alfworld", task_types=["look"])
+
+
 def test_the_official_splits_and_the_experts_record(open_env, official):
     env = open_env("alfworld", official("alfworld"))
     assert [len(env.all_tasks(split)) for split in SPLITS] == [3553, 200, 274]

@@ -64,7 +64,7 @@ def test_live_plays_what_it_can_distils_all_and_says_which(policy, memory):
         "stage cannot protect empty, since no episode of it was kept.",
     ]
     assert (metrics["retention/played/old"], metrics["retention/played/gone"]) == (1, 0)
-    assert metrics["episodes"] == (8 + 2) * 3
+    assert metrics["episodes"] == (8 + 4) * 3
     assert min(metrics[f"retention/distilled_rows/{env}"] for env in ("old", "gone")) > 0
     assert min(metrics["loss/replayed_imitation"], metrics["loss/distillation"]) > 0
 

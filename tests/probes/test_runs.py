@@ -63,13 +63,17 @@ def test_a_model_that_learns_its_task_and_loses_its_language_is_not_promoted(unp
     assert re.search(r"not promoted\. It has lost general ability: .* improved", said)
 
 
-def test_the_guard_keeps_the_language_from_the_first_stage_on(space, protected):
+def test_the_anchor_keeps_the_language_from_the_first_stage_on(space, protected):
     summary, said, champion = protected
     [[before], [after]] = summary.success
     assert after - before >= 0.5
     assert (summary.lost_abilities, champion.tags["stage"]) == ([], "doors")
-    assert "Method for doors: grpo + tsrl + guard, training all weights at a learning rate of 0.002" in said
-    assert all("loss/anchor" in step for step in read_history(space.root / "runs/protected/doors"))
+    assert "Method for doors: grpo + tsrl + live, training all weights at a learning rate of 0.002" in said
+    history = read_history(space.root / "runs/protected/doors")
+    assert all("loss/anchor" in step for step in history)
+    watched = [history[-1][f"earlier/{part}/probe:own_text"] for part in ("value", "change", "slipped")]
+    base, trained = summary.probes[0].values
+    assert watched == pytest.approx([trained, trained - base, 0], abs=0.02)
 
 
 def test_the_probe_shows_from_the_base_on_wherever_results_do(space, unprotected, tmp_path, capsys):

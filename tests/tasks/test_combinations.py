@@ -28,7 +28,9 @@ from tests.helpers import (
     trained_stage,
 )
 
-EVERYTHING = ("dapo", "tsrl", "triage", "slim", "guard")
+EVERYTHING = ("dapo", "tsrl", "triage", "slim", "live")
+# `live` does all that `distil` does, and `guard` all that `replay` does. The others do not touch a step's samples.
+RETENTIONS = ("none", "live", "guard")
 OTHER = "other:Other"
 BANK = {"general_skills": [{"skill_id": "a", "title": "read note", "principle": "Read.", "when_to_apply": "Always."}]}
 
@@ -42,7 +44,8 @@ def goes_together(kinds):
 
 def pairwise_cover():
     """Greedy: each method brings as many pairs of kinds as possible that no earlier one had."""
-    methods = list(filter(goes_together, product(*(axis.kinds for axis in AXES.values()))))
+    kinds = {name: axis.kinds for name, axis in AXES.items()} | {"retention": RETENTIONS}
+    methods = list(filter(goes_together, product(*kinds.values())))
     pairs = {one: set(combinations(enumerate(one), 2)) for one in methods}
     cover, missing = [EVERYTHING], set().union(*pairs.values()) - pairs[EVERYTHING]
     while missing:
@@ -64,7 +67,7 @@ def settings_for(kinds, env=OTHER):
     """A plain first stage, which every method shares, and then the method's own."""
     method = {axis: {"kind": kind} for axis, kind in zip(AXES, kinds, strict=True)}
     method["skills"] |= {} if kinds[3] == "none" else {"bank": "bank.json"}
-    method["retention"] |= {} if kinds[4] == "none" else {"threshold": 0}
+    method["retention"] |= {"guard": {"threshold": 0}, "live": {"watch": {"every": 2, "tasks": 4}}}.get(kinds[4], {})
     stages = [{"env": DOORS}, {"env": env, "name": "second", "method": method, "train": {"checkpoint_every": 1}}]
     return f"stages={json.dumps(stages)}", f"envs={json.dumps({OTHER: {'max_turns': 3, 'evaluation_tasks': 8}})}"
 
@@ -80,7 +83,8 @@ def test_every_pair_of_kinds_trains_and_resumes_exactly(home, tmp_path, kinds):
     unbroken = unbroken.rename(tmp_path / "unbroken")
     history = read_history(unbroken)
     assert history[-1][f"drift/{DOORS}"] > 0
-    assert (f"retention/fallen/{DOORS}" in history[-1]) == (kinds[4] != "none")
+    assert (f"retention/fallen/{DOORS}" in history[-1]) == (kinds[4] == "guard")
+    assert (f"retention/replayed_success/{DOORS}" in history[-1]) == (kinds[4] == "live")
     with pytest.raises(KeyboardInterrupt):
         trained_stage(home, *settings_for(kinds), on_step=interrupt)
     resumed = trained_stage(home, *settings_for(kinds))
@@ -140,12 +144,12 @@ def test_a_solver_that_the_environment_lacks_is_named_before_training(home):
         run_plainly(home, "stages=[{env: 'mute:Mute'}]", "method.supervision.source=solver")
 
 
-def test_drift_and_the_guard_reach_mlflow_and_the_report(home):
+def test_drift_and_retention_reach_mlflow_and_the_report(home):
     progress = Noted()
     run = run_plainly(home, *settings_for(EVERYTHING), "registry.enabled=false", name="all", progress=progress)
     assert f"<b>{DOORS}</b> during second" in run.folder.report.read_text()
     logged = {name.partition("/")[0] for name in tracked_runs(Tracker(home).client, "stage")[-1].data.metrics}
-    assert {"drift", "energy", "retention", "roles", "dapo", "skills", "turns_to_finish"} <= logged
+    assert {"drift", "earlier", "energy", "retention", "roles", "dapo", "skills", "turns_to_finish"} <= logged
     assert any(f"{OTHER} defines no `progress`" in line for line in progress.said)
 
 

@@ -1,7 +1,7 @@
 # What lies under params.yaml for any other model. Batch sizes, rates and limits follow verl-agent's recipe.
 method:
   # The rest is TSRL on GRPO with its paper's settings, which the other axes have by themselves.
-  retention: {kind: guard, anchor: {}}
+  retention: {kind: live, anchor: {}}
 train: {validate_every: 10}
 prompt: {max_prompt_tokens: 7000, recap: true}
 lora_defaults:

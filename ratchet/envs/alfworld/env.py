@@ -4,7 +4,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, field_validator
 
 from ratchet.envs.alfworld.dialects import other_spellings
 from ratchet.envs.alfworld.engine import AlfworldSession
@@ -46,6 +46,15 @@ class AlfworldSettings(EnvSettings):
     """Which engine plays the games: Ratchet's `fast` one, or the `official` one, which needs the `alfworld` extra."""
     simulators: PositiveInt = 2
     """Number of processes for the official engine. Each holds 16 episodes, and steps one at a time."""
+    task_types: tuple[str, ...] = ()
+    """The types of task to use, such as `look_at_obj_in_light`. With none, all are used."""
+
+    @field_validator("task_types")
+    @classmethod
+    def _are_known(cls, types: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := [one for one in types if one not in SKILL_TYPES]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(SKILL_TYPES)}")
+        return types
 
 
 class Alfworld(Environment):
@@ -58,7 +67,7 @@ class Alfworld(Environment):
 
     def __init__(self, settings: AlfworldSettings, data: DataFolder) -> None:
         super().__init__(settings, data)
-        self._games = games_root(data.path)
+        self._games, self._task_types = games_root(data.path), settings.task_types
         self._load = lru_cache(maxsize=256)(load_game)
         self._official = None
         if settings.engine == "official":
@@ -71,7 +80,7 @@ class Alfworld(Environment):
             require_official_engine()
 
     def all_tasks(self, split: Split) -> Sequence[Task]:
-        return self._tasks[split]
+        return [task for task in self._tasks[split] if task.type in (self._task_types or (task.type,))]
 
     @cached_property
     def _tasks(self) -> dict[Split, list[Task]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from itertools import cycle
+from itertools import accumulate, cycle
 from typing import Literal
 
 from pydantic import PositiveFloat
@@ -34,10 +34,14 @@ class Distil(Protecting):
     def __init__(self, settings: DistillingSettings) -> None:
         self.settings = settings
         self._lessons: dict[str, list[TaughtRow]] | None = None
+        self._chances: dict[str, list[float]] = {}
 
     def protect(self, stage: Stage, step: Step) -> None:
         if self._lessons is None:
             self._lessons = {env: rows for env, memory in stage.memory.items() if (rows := memory.taught_rows())}
+            # Each row gets the same share of the tokens, or a few long episodes that go in circles would take most.
+            for env, rows in self._lessons.items():
+                self._chances[env] = list(accumulate(1 / len(row.tokens) for row in rows))
         played = self.played_envs(stage)
         if step.number == 0:
             for env in stage.memory:
@@ -70,6 +74,7 @@ class Distil(Protecting):
         for env in cycle(shuffled(list(lessons), *position)):
             if budget <= 0 and lacking <= 0:
                 break
-            drawn[env].append(row := draw.choice(lessons[env]))
+            [row] = draw.choices(lessons[env], cum_weights=self._chances[env])
+            drawn[env].append(row)
             budget, lacking = budget - len(row.tokens), lacking - 1
         return drawn

@@ -24,9 +24,9 @@ LEAST_NEED = 0.05
 class LiveSettings(DistillingSettings):
     kind: Literal["live"] = "live"
     watch: WatchSettings | None = WatchSettings()
-    task_share: PositiveFloat = 0.25
+    task_share: PositiveFloat = 0.5
     """The tasks that a step plays in an earlier environment, as a share of `train.tasks`."""
-    live_weight: PositiveFloat = 0.5
+    live_weight: PositiveFloat = 1.0
     """The weight of the loss on those tasks, where the stage's own has 1."""
     delta: float = Field(default=0.5, ge=0, le=1)
     """Where the earlier stage had demonstrations, a replayed task's is imitated if its success rate is at most this."""
