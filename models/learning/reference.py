@@ -31,11 +31,12 @@ class Reference:
         """
         self._tensors, self._is_keeper, self._broadcast = tensors, is_keeper and is_needed, broadcast
         self._is_needed, self._is_in_use, self._is_stage_start = is_needed, False, True
+        self._is_lost = False
         self._copy(tensors)
 
     def take(self) -> None:
         self._copy(self._tensors)
-        self._is_stage_start = False
+        self._is_stage_start = self._is_lost = False
 
     def _copy(self, values: Mapping[str, Tensor]) -> None:
         # The earlier copy is let go first, so that there are never two.
@@ -56,6 +57,8 @@ class Reference:
     def swapped_in(self) -> Iterator[None]:
         if not self._is_needed:
             raise ValueError("A loss asks for the KL reference, which this learner was told not to keep.")
+        if self._is_lost:
+            raise ValueError("The checkpoint's KL reference is the stage's start, which this learner has let go.")
         if not self._is_in_use:
             self._move_to_device()
         own = {name: tensor.data for name, tensor in self._tensors.items()}
@@ -75,5 +78,5 @@ class Reference:
         if state:
             self._copy(state)
             self._is_stage_start = False
-        elif self._is_needed and not self._is_stage_start:
-            raise ValueError("The checkpoint's KL reference is the stage's start, which this learner has let go.")
+        # A stage may still end with such a checkpoint, since nothing is trained after it has gone back.
+        self._is_lost = not (state or self._is_stage_start)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from ratchet.config.secret_settings import without_stored_credentials
+from ratchet.methods.settings import AXES
 
 Layer = dict[str, Any]
 _NEW_DEFAULT = re.compile(
@@ -35,6 +36,13 @@ def has_new_default(key: str) -> bool:
     return bool(_NEW_DEFAULT.fullmatch(key))
 
 
+def comparable(settings: Layer, other: Layer) -> Layer:
+    """Of settings by dotted key, drop those of a stage's retention where the other side has another kind of it."""
+    kinds = [key for key in settings if key.endswith(".retention.kind") and settings[key] != other.get(key)]
+    axes = tuple(key.removesuffix("kind") for key in kinds)
+    return {key: value for key, value in settings.items() if key in kinds or not key.startswith(axes)}
+
+
 def _with_first_defaults(prompt: Layer) -> Layer:
     """Fill in missing prompt settings as the first release behaved: no recap, and reasoning required if `free`."""
     return {"recap": False, "require_reasoning": prompt.get("actions") == "free"} | prompt
@@ -42,6 +50,6 @@ def _with_first_defaults(prompt: Layer) -> Layer:
 
 def _default_to_no_anchor(stage: Layer) -> Layer:
     retention = stage.get("method", {}).get("retention", {})
-    if retention.get("kind") not in ("guard", "replay"):
+    if not (kind := AXES["retention"].kinds.get(retention.get("kind"))) or "anchor" not in kind.model_fields:
         return stage
     return stage | {"method": stage["method"] | {"retention": {"anchor": None} | retention}}

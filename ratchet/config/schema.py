@@ -94,9 +94,6 @@ class Config(Operations):
         names = [stage.name.lower() for stage in self.stages]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two stages are called {repeated[0]!r}; give one a `name` of its own")
-        for stage in self.stages:
-            if unknown := [env for env in stage.method.needs.unplayable if env not in envs_of(self.stages)]:
-                raise ValueError(f"retention.unplayable names {unknown[0]!r}, and no stage trains on that")
         titles = [probe.title for probe in self.ability_probes]
         if repeated := [title for title in titles if titles.count(title) > 1]:
             raise ValueError(f"two probes are called {repeated[0]!r}; give one a `name` of its own")
@@ -166,6 +163,9 @@ class Config(Operations):
         known = {env for earlier in self._before(stage) for env in earlier.demonstrated}
         replayed = self.played_again(stage) if stage.method.needs.replays else []
         return [*stage.demonstrated, *(env for env in replayed if env in known)]
+
+    def last_trained(self, env: str, before: StageSettings) -> StageSettings:
+        return next(stage for stage in reversed(self._before(before)) if env in stage.envs)
 
     def _before(self, stage: StageSettings) -> tuple[StageSettings, ...]:
         return self.stages[: [one.name for one in self.stages].index(stage.name)]

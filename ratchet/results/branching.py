@@ -9,7 +9,7 @@ from ratchet.config.layers import Layer, overlay
 from ratchet.config.loading import DEFAULT_PROFILE, explaining, load_config, load_layer, resolve
 from ratchet.config.migrations import upgraded
 from ratchet.config.model import POCKET
-from ratchet.config.schema import BASE, Config
+from ratchet.config.schema import BASE, Config, envs_of
 from ratchet.results.lookup import locate_run, run_suggestion
 from ratchet.results.run_folder import MODEL, read_record
 from ratchet.storage.versions import refuse_newer
@@ -29,6 +29,15 @@ class Plan:
     """The run's folder. By default it is named after the profile and a hash of the settings."""
     within: Path | None = None
     """The folder of the sweep or the study that the run is part of. By default, runs/."""
+
+    def __post_init__(self) -> None:
+        """A misspelt name would let its environment be played. An inherited stage may name one that came after it."""
+        for stage in (stage for stage in self.config.stages if stage.name not in self.inherited):
+            if unknown := [env for env in stage.method.needs.unplayable if env not in envs_of(self.config.stages)]:
+                raise RatchetError(
+                    f"retention.unplayable names {unknown[0]!r}, and no stage trains on that. Correct it, or take it "
+                    "out: an environment that the run lacks is never played."
+                )
 
 
 def plan_run(

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from ratchet.common.errors import RatchetError
 from ratchet.config.layers import flatten
 from ratchet.config.loading import as_layer, resolve
-from ratchet.config.migrations import has_new_default, upgraded
+from ratchet.config.migrations import comparable, has_new_default, upgraded
 from ratchet.config.schema import folder_name
 from ratchet.config.secret_settings import is_credential
 from ratchet.config.workspace import Workspace
@@ -24,6 +24,8 @@ from ratchet.storage.versions import VERSIONS, refuse_newer
 
 FORMAT_VERSION = VERSIONS["run.json"]
 MODEL, LIFECYCLE, AGENT_FILE = "model", "lifecycle.jsonl", "agent.json"
+SLIPPED_MODEL = "slipped-model"
+"""Holds the weights that a stage left when it went back to a checkpoint. They are no part of the agent."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,14 @@ def _name_by_settings(workspace: Workspace, prefix: str, identity: dict[str, Any
                 record = read_record(file.parent)
             except RatchetError:
                 continue
-            if flatten(record["identity"]).keys() < now.keys():
-                before = _recorded_identity(record, now, workspace.root)
-                if not (changed := _changes(before, now)):
+            if (recorded := comparable(flatten(record["identity"]), now)).keys() < comparable(now, recorded).keys():
+                whole = _recorded_identity(record, now, workspace.root)
+                before, after = comparable(whole, now), comparable(now, whole)
+                if not (changed := _changes(before, after)):
                     return file.parent.name
                 # A new name would silently begin again what the same command had left unfinished.
                 if all(map(has_new_default, changed)) and not file.with_name("metrics.json").exists():
-                    _refuse_changes(file.parent.name, before, now)
+                    _refuse_changes(file.parent.name, before, after)
     return name
 
 

@@ -1,7 +1,7 @@
 """A stage's checkpoints. Each is a folder that appears whole or not at all, and is checked before it is used.
 
 step-000010/manifest.json    the format's version, and the digests of every other file
-step-000010/progress.json    each step's metrics and each kind's state
+step-000010/progress.json    each step's metrics, each kind's state, and the step to go back to after a slip
 step-000010/learner/         whatever the learner wrote
 """
 
@@ -60,7 +60,7 @@ class Checkpoints:
         try:
             with explaining_full_disk(self.folder):
                 (self.unfinished / _LEARNER).mkdir(parents=True)
-                (self.unfinished / _PROGRESS).write_bytes(to_json(progress))
+                (self.unfinished / _PROGRESS).write_bytes(to_json(progress | {"fallback": self.fallback()}))
                 learner.save_state(self.unfinished / _LEARNER)
         except BaseException:
             shutil.rmtree(self.unfinished, ignore_errors=True)
@@ -94,6 +94,17 @@ class Checkpoints:
             instead = "The one before it is used" if self.steps() else "There is no other, so the stage starts again"
             say(f"The checkpoint {path} is damaged: {damage}. {instead}.")
         return None
+
+
+def with_fallback(checkpoint: Path) -> list[Path]:
+    """List a checkpoint after the one beside it, if any, to which a stage that goes on from it could go back."""
+    try:
+        step = json.loads((checkpoint / _PROGRESS).read_bytes()).get("fallback")
+    except (OSError, ValueError):
+        # Loading a damaged checkpoint says what is wrong with it.
+        step = None
+    fallback = Checkpoints(checkpoint.parent).path(step) if step else checkpoint
+    return [fallback, checkpoint] if fallback != checkpoint and fallback.is_dir() else [checkpoint]
 
 
 def _loaded(checkpoint: Path, learner: Learner) -> dict[str, Any]:

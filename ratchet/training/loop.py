@@ -23,7 +23,7 @@ from ratchet.training.samples import Sample
 from ratchet.training.settling import Settling
 from ratchet.training.stage import Kind, Stage, Step
 from ratchet.training.stopping import deferring_signals
-from ratchet.training.watch import last_held, slipped_at
+from ratchet.training.watch import slipped_at
 
 
 def train(
@@ -43,7 +43,7 @@ def train(
     """
     settings, learner, notice, history = parts[0].settings, parts[0].learner, Notice(), list[Metrics]()
     kinds = [kind for stage in parts for kind in stage.kinds]
-    checkpoints = Checkpoints(checkpoint, also_saved, lambda: last_held(history))
+    checkpoints = Checkpoints(checkpoint, also_saved, lambda: settling.watch.last_held(history) if settling else None)
     history += _restored(kinds, checkpoints.load(learner, parts[0].say))
     if history:
         parts[0].say(f"{parts[0].name} goes on from its checkpoint after step {len(history)}.")

@@ -12,7 +12,7 @@ from ratchet.training.memory_recorder import MemoryRecorder
 from ratchet.training.metrics import Metrics
 from ratchet.training.samples import TaughtRow
 from ratchet.training.stage import Stage
-from ratchet.training.watch import Watch, last_held, slipped_at
+from ratchet.training.watch import Watch, slipped_at
 
 MENDING_METRICS = ("repaired/", "ratchet/")
 """The beginnings of the metrics that are added to the last step of a stage that has slipped."""
@@ -47,8 +47,11 @@ class Settling:
                 )
                 return metrics
             stage.say(f"A repair of {settings.repair_steps} steps did not mend {stage.name}: {', '.join(still)}.")
-        held = last_held(history)
+        held = self.watch.last_held(history)
         if settings.go_back and held and held in checkpoints.steps():
+            if metrics:
+                # What is set aside is what the stage had learnt, and not what the failed repair made of it.
+                go_to(len(history))
             stage.learner.save_model(self.set_aside)
             if go_to(held):
                 stage.say(

@@ -94,6 +94,8 @@ class Stage:
     """Of the environments that earlier stages trained on, and this one does not."""
     earlier: Mapping[str, "Stage"] = field(default_factory=dict)
     """The stage as it would be in each of those environments that its retention may play."""
+    method: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """For an entry of `earlier`, the method of the last stage that trained there. It has that stage's `settings`."""
     base_samples: Sequence[TaughtRow] = ()
     """Text that the base model wrote, with its predictions, where the method asks for it."""
     say: Callable[[str], None] = lambda message: None

@@ -75,11 +75,6 @@ def slipped_at(metrics: Metrics) -> bool | None:
     return any(flags) if flags else None
 
 
-def last_held(history: Sequence[Metrics]) -> int | None:
-    """The last step after which everything was measured, and nothing had slipped."""
-    return max((step for step, metrics in enumerate(history, 1) if slipped_at(metrics) is False), default=None)
-
-
 class Watch(Kind):
     def __init__(self, settings: WatchSettings, gauges: Sequence[Gauge], levels: Mapping[str, Level]) -> None:
         """`levels` are those that earlier stages recorded. Keeping to them stops small falls from adding up."""
@@ -103,6 +98,11 @@ class Watch(Kind):
             GaugeReading(gauge, fmean(level.values()), fmean(now.values()), paired_change(level, now))
             for gauge, level, now in measured
         ]
+
+    def last_held(self, history: Sequence[Metrics]) -> int | None:
+        """The last step after which nothing had slipped, of those at which a stage of any length is measured."""
+        steps = range(self.settings.every, len(history) + 1, self.settings.every)
+        return max((step for step in steps if slipped_at(history[step - 1]) is False), default=None)
 
     def state(self) -> dict[str, Any]:
         return {name: level.model_dump() for name, level in self.levels.items()}

@@ -20,7 +20,7 @@ from ratchet.storage.files import check_version, content_digest, copy_folder, re
 from ratchet.storage.versions import VERSIONS
 from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.wiring import Graph
-from ratchet.training.checkpoints import Checkpoints
+from ratchet.training.checkpoints import Checkpoints, with_fallback
 from ratchet.training.metrics import Metrics
 
 FORMAT_VERSION = VERSIONS[".trained.json"]
@@ -128,7 +128,8 @@ class Continuation:
                 self._say(f"{stage.name} is trained again from its start, since no checkpoint of it is left that fits.")
             return None
         if not (self._workspace.store.has(key) or Checkpoints(self._resume / key).steps()):
-            link_folder(checkpoint, self._resume / key / checkpoint.name)
+            for needed in with_fallback(checkpoint):
+                link_folder(needed, self._resume / key / needed.name)
         if not is_same_code:
             self._say(
                 f"The checkpoint of {stage.name} was made with other code, libraries, resources or starting agent. "
@@ -145,7 +146,8 @@ class Continuation:
             remove_folder(self._ends)
             end = Checkpoints(checkpoints).newest(stage.method.lasting_steps(stage.train))
             if end and not self._plan.within and stage is self._stages[-1]:
-                link_folder(end, self._ends / checkpoints.name / end.name)
+                for needed in with_fallback(end):
+                    link_folder(needed, self._ends / checkpoints.name / needed.name)
 
         node = replace(self._graph.stages[number], begun_as=attempt.begun_as if attempt else None)
         share = self._results.runner.share_checkpoint

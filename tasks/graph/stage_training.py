@@ -12,7 +12,7 @@ from ratchet.config.schema import StageSettings
 from ratchet.envs.base import Task
 from ratchet.results.history import write_history
 from ratchet.results.recording import TRAINING_EPISODES, Recording
-from ratchet.results.run_folder import LIFECYCLE, MODEL
+from ratchet.results.run_folder import LIFECYCLE, MODEL, SLIPPED_MODEL
 from ratchet.skills.bank import BANK_FILE, Bank
 from ratchet.skills.library import Library
 from ratchet.storage.files import write_json, write_jsonl, write_text
@@ -36,8 +36,6 @@ from ratchet.training.watch import Watch
 
 if TYPE_CHECKING:
     from ratchet.tasks.engines.placement import Trainee
-
-SET_ASIDE = "slipped-model"
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ class StageTraining:
         if (watched := settings.method.needs.watch) and (
             gauges := gauges_of(runtime, parts[0], watched, self.probe_texts)
         ):
-            settling = Settling(Watch(watched, gauges, memory.levels), list(recorders.values()), folder / SET_ASIDE)
+            settling = Settling(Watch(watched, gauges, memory.levels), list(recorders.values()), folder / SLIPPED_MODEL)
             parts[0].kinds = [*parts[0].kinds, settling.watch]
         with runtime.progress.activity(f"Training: {settings.name}", settings.train.steps) as activity:
             for part in parts:
@@ -155,7 +153,9 @@ class StageTraining:
     ) -> Stage:
         """Make the stage as it would be in an earlier environment, with the skills that the agent has there."""
         kinds = [_ShowsSkills(self.runtime.library(bank, env))]
-        return replace(stage, env_name=env, env=self.runtime.env(env), demonstrations=buffers.get(env, {}), kinds=kinds)
+        own = self.runtime.config.last_trained(env, self.settings)
+        place = replace(stage, env_name=env, env=self.runtime.env(env), demonstrations=buffers.get(env, {}))
+        return replace(place, kinds=kinds, settings=own.train, method={axis: dict(kind) for axis, kind in own.method})
 
 
 class _ShowsSkills(Kind):

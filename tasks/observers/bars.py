@@ -45,7 +45,7 @@ class Bars:
         def scores(entrant: Entrant, _: int) -> Scores:
             if entrant is self._candidate:
                 return item_scores(own)
-            # The candidate's reading leaves out the items that its guard trains on.
+            # The candidate's reading leaves out the items that its anchor trains on.
             theirs = self._exam.reading(entrant, probe)
             items = {item: measured for item, measured in theirs.items.items() if item in own.items}
             if not items or any(count != own.items[item][1] for item, (_, count) in items.items()):

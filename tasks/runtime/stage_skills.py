@@ -38,7 +38,7 @@ def admit(bank: Bank, workspace: Workspace, stage: StageSettings, seed: int) -> 
 def revisited_envs(stage: StageSettings, bank: Bank, known: Collection[str]) -> list[str]:
     """Name the earlier environments whose retired skills the stage audits again."""
     earlier = bank.retrieval if stage.method.needs.earlier_envs else {}
-    return [env for env in earlier if env not in stage.envs and env in known]
+    return [env for env in earlier if env not in (*stage.envs, *stage.method.needs.unplayable) and env in known]
 
 
 def audited_envs(stage: StageSettings, bank: Bank, known: Collection[str]) -> list[str]:

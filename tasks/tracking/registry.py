@@ -15,7 +15,7 @@ from ratchet.common.errors import OutageError, RatchetError
 from ratchet.config.workspace import Workspace
 from ratchet.results.promotion import Verdict
 from ratchet.results.routes import ROUTES_FILE, STAGE_MODELS
-from ratchet.results.run_folder import AGENT_FILE, MODEL
+from ratchet.results.run_folder import AGENT_FILE, MODEL, SLIPPED_MODEL
 from ratchet.skills.bank import BANK_FILE
 from ratchet.storage.files import content_digest, write_json
 from ratchet.storage.store import fingerprint
@@ -62,7 +62,11 @@ class Registry:
         with self._lock:
             if known := self.versions(f" and tags.`{_CONTENT_TAG}` = '{content}'"):
                 return self._client.get_model_version(self.name, known[0].version)
-            self._client.log_artifacts(run_id, str(result), place)
+            for part in (part for part in result.iterdir() if part.name != SLIPPED_MODEL):
+                if part.is_dir():
+                    self._client.log_artifacts(run_id, str(part), f"{place}/{part.name}")
+                else:
+                    self._client.log_artifact(run_id, str(part), place)
             with tempfile.TemporaryDirectory() as scratch:
                 write_json(Path(scratch, AGENT_FILE), record)
                 self._client.log_artifacts(run_id, scratch, place)

@@ -94,6 +94,8 @@ def test_a_run_from_before_the_recap_and_the_anchor_is_neither_changed_nor_begun
         name_with("prompt.recap=false")
     assert name_with("prompt.recap=false", "method.retention.anchor=null") == folder.name
     assert name_with("seed=1") != folder.name
+    with pytest.raises(RatchetError, match=r"retention\.kind: was 'guard', now 'live'"):
+        name_with("prompt.recap=false", "method.retention.kind=live")
     plan = plan_run(workspace.root, "laptop", [*chosen[1:], "stages=[{env: webshop}]"], folder.name)
     assert [bool(stage.method.needs.anchor) for stage in plan.config.stages] == [False, True]
 

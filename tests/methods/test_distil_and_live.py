@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ratchet.methods.retention.distil import DistilSettings
-from ratchet.methods.retention.live import Standing, neediest
+from ratchet.methods.retention.live import ReplayRecord, neediest
 from ratchet.training.distillation import distillation_samples
 from ratchet.training.loop import run_step
 from ratchet.training.memory import EnvMemory
@@ -70,7 +70,7 @@ def test_live_plays_what_it_can_distils_all_and_says_which(policy, memory):
 
 
 def test_environments_are_replayed_by_need():
-    standings = {"solved": Standing(), "middling": Standing(), "fallen": Standing()}
+    standings = {"solved": ReplayRecord(), "middling": ReplayRecord(), "fallen": ReplayRecord()}
     for name, successes in {"solved": [1] * 8, "middling": [0.5] * 8, "fallen": [1] * 4 + [0] * 4}.items():
         for success in successes:
             standings[name].note(success)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ratchet.common.errors import RatchetError
-from ratchet.config.loading import load_config
+from ratchet.results.branching import plan_run
 from ratchet.results.history import read_history
 from ratchet.storage.files import content_digest
 from ratchet.tasks.agents.snapshot import Snapshot
@@ -89,6 +89,31 @@ def test_without_a_repair_it_goes_back_to_the_last_step_that_held_also_after_a_s
     assert content_digest(trained(home, second(repair_steps=0))[0] / "model") == content_digest(unbroken / "model")
 
 
+def test_it_goes_back_across_a_fresh_start_after_a_failed_repair_and_again_when_given_more_steps(home, monkeypatch):
+    monkeypatch.setattr("ratchet.training.settling.REPAIR_RATE_SHARE", 1e-4)
+
+    def run_for(steps):
+        stage = second(repair_steps=1, every=3)
+        stage["method"] |= {
+            "backbone": {"kind": "grpo", "kl": 0.01},
+            "supervision": {"kind": "sft_then_rl", "sft_steps": 11},
+        }
+        stage["train"] |= {"steps": steps}
+        run = run_plainly(home, chain(stage), "registry.enabled=false", name="longer")
+        return read_history(run.folder.path / "second")[-1], content_digest(run.folder.path / "second/model")
+
+    (last, weights), (later, later_weights) = run_for(12), run_for(13)
+    assert last[f"repaired/slipped/{DOORS}"]
+    assert last["ratchet/went_back_to"] == later["ratchet/went_back_to"] < 11
+    assert weights == later_weights
+
+
+def test_a_replay_is_no_larger_than_its_environments_own_steps(home):
+    stage = second(retention={"kind": "live", "watch": None})
+    stage["train"] |= {"steps": 1, "tasks": 32, "group_size": 9}
+    assert trained(home, stage)[1][0]["episodes"] == FIRST["train"]["tasks"] / 2 * 4
+
+
 def test_a_later_stage_is_held_to_the_first_level_and_not_to_what_a_slipped_one_left(home):
     slipped = second(repair_steps=0, go_back=False)
     folder, history, _ = trained(home, slipped, second("third", every=12, repair_steps=0))
@@ -103,7 +128,7 @@ def test_an_unplayable_environment_is_protected_and_never_played(home):
     assert f"second protects {DOORS} from its memory alone" in said
     assert not any(name.startswith("earlier/") or step["episodes"] for step in history for name in step)
     with pytest.raises(RatchetError, match="unplayable names 'door', and no stage trains on that"):
-        load_config(home.root, "laptop", [chain(second(retention={"unplayable": ["door"]}))])
+        plan_run(home.root, "laptop", [chain(second(retention={"unplayable": ["door"]}))])
 
 
 def test_a_run_that_names_a_stages_model_protects_that_stages_environment(home):

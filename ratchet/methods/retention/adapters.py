@@ -23,3 +23,6 @@ class Adapters(Protecting):
 
     def protect(self, stage: Stage, step: Step) -> None:
         """Add nothing, since the weights that play the earlier environments are not trained."""
+        # What is left in the memory came with a named model, and no stage of this run has frozen weights for it.
+        for env in stage.memory if step.number == 0 else ():
+            stage.say(f"{stage.name} cannot freeze {env}, which no stage of this run has. Use --from, or kind: live.")

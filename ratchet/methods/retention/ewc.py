@@ -14,7 +14,7 @@ class EwcSettings(KindSettings):
     only_protects = True
 
     kind: Literal["ewc"] = "ewc"
-    weight: PositiveFloat = 1000.0
+    weight: PositiveFloat = 30.0
     """The weight of the penalty, which is the diagonal part of the earlier environments' drift, in nats a token."""
     rows: PositiveInt = 256
     """Number of remembered rows of each earlier environment from which the Fisher information is estimated."""

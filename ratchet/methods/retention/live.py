@@ -25,7 +25,7 @@ class LiveSettings(DistillingSettings):
     kind: Literal["live"] = "live"
     watch: WatchSettings | None = WatchSettings()
     task_share: PositiveFloat = 0.5
-    """The tasks that a step plays in an earlier environment, as a share of `train.tasks`."""
+    """The tasks that a step plays in an earlier environment, as a share of this stage's or of its own, if fewer."""
     live_weight: PositiveFloat = 1.0
     """The weight of the loss on those tasks, where the stage's own has 1."""
     delta: float = Field(default=0.5, ge=0, le=1)
@@ -38,7 +38,7 @@ class LiveSettings(DistillingSettings):
         return replace(super().needs(), replays=True)
 
 
-class Standing(BaseModel):
+class ReplayRecord(BaseModel):
     """How an earlier environment has fared in this stage's replays."""
 
     visits: int = 0
@@ -58,7 +58,7 @@ class Standing(BaseModel):
         self.best = max(self.best, self.success) if self.visits * NEWEST_SHARE >= 1 else 0.0
 
 
-def neediest(standings: dict[str, Standing]) -> str:
+def neediest(standings: dict[str, ReplayRecord]) -> str:
     """Choose the next environment, so that over many steps each is visited in proportion to its need."""
     total = sum(one.need for one in standings.values())
     for one in standings.values():
@@ -72,14 +72,14 @@ class Live(Distil):
 
     def __init__(self, settings: LiveSettings) -> None:
         super().__init__(settings)
-        self._standings: dict[str, Standing] = {}
+        self._standings: dict[str, ReplayRecord] = {}
         self._replayed: list[Sample] = []
 
     def played_envs(self, stage: Stage) -> list[str]:
         return [env for env, earlier in stage.earlier.items() if not earlier.env.is_measured_by_loss]
 
     def gather(self, stage: Stage, step: Step) -> None:
-        self._standings = {env: self._standings.get(env, Standing()) for env in self.played_envs(stage)}
+        self._standings = {env: self._standings.get(env, ReplayRecord()) for env in self.played_envs(stage)}
         if not self._standings:
             return
         standing = self._standings[env := neediest(self._standings)]
@@ -93,15 +93,20 @@ class Live(Distil):
 
     def _visit(self, stage: Stage, earlier: Stage, number: int) -> Step:
         """Make the samples of a small step of GRPO in the earlier environment, with TSRL if it has demonstrations."""
-        tasks, size = math.ceil(self.settings.task_share * stage.settings.tasks), max(stage.settings.group_size, 2)
-        settings = stage.settings.model_copy(update={"tasks": tasks, "group_size": size})
+        # A stage of many short tasks must not replay as many of an environment whose episodes are long.
+        tasks = math.ceil(self.settings.task_share * min(stage.settings.tasks, earlier.settings.tasks))
+        settings = earlier.settings.model_copy(
+            update={"tasks": tasks, "group_size": max(earlier.settings.group_size, 2)}
+        )
         earlier = replace(earlier, name=f"{stage.name} in {stage.env_name}", settings=settings, note=stage.note)
-        backbone, visit = GrpoSettings(kl=0, entropy=0).build(), Step(number)
+        scaling = _own_settings(earlier, "backbone", "std_floor", "normalise")
+        backbone, visit = GrpoSettings(kl=0, entropy=0, **scaling).build(), Step(number)
         backbone.gather(earlier, visit)
         backbone.score(earlier, visit)
         backbone.add_samples(earlier, visit)
         if earlier.demonstrations and visit.sampled:
-            TsrlSettings(delta=self.settings.delta, anneal_steps=None).build().add_samples(earlier, visit)
+            winning = _own_settings(earlier, "supervision", "success_score")
+            TsrlSettings(delta=self.settings.delta, anneal_steps=None, **winning).build().add_samples(earlier, visit)
         return visit
 
     def protect(self, stage: Stage, step: Step) -> None:
@@ -112,7 +117,12 @@ class Live(Distil):
         return {env: standing.model_dump() for env, standing in self._standings.items()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._standings = {env: Standing.model_validate(standing) for env, standing in state.items()}
+        self._standings = {env: ReplayRecord.model_validate(standing) for env, standing in state.items()}
+
+
+def _own_settings(earlier: Stage, axis: str, *keys: str) -> dict[str, Any]:
+    """Give those of the keys that the environment's own stage had, since they suit its rewards."""
+    return {key: value for key, value in earlier.method.get(axis, {}).items() if key in keys}
 
 
 def _as_replay(sample: Sample, weight: float) -> Sample:
