@@ -87,6 +87,7 @@ stages:
     - outputs/checks/checks.json
     - outputs/agents/alfworld
     - outputs/demonstrations/webshop/demonstrations.jsonl
+    - outputs/demonstrations/alfworld/demonstrations.jsonl
     params:
     - seed
     - model
@@ -107,6 +108,8 @@ stages:
     - outputs/checks/checks.json
     - outputs/agents/webshop
     - outputs/demonstrations/scienceworld/demonstrations.jsonl
+    - outputs/demonstrations/alfworld/demonstrations.jsonl
+    - outputs/demonstrations/webshop/demonstrations.jsonl
     params:
     - seed
     - model

@@ -84,13 +84,14 @@ def test_the_reference_is_on_the_gpu_only_once_it_is_asked_for(tmp_path, monkeyp
         assert on_the_gpu(learner) == on_the_gpu(resumed) == {True}
 
 
-def test_a_learner_that_has_lost_the_stages_start_refuses_a_checkpoint_that_needs_it(policy, tmp_path):
+def test_a_learner_that_has_lost_the_stages_start_loads_a_checkpoint_of_it_but_refuses_a_kl(policy, tmp_path):
     learner = TorchLearner(policy)
     learner.save_state(tmp_path)
     learner.wait_until_saved()
     learner.start_afresh()
-    with pytest.raises(ValueError, match="KL reference"):
-        learner.load_state(tmp_path)
+    learner.load_state(tmp_path)
+    with pytest.raises(ValueError, match="which this learner has let go"):
+        learner.update([[HELD]], 0)
 
 
 def test_a_learner_that_needs_no_reference_keeps_none_and_loads_a_checkpoint_that_has_one(policy, tmp_path):
