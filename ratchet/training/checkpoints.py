@@ -25,6 +25,7 @@ FORMAT_VERSION = VERSIONS["checkpoint"]
 KEPT = 2
 """Number of checkpoints that are kept, so that one is left if the newest turns out to be damaged."""
 _MANIFEST, _PROGRESS, _LEARNER = "manifest.json", "progress.json", "learner"
+_FALLBACK = "fallback"
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Checkpoints:
         try:
             with explaining_full_disk(self.folder):
                 (self.unfinished / _LEARNER).mkdir(parents=True)
-                (self.unfinished / _PROGRESS).write_bytes(to_json(progress | {"fallback": self.fallback()}))
+                (self.unfinished / _PROGRESS).write_bytes(to_json(progress | {_FALLBACK: self.fallback()}))
                 learner.save_state(self.unfinished / _LEARNER)
         except BaseException:
             shutil.rmtree(self.unfinished, ignore_errors=True)
@@ -99,7 +100,7 @@ class Checkpoints:
 def with_fallback(checkpoint: Path) -> list[Path]:
     """List a checkpoint after the one beside it, if any, to which a stage that goes on from it could go back."""
     try:
-        step = json.loads((checkpoint / _PROGRESS).read_bytes()).get("fallback")
+        step = json.loads((checkpoint / _PROGRESS).read_bytes()).get(_FALLBACK)
     except (OSError, ValueError):
         # Loading a damaged checkpoint says what is wrong with it.
         step = None
@@ -109,7 +110,9 @@ def with_fallback(checkpoint: Path) -> list[Path]:
 
 def _loaded(checkpoint: Path, learner: Learner) -> dict[str, Any]:
     learner.load_state(checkpoint / _LEARNER)
-    return dict(json.loads((checkpoint / _PROGRESS).read_bytes()))
+    progress = dict(json.loads((checkpoint / _PROGRESS).read_bytes()))
+    progress.pop(_FALLBACK, None)
+    return progress
 
 
 def _damage(checkpoint: Path) -> str | None:

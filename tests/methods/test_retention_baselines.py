@@ -16,7 +16,7 @@ from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.learning.optimiser import LocalOptimiser
 from ratchet.models.policy import Policy, add_adapter
 from ratchet.training.loop import train
-from ratchet.training.memory import EnvMemory, Lesson
+from ratchet.training.memory import EnvMemory, StoredLesson
 from ratchet.training.memory_recorder import MemoryRecorder
 from ratchet.training.samples import CrossEntropy, Sample, Term, text_row
 from ratchet.training.stage import Step
@@ -126,7 +126,7 @@ def test_the_penalty_and_its_gradient_enter_every_optimiser_step(lora, monkeypat
 
 def test_the_fisher_is_taken_once_on_lessons_or_else_on_wins(policy):
     stage, calls, said = stage_of(policy), [], []
-    lessons = list(map(Lesson.of, ROWS[:3], stage.learner.top_tokens(ROWS[:3], 2)))
+    lessons = list(map(StoredLesson.of, ROWS[:3], stage.learner.top_tokens(ROWS[:3], 2)))
     memory = {"a": EnvMemory(successes=ROWS[3:], lessons=lessons), "b": EnvMemory(successes=ROWS[4:]), "c": EnvMemory()}
     learner = SimpleNamespace(consolidate=lambda *arguments: calls.append(arguments))
     stage = replace(stage, memory=memory, learner=learner, say=said.append)

@@ -92,10 +92,11 @@ def test_the_plan_still_comes_to_the_settings_of_the_committed_runs(tmp_path):
                 assert record.summary.split == ("test" if batch.name in plan.EXPERIMENTS else "validation")
 
 
-def test_the_default_is_the_set_up_that_was_best_on_validation(tmp_path):
+def test_the_default_is_the_set_up_that_was_best_on_validation_with_another_retention(tmp_path):
     best = max(Results(COMMITTED).finished_setups().values(), key=lambda one: one.summary.acc - one.summary.forgetting)
     measured_on = {key: best.settings[key] for key in ("envs", "evaluation")}
-    assert changed_since(best, overlay(read_settings(PARAMS_TEMPLATE), measured_on), tmp_path) == []
+    changed = changed_since(best, overlay(read_settings(PARAMS_TEMPLATE), measured_on), tmp_path)
+    assert sorted(changed) == [f"stages.{number}.method.retention.kind" for number in range(3)]
 
 
 def test_the_page_is_that_of_the_committed_results(experiments):
