@@ -7,8 +7,12 @@ import pytest
 from mlflow import MlflowClient
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from ratchet.cli.terminal import plain_console, show_matrix
+from ratchet.config.workspace import Workspace
 from ratchet.results.retention import retention_metrics
-from tests.helpers import REPOSITORY, ratchet
+from ratchet.results.summary import Summary
+from ratchet.storage.files import read_model
+from tests.helpers import REPOSITORY, ratchet, run_plainly
 
 ENVS = ["alfworld", "webshop", "scienceworld"]
 
@@ -86,13 +90,15 @@ def test_the_same_name_again_recomputes_nothing_and_mlflow_has_everything_once(r
     assert "loss/imitation" in runs["alfworld"].data.metrics
 
 
-def test_slim_audits_every_stage_of_the_smoke_run_and_search_qa(root, smoke):
+def test_slim_audits_every_stage_of_the_smoke_run_and_search_qa(root, smoke, capsys):
     """After the plain run, whose demonstrations and base it takes from the store."""
     stages = f"stages={json.dumps([{'env': env} for env in (*ENVS, 'searchqa')])}"
     small = "envs.searchqa={train_tasks: 8, evaluation_tasks: 8}"
-    changes = (f"--set={change}" for change in ("method.skills.kind=slim", "method.backbone.rounds=2", stages, small))
-    shown = ratchet("run", "--profile", "smoke", "--name", "slim", *changes, cwd=root)
-    assert (shown.stderr, "no skills" in shown.stdout) == ("", True)
+    method = "method={backbone: {rounds: 2}, skills: {kind: slim}, retention: {unplayable: [scienceworld]}}"
+    unshared = ("registry.enabled=false", "publish.enabled=false")
+    run = run_plainly(Workspace(root), method, stages, small, *unshared, name="slim", profile="smoke")
+    show_matrix(plain_console(), read_model(run.folder.metrics, Summary))
+    assert "no skills" in capsys.readouterr().out
     for env in (*ENVS, "searchqa"):
         lines = (root / "runs" / "slim" / env / "lifecycle.jsonl").read_text().splitlines()
         decisions = list(map(json.loads, lines))

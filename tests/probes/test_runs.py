@@ -17,6 +17,7 @@ from ratchet.tasks.tracking.registry import Registry
 from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import DOORS, Noted, make_workspace, run_plainly, tracked_runs
 
+pytestmark = pytest.mark.slow
 PARAMS = f"""
 model: {{name: EleutherAI/pythia-14m, freeze_embeddings: true, threads: 1}}
 prompt: {{context: transcript, actions: choice, wording: brief}}

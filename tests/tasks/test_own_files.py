@@ -80,6 +80,7 @@ with Runtime(workspace, load_config(workspace.root, "laptop", changes)) as pipel
 """
 
 
+@pytest.mark.slow
 def test_an_edit_outdates_the_environments_that_loaded_the_file_and_no_other(workspace):
     root = workspace.root
     for file in (*(edited for _, edited in CASES.values() if edited), ".token", *PACKAGES):
