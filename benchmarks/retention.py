@@ -93,14 +93,14 @@ def with_interval(values: Sequence[float]) -> str:
     return f"{fmean(values):.1f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.1f}"
 
 
-def show(arm: str, runs: Sequence[Measured], baseline: Sequence[Measured]) -> None:
+def show(arm: str, runs: Sequence[Measured], baseline: Sequence[Measured] | None) -> None:
     print(f"{arm}: {fmean(one.episodes for one in runs):,.0f} episodes")
-    ours, theirs = ([{"ACC": one.acc} | one.of_chain for one in side] for side in (runs, baseline))
+    ours, theirs = ([{"ACC": one.acc} | one.of_chain for one in side] for side in (runs, baseline or runs))
     for name in ours[0]:
         pairs = [(one[name], other[name]) for one, other in zip(ours, theirs, strict=True) if name in other]
         is_cost = name in ("seconds", "trained tokens")
         gaps = [100 * (one / other - 1) if is_cost else one - other for one, other in pairs]
-        against = f" ({with_interval(gaps)}{' %' * is_cost} against the first arm)" if gaps else ""
+        against = f" ({with_interval(gaps)}{' %' * is_cost} against the first arm)" if baseline and gaps else ""
         print(f"    {name} {with_interval([one[name] for one in ours])}{against}")
 
 
@@ -121,7 +121,7 @@ def main() -> None:
                 config = load_config(workspace.root, given.profile, changes)
                 own.append(measure(lender, config, f"seed {seed} {arm}"))
     for arm, own in runs.items():
-        show(arm, own, runs[given.arms[0]])
+        show(arm, own, None if arm == given.arms[0] else runs[given.arms[0]])
 
 
 if __name__ == "__main__":
