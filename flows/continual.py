@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 from prefect import flow
 
@@ -12,6 +13,7 @@ from ratchet.storage.files import read_model
 from ratchet.tasks.graph.execute import execute
 from ratchet.tasks.graph.prefect_runner import PrefectRunner
 from ratchet.tasks.observers.usual import usual_observers
+from ratchet.tasks.orchestration.alarms import regressed
 from ratchet.tasks.orchestration.artifacts import show_retention
 from ratchet.tasks.orchestration.repeated_runs import unless_already_running
 
@@ -28,5 +30,8 @@ def continual(
     """Train through the stages and return the run's folder. `settings` are as for --set, and `origin` as for --from."""
     runner = PrefectRunner(workspace)
     run = execute(plan_run(runner.workspace.root, profile, settings, origin, name), runner, usual_observers())
-    show_retention(read_model(run.folder.metrics, Summary))
+    show_retention(summary := read_model(run.folder.metrics, Summary))
+    if lost := "; ".join(summary.lost_abilities):
+        finding = f"The last agent of the run {run.folder.name} has lost general ability: {lost}."
+        return cast(Path, regressed(run.config.registry.name, finding, run.folder.path))
     return run.folder.path

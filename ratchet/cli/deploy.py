@@ -1,6 +1,7 @@
 """`ratchet deploy`."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,12 +21,17 @@ def deploy(
         Path | None,
         typer.Option("--workspace", metavar="DIR", help="Where the workers find the workspace. By default, as here."),
     ] = None,
+    webhook: Annotated[
+        str | None, typer.Option("--webhook", metavar="URL", help="Post there on a regression or a failed run.")
+    ] = None,
 ) -> None:
     workspace = Workspace.find()
     if not os.environ.get("PREFECT_API_URL"):
         raise RatchetError("Deployments need a Prefect server that stays up. Set PREFECT_API_URL to its address.")
     if on_workers and not on_workers.is_absolute():
         raise RatchetError(f"--workspace must be an absolute path, as the workers see it, and not {on_workers}.")
+    if webhook is not None and not re.fullmatch(r"https?://[^\s/]\S*", webhook):
+        raise RatchetError("--webhook must be an address that begins with http:// or https://.")
     if not (file := workspace.root / DEPLOYMENTS_FILE).is_file():
         raise RatchetError(f"There is no {file}. `ratchet init` adds it.")
     try:
@@ -49,6 +55,11 @@ def deploy(
         raise RatchetError(f"Prefect refused {file}: {(finished.stderr or finished.stdout).strip().splitlines()[-1]}")
     for name, pool in pools.items():
         print(f"Deployed {name} on the work pool {pool}.")
+    if webhook:
+        from ratchet.tasks.orchestration.alarms import call_on_alarms
+
+        call_on_alarms(webhook, list(pools))
+        print("The Prefect server will call the webhook on a regression, and when a run of these fails.")
     if limited := [one["name"] for one in deployments if one.get("concurrency_limit")]:
         print(
             f"A restart of the Prefect server will end any run of {', '.join(limited)}. To prevent that, delete "

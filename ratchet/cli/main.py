@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 import typer
 
-from ratchet.common.errors import EnvironmentFaultError, RatchetError
+from ratchet.common.errors import EnvironmentFaultError, RatchetError, RegressionError
 from ratchet.common.process_setup import take_over_process
 from ratchet.common.text import for_terminal
 
@@ -25,7 +25,8 @@ _COMMANDS = {
     "compare": ("compare:compare_runs", "Paired differences between runs, with their intervals and costs."),
     "eval": ("shipping:evaluate", "Measure a trained agent, any Hugging Face model, or a model behind an endpoint."),
     "export": ("shipping:export", "Write an agent as a Hugging Face folder, with its card, prompts and skills."),
-    "champion": ("champion:champion", "List the registered versions, with why each was or was not promoted."),
+    "serve": ("serve:serve", "Serve an agent as an OpenAI-compatible endpoint, with its prompts and skills."),
+    "champion": ("champion:champion", "List the registered versions, measure the champion again, or roll it back."),
     "judge": ("judge:judge", "Score the judge of method.credit against labelled episodes, by role and outcome."),
     "gaussian": ("gaussian:gaussian", "Plot what SFT, RL, SFT→RL and TSRL forget of a mixture of two Gaussians."),
     "bench": (
@@ -83,6 +84,9 @@ def main() -> None:
     except (RatchetError, EnvironmentFaultError) as error:
         print(for_terminal(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, RatchetError) else 1)
+    except RegressionError as error:
+        print(for_terminal(f"Regression: {error}"), file=sys.stderr)
+        sys.exit(1)
     except OSError as error:
         if not error.filename:
             raise

@@ -16,7 +16,7 @@ from rich.console import Console
 
 from ratchet.cli.options import Assignments, Name, Profile
 from ratchet.cli.terminal import TerminalProgress, plain_console, show_results
-from ratchet.common.errors import RatchetError
+from ratchet.common.errors import RatchetError, RegressionError
 from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
 from ratchet.envs.base import Environment
@@ -76,7 +76,11 @@ def train_and_show(
     workspace: Workspace, profile: str, name: str | None, settings: Sequence[str], origin: str | None, again: str = ""
 ) -> tuple[Path, Summary]:
     console = plain_console()
-    folder = run_flow(workspace, console, "continual:continual", profile, name, list(settings), origin, again=again)
+    try:
+        folder = run_flow(workspace, console, "continual:continual", profile, name, list(settings), origin, again=again)
+    except RegressionError as error:
+        # The results say what was lost.
+        folder = error.run
     show_results(console, summary := read_model(folder / "metrics.json", Summary), folder / "report.html")
     return folder, summary
 

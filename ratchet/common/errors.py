@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 from ratchet.common.credentials import without_secrets
 from ratchet.common.text import for_terminal
@@ -32,6 +33,15 @@ class WorkerLostError(OutageError):
 
 class OutOfMemoryError(RatchetError):
     """A learner rank ran out of memory. Smaller micro-batches may fit, but the processes must be restarted first."""
+
+
+class RegressionError(_MaskedError):
+    """An agent has lost something that it could do. All results have been written. Commands exit 1."""
+
+    def __init__(self, message: object = "", run: Path | None = None) -> None:
+        super().__init__(message)
+        self.run = run
+        """The folder of the run that found it, if a run did."""
 
 
 class EnvironmentFaultError(_MaskedError):

@@ -2,6 +2,9 @@
 
 import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -38,6 +41,16 @@ class Workspace:
     def around(cls, folder: Path) -> Self | None:
         folder = folder.resolve()
         return next((cls(root) for root in (folder, *folder.parents) if (root / PARAMS_FILE).is_file()), None)
+
+    @classmethod
+    @contextmanager
+    def here_or_temporary(cls) -> Iterator[Self]:
+        """For a trained agent, which can be used anywhere. Outside a workspace, there is only sample data."""
+        if workspace := cls.around(Path()):
+            yield workspace
+        else:
+            with tempfile.TemporaryDirectory(prefix="ratchet-") as folder:
+                yield cls(Path(folder))
 
     @classmethod
     def find(cls, folder: Path = Path()) -> Self:

@@ -18,6 +18,15 @@ def open_conversation(
     return (ChatConversation if env.is_chat else Conversation)(codec, settings, env, goal, skills)
 
 
+def with_skills(chat: Chat, skills: Sequence[str]) -> Chat:
+    """Skills join the first message, since a new system message would take the place of the template's own."""
+    if not (advice := "\n".join(skill_lines(skills))):
+        return chat
+    first, *rest = chat.messages
+    parts = [first["content"], advice] if first["role"] == "system" else [advice, first["content"]]
+    return replace(chat, messages=(first | {"content": "\n\n".join(parts)}, *rest))
+
+
 @dataclass(frozen=True, slots=True)
 class _Exchange:
     chat: Chat
@@ -50,7 +59,7 @@ class ChatConversation:
     def __init__(
         self, codec: Codec, settings: PromptSettings, env: Environment, goal: str, skills: Sequence[str] = ()
     ) -> None:
-        self._codec, self._goal, self._advice = codec, goal, "\n".join(skill_lines(skills))
+        self._codec, self._goal, self._skills = codec, goal, skills
         self.limit, self._reply_room = token_limits(codec, settings, env)
         self._exchanges: list[_Exchange] = []
         self._opening: tuple[Message, ...] = ()
@@ -59,24 +68,17 @@ class ChatConversation:
 
     @property
     def room(self) -> int:
-        return self.limit - len(self._codec.encode(self._goal)) - len(self._codec.encode(self._advice))
+        advice = "\n".join(skill_lines(self._skills))
+        return self.limit - len(self._codec.encode(self._goal)) - len(self._codec.encode(advice))
 
     def prompt(self, observation: Observation) -> Prompt:
-        chat = self._chat = self._with_advice(observation.view)
+        chat = self._chat = with_skills(observation.view, self._skills)
         self._opening = self._opening or chat.messages
         self._prompt = self._continued(chat) or self._codec.chat.prompt(chat)
         if is_too_long := len(self._prompt) > self.limit:
             self._prompt = self._fitted(chat)
         room = min(self._reply_room, chat.max_tokens or self._reply_room)
         return Prompt(self._prompt, None, room, is_too_long, chat.stop_texts)
-
-    def _with_advice(self, chat: Chat) -> Chat:
-        """Skills join the first message, since a new system message would take the place of the template's own."""
-        if not self._advice:
-            return chat
-        first, *rest = chat.messages
-        parts = [first["content"], self._advice] if first["role"] == "system" else [self._advice, first["content"]]
-        return replace(chat, messages=(first | {"content": "\n\n".join(parts)}, *rest))
 
     def _continued(self, chat: Chat) -> Tokens | None:
         earlier = next((one for one in reversed(self._exchanges) if one.leads_to(chat)), None)

@@ -49,7 +49,7 @@ class Conversation:
         self._codec, self._settings, self._goal = codec, settings, goal
         self._brief = settings.wording == "brief"
         self._wording = settings.wording_in(env)
-        self._constrained = settings.holds_to_choices(env)
+        self.needs_actions = settings.holds_to_choices(env)
         self._format = ReplyFormat(
             "whole" if env.takes_whole_reply else "reasoned" if settings.actions == "free" else "bare",
             env.action_tags,
@@ -90,7 +90,7 @@ class Conversation:
         past = tuple(token for turn in self._past for token in turn)
         tokens = self._head + earlier + past + self._message + codec.to_reply
         self._choices = None
-        if self._constrained:
+        if self.needs_actions:
             if not self._labels:
                 raise RatchetError("The environment offers no action to choose. It should set `free_actions = True`.")
             self._choices = {(*codec.encode(label), codec.end): action for label, action in self._labels.items()}

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from ratchet.common.errors import EnvironmentFaultError, as_fault
 from ratchet.envs.base import Environment, Task
@@ -26,15 +27,9 @@ class Retriever:
         self._cosines: dict[tuple[str, str], float] = {}
 
     def retrieve(self, task: Task, skills: Sequence[Skill], active: Collection[str]) -> list[Skill]:
-        settings = self._settings
         self._embed_new(skills)
-        general = [skill for skill in skills if skill.type == GENERAL and skill.id in active]
-        of_its_type = [skill for skill in self._types.skills_for(task, skills) if skill.id in active]
-        typed = self._nearest(task, of_its_type, settings.min_cosine)
-        # A retired skill of type `any` keeps its rank, or a skill meant for other tasks would move up into its place.
-        of_any_type = [skill for skill in skills if skill.type == ANY]
-        untyped = self._nearest(task, of_any_type, settings.min_cosine_untyped)[: settings.top_untyped]
-        return general + [*typed, *(skill for skill in untyped if skill.id in active)][: settings.top_k]
+        of_its_type = self._types.skills_for(task, skills)
+        return _shown(skills, of_its_type, active, self._settings, partial(self._nearest, task))
 
     def _embed_new(self, skills: Sequence[Skill]) -> None:
         """Embed a large bank in one go and say how far that has come. A few skills are embedded as they are needed."""
@@ -54,12 +49,11 @@ class Retriever:
     def _nearest(self, task: Task, skills: Sequence[Skill], min_cosine: float) -> list[Skill]:
         if not skills or (goal := self._goal(task)) is None:
             return []
-        scored = sorted(((self._nearness(goal, skill), skill) for skill in skills), key=lambda pair: -pair[0])
-        return [skill for nearness, skill in scored if nearness >= min_cosine]
+        return _ranked(partial(self._nearness, goal), skills, min_cosine)
 
     def _nearness(self, goal: str, skill: Skill) -> float:
         if (key := (goal, skill.id)) not in self._cosines:
-            self._cosines[key] = max(cosine(self.embed, goal, text) for text in _compared_texts(skill))
+            self._cosines[key] = _cosine_to(self.embed, goal, skill)
         return self._cosines[key]
 
     def _goal(self, task: Task) -> str | None:
@@ -72,6 +66,37 @@ class Retriever:
             except EnvironmentFaultError:
                 continue
         return self._goals.get(task)
+
+
+def retrieve_for_goal(goal: str, skills: Sequence[Skill], settings: RetrievalSettings, embed: Embedder) -> list[Skill]:
+    """Retrieve for a task that no environment lists. Its type is not known, so the skills of all types compete."""
+    typed = [skill for skill in skills if skill.type not in (GENERAL, ANY)]
+    active = {skill.id for skill in skills if skill.active}
+    return _shown(skills, typed, active, settings, partial(_ranked, partial(_cosine_to, embed, goal)))
+
+
+def _shown(
+    skills: Sequence[Skill],
+    of_its_type: Sequence[Skill],
+    active: Collection[str],
+    settings: RetrievalSettings,
+    nearest: Callable[[Sequence[Skill], float], list[Skill]],
+) -> list[Skill]:
+    general = [skill for skill in skills if skill.type == GENERAL and skill.id in active]
+    typed = nearest([skill for skill in of_its_type if skill.id in active], settings.min_cosine)
+    # A retired skill of type `any` keeps its rank, or a skill meant for other tasks would move up into its place.
+    of_any_type = [skill for skill in skills if skill.type == ANY]
+    untyped = nearest(of_any_type, settings.min_cosine_untyped)[: settings.top_untyped]
+    return general + [*typed, *(skill for skill in untyped if skill.id in active)][: settings.top_k]
+
+
+def _ranked(nearness: Callable[[Skill], float], skills: Sequence[Skill], min_cosine: float) -> list[Skill]:
+    scored = sorted(((nearness(skill), skill) for skill in skills), key=lambda pair: -pair[0])
+    return [skill for near, skill in scored if near >= min_cosine]
+
+
+def _cosine_to(embed: Embedder, goal: str, skill: Skill) -> float:
+    return max(cosine(embed, goal, text) for text in _compared_texts(skill))
 
 
 def _compared_texts(skill: Skill) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """Finds the agent that a user means by a name."""
 
 import re
+from typing import TYPE_CHECKING
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.workspace import Workspace
@@ -8,13 +9,19 @@ from ratchet.results.lookup import locate, locate_run, run_suggestion
 from ratchet.results.run_folder import AGENT_FILE
 from ratchet.tasks.agents.stored_agent import StoredAgent
 
-_REGISTERED = re.compile(r"models:/(?P<name>[\w.-]+)(@(?P<alias>[\w-]+)|/(?P<number>\d+))", re.ASCII)
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+    from ratchet.tasks.tracking.registry import Registry
+
+_REGISTERED = re.compile(r"models:/(?P<name>[\w.-]+)((?P<alias>@[\w-]+)|/(?P<number>\d+))", re.ASCII)
 
 
 def find_agent(source: str, workspace: Workspace) -> StoredAgent | None:
     """Return None where the source can only be a plain model."""
     if source.startswith("models:"):
-        return _registered(source, workspace)
+        registry, version = _registered(source, workspace)
+        return StoredAgent.of(registry.download(version))
     if (folder := locate(source, workspace.root)) and (folder / AGENT_FILE).is_file():
         return StoredAgent.of(folder.resolve())
     found = locate_run(source, workspace.root)
@@ -27,7 +34,15 @@ def require_agent(source: str, workspace: Workspace) -> StoredAgent:
     raise RatchetError(f"{source!r} is no run, export or registered model.{run_suggestion(source, workspace.root)}")
 
 
-def _registered(source: str, workspace: Workspace) -> StoredAgent:
+def pinned(source: str, workspace: Workspace) -> str:
+    """Give the version that an alias stands for now, as models:/NAME/VERSION. Any other source stays as it is."""
+    if not source.startswith("models:"):
+        return source
+    registry, version = _registered(source, workspace)
+    return f"models:/{registry.name}/{version.version}"
+
+
+def _registered(source: str, workspace: Workspace) -> tuple["Registry", "ModelVersion"]:
     if not (named := _REGISTERED.fullmatch(source)):
         raise RatchetError(f"Write {source!r} as models:/NAME@ALIAS or models:/NAME/VERSION.")
     # Only now, since MLflow takes seconds to import.
@@ -36,10 +51,4 @@ def _registered(source: str, workspace: Workspace) -> StoredAgent:
 
     registry = Registry(Tracker(workspace).client, workspace, named["name"])
     with reaching_mlflow():
-        numbered = {str(version.version): version for version in registry.versions()}
-        version = registry.aliased(named["alias"]) if named["alias"] else numbered.get(named["number"])
-    if not version:
-        listed = [*numbered, *(["and one is @champion"] if numbered and registry.champion() else [])]
-        known = f"Its versions are {', '.join(listed)}." if numbered else "No model has that name."
-        raise RatchetError(f"The registry has no {source}. {known}")
-    return StoredAgent.of(registry.download(version))
+        return registry, registry.find(named["alias"] or named["number"])

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from functools import partial
 from uuid import uuid4
 
+from scipy.stats import fisher_exact
+
 from ratchet.config.operations import RegistrySettings
 from ratchet.config.schema import envs_of
 from ratchet.results.falls import has_fallen
+from ratchet.results.intervals import LEVEL
 from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.graph.runner import Runner
@@ -24,7 +27,19 @@ class Reading:
     now: float
     before: float | None
     """Its success when it was promoted. None where the alias was set by hand on a version never compared."""
-    has_fallen: bool
+    episodes: int
+    tolerance: float
+
+    @property
+    def is_past_tolerance(self) -> bool:
+        return has_fallen(self.before or 0, self.now, self.tolerance)
+
+    @property
+    def has_fallen(self) -> bool:
+        """The earlier episodes are not kept, so the two rates are compared unpaired, by Fisher's exact test."""
+        wins = [round(rate * self.episodes) for rate in (self.before or 0, self.now)]
+        chance = fisher_exact([[won, self.episodes - won] for won in wins], alternative="greater").pvalue
+        return self.is_past_tolerance and bool(chance < (1 - LEVEL) / 2)
 
     def row(self) -> dict[str, object]:
         before = None if self.before is None else round(100 * self.before, 1)
@@ -37,7 +52,8 @@ class Reading:
 
     def __str__(self) -> str:
         before = "" if self.before is None else f", and {100 * self.before:.1f} when promoted"
-        return f"{self.env}: {100 * self.now:.1f} now{before}.{' It has fallen past the tolerance.' * self.has_fallen}"
+        verdict = " It has fallen past the tolerance." if self.has_fallen else " That is within noise."
+        return f"{self.env}: {100 * self.now:.1f} now{before}.{verdict * self.is_past_tolerance}"
 
 
 def reevaluate(runner: Runner, settings: RegistrySettings, trust_remote_code: bool = False) -> list[Reading]:
@@ -63,7 +79,7 @@ def reevaluate(runner: Runner, settings: RegistrySettings, trust_remote_code: bo
         }
         before = recorded_success(version)
         readings = [
-            Reading(env, now.success, before.get(env), has_fallen(before.get(env, 0), now.success, settings.tolerance))
+            Reading(env, now.success, before.get(env), len(now.outcomes), settings.tolerance)
             for env, now in row.items()
         ]
         tracked.log_rows({0: {f"validation/success/{reading.env}": reading.now for reading in readings}})

@@ -13,13 +13,7 @@ from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.graph.node import Node
 from ratchet.tasks.tracking.registry import Registry, recorded_success
 
-WAS_CHAMPION_TAG = "was_champion"
 _SCORE_TAG = "ratchet.score"
-
-
-def was_champion(version: ModelVersion) -> bool:
-    """`promoted` holds only the latest verdict, so another tag is written before that verdict can be replaced."""
-    return bool(version.tags.get(WAS_CHAMPION_TAG, version.tags.get("promoted")) == "true")
 
 
 @dataclass(frozen=True)

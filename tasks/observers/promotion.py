@@ -14,9 +14,9 @@ from ratchet.results.promotion import Verdict, promotion_verdict
 from ratchet.storage.store import fingerprint, identity
 from ratchet.tasks.graph.run import Run
 from ratchet.tasks.observers.bars import Bars, noting
-from ratchet.tasks.observers.entrants import WAS_CHAMPION_TAG, Champion, Entrant, RunAgent, was_champion
+from ratchet.tasks.observers.entrants import Champion, Entrant, RunAgent
 from ratchet.tasks.observers.examination import Examination
-from ratchet.tasks.tracking.registry import SUCCESS_TAG, Registry
+from ratchet.tasks.tracking.registry import SUCCESS_TAG, WAS_CHAMPION_TAG, WITHDRAWN_TAG, Registry, was_champion
 
 _JUDGED_TAG = "tolerance"
 
@@ -33,6 +33,8 @@ def decide_promotion(run: Run, registry: Registry, version: ModelVersion, number
                 f"It is still the champion from an earlier run, but it has lost general ability: {'; '.join(lost)}."
             )
             return Verdict(False, f"{reason} Train its successor under another registry.name.")
+        if not is_champion and (rollback := version.tags.get(WITHDRAWN_TAG)):
+            return Verdict(False, f"It was withdrawn. {rollback}")
         if is_champion or version.tags.get(_JUDGED_TAG) == tolerance:
             return Verdict(version.tags.get("promoted") == "true", version.description or "")
         try:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
 
 from filelock import FileLock
@@ -19,11 +20,15 @@ from ratchet.results.run_folder import AGENT_FILE, MODEL, SLIPPED_MODEL
 from ratchet.skills.bank import BANK_FILE
 from ratchet.storage.files import content_digest, write_json
 from ratchet.storage.store import fingerprint
+from ratchet.tasks.tracking.model_files import write_model_files
 from ratchet.tasks.tracking.tracker import reaching_mlflow
 
 CHAMPION = "champion"
 SUCCESS_TAG = "validation_success"
+WAS_CHAMPION_TAG = "was_champion"
+WITHDRAWN_TAG = "withdrawn"
 _CONTENT_TAG = "ratchet.content"
+_MOVE_TAG = "ratchet.move"
 
 
 def _content(folder: Path) -> str:
@@ -34,6 +39,11 @@ def _content(folder: Path) -> str:
 def recorded_success(version: ModelVersion) -> dict[str, float]:
     """Give the version's success in each environment, from when it was set against the champion."""
     return dict(json.loads(version.tags.get(SUCCESS_TAG, "{}")))
+
+
+def was_champion(version: ModelVersion) -> bool:
+    """`promoted` holds only the latest verdict, so another tag is written before that verdict can be replaced."""
+    return bool(version.tags.get(WAS_CHAMPION_TAG, version.tags.get("promoted")) == "true")
 
 
 class Registry:
@@ -54,6 +64,16 @@ class Registry:
         number = self._client.get_registered_model(self.name).aliases.get(alias)
         return self._client.get_model_version(self.name, number) if number else None
 
+    def find(self, number_or_alias: str) -> ModelVersion:
+        """Give the version with a number, or with an alias that is written as @champion."""
+        numbered = {str(version.version): version for version in self.versions()}
+        is_alias = number_or_alias.startswith("@")
+        if version := self.aliased(number_or_alias[1:]) if is_alias else numbered.get(number_or_alias):
+            return version
+        listed = [*numbered, *(["and one is @champion"] if numbered and self.champion() else [])]
+        known = f"Its versions are {', '.join(listed)}." if numbered else "No model has that name."
+        raise RatchetError(f"The registry has no models:/{self.name}{'/' * (not is_alias)}{number_or_alias}. {known}")
+
     def register(self, run_id: str, result: Path, record: BaseModel, tags: dict[str, str]) -> ModelVersion:
         """The same weights with the same bank stay one version, however many runs reach them."""
         content = _content(result)
@@ -69,6 +89,7 @@ class Registry:
                     self._client.log_artifact(run_id, str(part), place)
             with tempfile.TemporaryDirectory() as scratch:
                 write_json(Path(scratch, AGENT_FILE), record)
+                write_model_files(Path(scratch))
                 self._client.log_artifacts(run_id, scratch, place)
             try:
                 self._client.create_registered_model(self.name)
@@ -116,3 +137,29 @@ class Registry:
             if verdict.promoted:
                 self._client.set_registered_model_alias(self.name, CHAMPION, version.version)
             return True
+
+    def use(self, version: ModelVersion, who: str, reason: str = "") -> str:
+        """Give the alias to a version, withdraw the champions that came after it, and return the record of that."""
+        # A version whose files are gone or damaged must not become the one that is served.
+        self.download(version)
+        with self._lock:
+            now, before, number = datetime.now(UTC), self.champion(), int(version.version)
+            former = [one for one in self.versions() if was_champion(one) or (before and before.version == one.version)]
+            in_place = f" in place of version {before.version}" if before and int(before.version) != number else ""
+            record = f"{now:%Y-%m-%d %H:%M} UTC: {who} made version {number} the champion{in_place}. {reason}".strip()
+            # The alias moves last, so that the same command completes a rollback that was cut short.
+            for one in former:
+                is_withdrawn = int(one.version) > number
+                self.tag(one, {WAS_CHAMPION_TAG: str(not is_withdrawn).lower()})
+                self.tag(one, {WITHDRAWN_TAG: record} if is_withdrawn else {})
+            self.tag(version, {WAS_CHAMPION_TAG: "true"})
+            if WITHDRAWN_TAG in version.tags:
+                self._client.delete_model_version_tag(self.name, version.version, WITHDRAWN_TAG)
+            self._client.set_registered_model_tag(self.name, f"{_MOVE_TAG}.{now:%Y%m%d%H%M%S%f}", record)
+            self._client.set_registered_model_alias(self.name, CHAMPION, version.version)
+            return record
+
+    def moves(self) -> list[str]:
+        """Give the record of each time that someone chose the champion, oldest first."""
+        models = self._client.search_registered_models(f"name = '{self.name}'")
+        return [record for model in models for key, record in sorted(model.tags.items()) if key.startswith(_MOVE_TAG)]

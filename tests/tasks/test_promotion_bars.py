@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from ratchet.cli.champion import champion
+from ratchet.common.errors import RatchetError
 from ratchet.config.operations import RegistrySettings
 from ratchet.config.workspace import Workspace
 from ratchet.probes.readings import ProbeReading
@@ -127,6 +128,35 @@ def test_a_former_champion_whose_files_are_gone_is_named_and_blocks_nothing(copy
     assert "a is not held to version 1. Version 1 of ratchet cannot be downloaded" in versions[-1].description
     assert "a held, at -3.0 ± 2.2 points against version 2" in versions[-1].description
     assert versions[-1].tags["promoted"] == "true"
+
+
+def test_a_rollback_is_recorded_and_later_runs_neither_undo_it_nor_hold_to_what_it_withdrew(copy, monkeypatch, capsys):
+    monkeypatch.chdir(copy.root)
+    champion(use=1, reason="It is rude.")
+    stages = "stages=[{env: a}, {env: b}]"
+    scripted_run(copy, stages, PROBE, "registry.tolerance=0.5", name="again")
+    assert int(registry_of(copy).champion().version) == 1
+    champion()
+    listed = capsys.readouterr().out
+    assert "ratchet/2 (withdrawn)" in listed
+    assert re.search(r"UTC: \S+ made version 1 the champion in place of version 2\. It is rude\.\n$", listed)
+
+    versions, _ = scripted_run(copy, "stages=[{env: c, name: noisy}]", "registry.tolerance=0.07", name="later")
+    assert ("version 2" in versions[-1].description, versions[-1].tags["promoted"]) == (False, "true")
+    champion(use=2)
+    marks = ["withdrawn" in version.tags for version in registry_of(copy).versions()]
+    assert (marks, len(registry_of(copy).moves())) == ([False, False, False, True], 2)
+
+
+def test_no_rollback_goes_to_a_version_that_is_unknown_or_gone(copy, monkeypatch):
+    monkeypatch.chdir(copy.root)
+    place = registry_of(copy).versions()[0].source.rpartition("/")[2]
+    for folder in (*copy.private.glob(f"mlflow-artifacts/**/{place}"), *copy.store.root.glob("agent-*")):
+        shutil.rmtree(folder, ignore_errors=True)
+    for number, message in ((9, "Its versions are 1, 2, 3"), (1, "cannot be downloaded")):
+        with pytest.raises(RatchetError, match=message):
+            champion(use=number)
+    assert (int(registry_of(copy).champion().version), registry_of(copy).moves()) == (2, [])
 
 
 def test_an_agent_of_recorded_conversations_is_promoted_listed_and_measured_again(tmp_path, monkeypatch, capsys):

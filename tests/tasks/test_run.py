@@ -16,11 +16,13 @@ from ratchet.config.workspace import Workspace
 from ratchet.storage.files import content_digest
 from ratchet.tasks.agents.lookup import require_agent
 from ratchet.tasks.agents.stored_agent import StoredAgent
-from ratchet.tasks.experiments.reevaluation import reevaluate
+from ratchet.tasks.experiments.reevaluation import Reading, reevaluate
 from ratchet.tasks.graph.runner import Runner
-from ratchet.tasks.tracking.registry import SUCCESS_TAG, Registry, recorded_success
+from ratchet.tasks.runtime.runtime import Runtime
+from ratchet.tasks.tracking.registry import Registry, recorded_success
 from ratchet.tasks.tracking.tracker import Tracker
 from tests.helpers import DOORS, Noted, door_stages, git, make_workspace, put_under_dvc, run_plainly, tracked_runs
+from tests.results.measured_runs import cell
 
 LEARNS = "train={steps: 25, learning_rate: 2.0e-3}"
 UNREGISTERED = "registry.enabled=false"
@@ -108,12 +110,27 @@ def test_sampled_episodes_are_traces_with_a_span_for_each_turn(client):
         assert len(turns) == root.outputs["turns"] > 0
 
 
-def test_the_champion_is_measured_afresh_and_a_fall_is_recorded(home, registry):
+@pytest.mark.parametrize(
+    ("before", "now", "episodes", "ending"),
+    [
+        (0.975, 0.175, 40, "It has fallen past the tolerance."),
+        (0.7, 0.62, 50, "That is within noise."),
+        (0.7, 0.62, 1000, "It has fallen past the tolerance."),
+        (0.7, 0.66, 100_000, "when promoted."),
+        (None, 0.1, 40, "10.0 now."),
+    ],
+)
+def test_a_champion_has_fallen_only_past_both_the_tolerance_and_noise(before, now, episodes, ending):
+    reading = Reading("a", now, before, episodes, tolerance=0.05)
+    assert (str(reading).endswith(ending), reading.has_fallen) == (True, "fallen" in ending)
+
+
+def test_the_champion_is_measured_afresh_and_a_fall_is_recorded(home, registry, monkeypatch):
     progress, before = Noted(), recorded_success(registry.champion())
     [reading] = reevaluate(Runner(home, progress), RegistrySettings())
     assert (reading.now, reading.has_fallen, len(progress.titles)) == (before[DOORS], False, 1)
 
-    registry.tag(registry.champion(), {SUCCESS_TAG: json.dumps({DOORS: before[DOORS] + 0.06})})
+    monkeypatch.setattr(Runtime, "measure", lambda *_: cell("1" + "0" * 39))
     assert reevaluate(Runner(home), RegistrySettings())[0].has_fallen
     assert registry.champion().tags["fallen"] == DOORS
     assert reevaluate(Runner(home), RegistrySettings(name="unknown")) == []
