@@ -5,10 +5,11 @@ from pathlib import Path
 
 from prefect import get_client
 from prefect.blocks.webhook import Webhook
+from prefect.client.schemas.objects import State
 from prefect.events import emit_event
 from prefect.events.actions import CallWebhook
 from prefect.events.schemas.automations import AutomationCore, EventTrigger
-from prefect.states import Failed, State
+from prefect.states import Failed
 from pydantic import SecretStr
 
 from ratchet.common.errors import RegressionError
