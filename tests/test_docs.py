@@ -54,7 +54,7 @@ def test_every_command_parses_and_its_settings_load(page, root):
             continue
         given = command.make_context(name, words).params
         if "settings" in given:
-            arguments = (root, given["profile"] or "laptop", given["settings"] or ())
+            arguments = (root, given.get("profile") or "laptop", given["settings"] or ())
             assert load_config(*arguments).stages
             if name == "study":
                 assert Study(root, load_layer(*arguments), given["methods"] or ()).configs
