@@ -21,12 +21,20 @@ from ratchet.tasks.orchestration.worker_pool import become_worker, process_pool
 @flow(name="ratchet-sweep")
 @unless_already_running
 def sweep(
-    workspace: str = ".", profile: str = DEFAULT_PROFILE, name: str | None = None, settings: Sequence[str] = ()
+    workspace: str = ".",
+    profile: str = DEFAULT_PROFILE,
+    name: str | None = None,
+    settings: Sequence[str] = (),
+    extend: bool = False,
 ) -> Path:
-    """Search `sweep.space` on validation tasks, and return the profile of the best trial."""
+    """Search `sweep.space` on validation tasks, and return the profile of the best trial.
+
+    With `extend`, each call adds `sweep.trials` trials to those that have finished, as a scheduled sweep should.
+    """
     runner = PrefectRunner(workspace)
     progress = runner.progress
     with started_sweep(runner, profile, name, settings) as (started, tracked):
+        started = started.extended() if extend else started
         space = started.space()
         search, asked = Search(started.folder, space), space.base.sweep
         if reopened := search.reopen_outdated_trials():

@@ -17,7 +17,7 @@ from ratchet.config.operations import Dimension, Range, SweepSettings
 from ratchet.config.space import Point, Space
 from ratchet.results.retention import retained_success, retention_metrics
 
-JOURNAL = "optuna-journal.log"
+JOURNAL, _LOCKS = "optuna-journal.log", ".locks"
 STUDY, OUTDATED_STUDY = "sweep-2", "sweep"
 """Names of the Optuna studies for the current objective, and for the earlier one of ACC minus forgetting."""
 RANDOM_TRIALS, TRIALS_BEFORE_PRUNING = 4, 3
@@ -46,6 +46,19 @@ def lost_abilities_of(trial: FrozenTrial) -> list[str]:
     return list(trial.user_attrs.get("lost_abilities", ()))
 
 
+def best_trials(study: optuna.Study) -> list[FrozenTrial]:
+    """Return the Pareto front, or the trials that tie for the best objective, with the highest objective first."""
+    best = study.best_trials
+    # A perfect trial with lost abilities ties with one that kept them and won nothing.
+    best = [trial for trial in best if not lost_abilities_of(trial)] or best
+    return sorted(best, key=lambda trial: -trial.user_attrs["scores"]["objective"])
+
+
+def journal_of(folder: Path) -> JournalStorage:
+    # Unlike Optuna's own lock, this one is freed when its process is killed.
+    return JournalStorage(JournalFileBackend(str(folder / JOURNAL), FileLock(folder / _LOCKS / "journal")))  # type: ignore[arg-type]
+
+
 def _distribution(dimension: Dimension) -> BaseDistribution:
     if not isinstance(dimension, Range):
         return CategoricalDistribution(dimension)
@@ -57,14 +70,12 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 class Search:
     def __init__(self, folder: Path, space: Space) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._locks, self._space, self._settings = folder / ".locks", space, space.base.sweep
+        self._locks, self._space, self._settings = folder / _LOCKS, space, space.base.sweep
         self._distributions = {key: _distribution(dimension) for key, dimension in space.dimensions.items()}
         self._is_pareto = self._settings.objective == "pareto"
         self._lock = FileLock(self._locks / "study")
         with self._lock:
-            # Unlike Optuna's own lock, this one is freed when its process is killed.
-            backend = JournalFileBackend(str(folder / JOURNAL), FileLock(self._locks / "journal"))  # type: ignore[arg-type]
-            self._storage = JournalStorage(backend)
+            self._storage = journal_of(folder)
             self._stored = optuna.get_all_study_names(self._storage)
             self.study = self._outdated_study() if self._stored == [OUTDATED_STUDY] else self._current_study()
 
@@ -126,11 +137,7 @@ class Search:
         return [trial for trial in self.study.trials if trial.state.is_finished()]
 
     def best(self) -> list[FrozenTrial]:
-        """Return the Pareto front, or the trials that tie for the best objective, with the highest objective first."""
-        best = self.study.best_trials
-        # A perfect trial with lost abilities ties with one that kept them and won nothing.
-        best = [trial for trial in best if not lost_abilities_of(trial)] or best
-        return sorted(best, key=lambda trial: -trial.user_attrs["scores"]["objective"])
+        return best_trials(self.study)
 
     def _current_study(self) -> optuna.Study:
         directions = [StudyDirection.MAXIMIZE] * (2 if self._is_pareto else 1)

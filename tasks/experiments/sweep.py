@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from ratchet.common.errors import OutageError, RatchetError
-from ratchet.config.layers import Layer, write_yaml
+from ratchet.config.layers import Layer, assign, write_yaml
 from ratchet.config.loading import as_layer, load_layer
 from ratchet.config.space import Space, point_title, short_names
 from ratchet.results.branching import Plan
@@ -49,6 +49,12 @@ class Sweep:
 
     def space(self) -> Space:
         return Space(self.root, self.layer)
+
+    def extended(self) -> "Sweep":
+        """Return the same sweep with `sweep.trials` more trials to run than have finished."""
+        space = self.space()
+        total = len(Search(self.folder, space).finished()) + space.base.sweep.trials
+        return replace(self, layer=assign(self.layer, f"sweep.trials={total}"))
 
 
 @contextmanager

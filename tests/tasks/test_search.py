@@ -12,7 +12,9 @@ from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_layer
 from ratchet.config.operations import Range, SweepSettings
 from ratchet.config.space import Space
+from ratchet.tasks.experiments.best_settings import latest_best_settings
 from ratchet.tasks.experiments.search import JOURNAL, Search, scores
+from ratchet.tasks.experiments.sweep import Sweep
 from study.plan import ANNEAL, DELTA
 from tests.helpers import door_stages
 
@@ -243,3 +245,35 @@ def test_a_stages_own_value_is_swept_or_held_where_the_space_names_it(workspace)
 def test_a_stage_that_lacks_the_swept_setting_is_no_obstacle(workspace):
     space = space_of(workspace, door_stages("a", "b"), "stages.0.method.supervision.kind=none")
     assert space.config({DELTA: 0.75}).stages[1].method.supervision.delta == 0.75
+
+
+def test_an_extended_sweep_adds_trials_each_time_and_a_plain_one_does_not(workspace, tmp_path):
+    sweep = Sweep(workspace.root, load_layer(workspace.root, "laptop", ["sweep.trials=2"]), tmp_path, "")
+    first = play(Search(tmp_path, sweep.extended().space()))
+    second = play(Search(tmp_path, sweep.extended().space()))
+    assert (len(first), second[:2], len({tuple(point.values()) for point in second})) == (2, first, 4)
+    assert play(Search(tmp_path, sweep.space())) == second
+
+
+def test_the_latest_best_settings_are_of_the_sweep_in_which_a_trial_finished_last(workspace):
+    (runs := workspace.root / "runs").mkdir(exist_ok=True)
+    assert latest_best_settings(workspace) == []
+    deltas = space_of(workspace, f"sweep.space={{{DELTA}: [0, 0.25, 0.5]}}")
+    rates = space_of(workspace, "sweep.space={train.learning_rate: [1.0e-5, 1.0e-6], prompt.wording: [full]}")
+    with (first := search_in(runs / "b", deltas)).claimed():
+        assert latest_best_settings(workspace) == []
+    [point] = play(first, 1)
+    assert latest_best_settings(workspace) == [f"{DELTA}={point[DELTA]}"]
+
+    play(search_in(runs / "a", rates), outcome=lambda point: (point["train.learning_rate"], 0.0))
+    with (failing := search_in(runs / "c", deltas)).claimed() as trial:
+        failing.abandon(trial, TrialState.FAIL, "it cannot train")
+    search_in(runs / "b", deltas)
+    taken = space_of(workspace, *latest_best_settings(workspace)).base
+    assert (taken.stages[0].train.learning_rate, taken.prompt.wording) == (1e-5, "full")
+
+    play(first)
+    assert latest_best_settings(workspace) == [f"{DELTA}=0.5"]
+    (runs / "a" / JOURNAL).write_text("half a line\n" * 2)
+    with pytest.raises(RatchetError, match=f"a/{JOURNAL} is damaged"):
+        latest_best_settings(workspace)
