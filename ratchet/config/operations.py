@@ -31,7 +31,7 @@ class PublishSettings(Settings):
     enabled: bool = True
     """Track a run's demonstrations and skill banks with DVC."""
     push: bool = False
-    """Also push the tracked demonstrations and skill banks to DVC's default remote."""
+    """Push them to DVC's default remote, with every other file whose hash the run records."""
 
 
 class Range(Settings):

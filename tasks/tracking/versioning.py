@@ -11,8 +11,9 @@ from filelock import FileLock
 
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.common.progress import Progress
+from ratchet.config.layers import read_layer
 from ratchet.config.workspace import Workspace
-from ratchet.storage.files import content_digest, replacing_file
+from ratchet.storage.files import content_digest, copy_folder, replacing_file
 from ratchet.storage.store import fingerprint
 
 DATA_FILE, DEPLOYMENTS_FILE = "data.dvc", "prefect.yaml"
@@ -41,40 +42,79 @@ def _under_dvc(root: Path) -> bool:
     return under_git(root) and (root / ".dvc").is_dir()
 
 
+def dvc_lock(workspace: Workspace) -> FileLock:
+    return FileLock(workspace.private / "dvc.lock")
+
+
 def record_raw_data(workspace: Workspace) -> None:
     """Bring data.dvc up to date with data/raw, where the workspace is under git and DVC."""
     if _under_dvc(workspace.root) and (workspace.root / DATA_FILE).is_file():
-        with FileLock(workspace.private / "dvc.lock"):
+        with dvc_lock(workspace):
             run_tool(workspace.root, "dvc", "commit", "--force", DATA_FILE)
 
 
 def publish(
     workspace: Workspace, files: Mapping[str, Mapping[str, Path]], push: bool, progress: Progress
 ) -> list[Path]:
-    """Puts each kind's files under DVC, and returns their .dvc files. Named by content, none replaces another."""
+    """Put a copy of each kind's files and folders under DVC, and return their .dvc files in the order given.
+
+    The copies are named by their content, so none replaces another.
+    """
     root = workspace.root
+    if not _under_dvc(root):
+        return []
     copies = {
-        PUBLISHED / kind / f"{slug(name)}-{content_digest(file)[:12]}{file.suffix}": file
+        PUBLISHED / kind / _name_of_copy(name, root / path, root): root / path
         for kind, named in files.items()
-        for name, file in named.items()
+        for name, path in named.items()
     }
-    if not (copies and _under_dvc(root)):
+    if not copies:
         return []
     pointers = {copy: copy.with_name(f"{copy.name}.dvc") for copy in copies}
-    with FileLock(workspace.private / "dvc.lock"):
-        if new := [copy for copy in copies if not ((root / copy).exists() and (root / pointers[copy]).exists())]:
+    with dvc_lock(workspace):
+        if new := _not_yet_kept(root, pointers):
             for copy in new:
-                with replacing_file(root / copy) as unfinished:
-                    shutil.copyfile(copies[copy], unfinished)
+                _copy(copies[copy], root / copy)
             run_tool(root, "dvc", "add", *new, failure=OutageError)
-        if push and _has_remote(root):
+        if push and has_remote(root):
             run_tool(root, "dvc", "push", *pointers.values(), failure=OutageError)
         elif push:
             progress.say(f"DVC has no default remote, so the files in {PUBLISHED} are on this disk only.")
     return [root / pointer for pointer in pointers.values()]
 
 
-def _has_remote(root: Path) -> bool:
+def _name_of_copy(name: str, source: Path, root: Path) -> str:
+    if not source.exists():
+        raise RatchetError(f"{source} cannot be put under DVC, since it does not exist.")
+    if (root / PUBLISHED).resolve().is_relative_to(source.resolve()):
+        raise RatchetError(f"{source} cannot be put under DVC, since its copy in {PUBLISHED} would lie inside it.")
+    has_suffix = source.is_file() and re.fullmatch(r"\.\w+", source.suffix) and source.suffix != ".dvc"
+    return f"{slug(name)}-{content_digest(source)[:12]}{source.suffix if has_suffix else ''}"
+
+
+def _not_yet_kept(root: Path, pointers: Mapping[Path, Path]) -> list[Path]:
+    """A .dvc file is no proof: it may have come through git, and `dvc push` only warns of what the cache lacks."""
+    from dvc.repo import Repo
+
+    with Repo(str(root)) as repo:
+        return [
+            copy
+            for copy, pointer in pointers.items()
+            if not ((root / copy).exists() and (root / pointer).exists())
+            or not repo.cache.local.exists(read_layer(root / pointer)["outs"][0]["md5"])
+        ]
+
+
+def _copy(source: Path, copy: Path) -> None:
+    if source.is_dir():
+        # DVC refuses a folder that holds .dvc files, and the name of the copy takes no account of bytecode.
+        copy_folder(source, copy, leaving_out=["*.dvc", ".dvcignore", ".git", "__pycache__"])
+    else:
+        with replacing_file(copy) as unfinished:
+            shutil.copyfile(source, unfinished)
+
+
+def has_remote(root: Path) -> bool:
     from dvc.config import Config
 
-    return bool(Config(str(root / ".dvc")).get("core", {}).get("remote"))
+    return _under_dvc(root) and bool(Config(str(root / ".dvc")).get("core", {}).get("remote"))
