@@ -43,7 +43,8 @@ stages:
     - checks
     - pocket_method.skills
     outs:
-    - outputs/checks
+    - outputs/checks/checks.json
+    - outputs/checks/own-files.json
   base:
     cmd: ratchet dvc step base
     deps:
@@ -139,6 +140,7 @@ stages:
     - outputs/report/retention.csv
     - outputs/report/curves.csv
     - outputs/report/own-files.json
+    - outputs/report/run
     metrics:
     - outputs/report/scores.json
 plots:

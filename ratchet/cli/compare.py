@@ -21,7 +21,8 @@ TERMINAL = "terminal"
 
 def compare_runs(
     runs: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help="A run, a study, STUDY/METHOD, or seeds as NAME=RUN,RUN.")
+        list[str],
+        typer.Argument(metavar="RUN...", help="A run, a study, STUDY/METHOD, DVC's outputs, or seeds as NAME=RUN,RUN."),
     ],
     baseline: Annotated[str | None, typer.Option(metavar="NAME", help="By default, the first.")] = None,
     printed: Annotated[str, typer.Option("--format", help="terminal, html, markdown, csv or latex.")] = "terminal",

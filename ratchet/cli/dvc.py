@@ -3,8 +3,9 @@
 from ratchet.cli.options import Profile
 from ratchet.cli.terminal import TerminalProgress, plain_console, show_results
 from ratchet.config.workspace import Workspace
+from ratchet.results.dvc_outputs import REPORT
 from ratchet.tasks.experiments.dvc_stage import run_dvc_stage
-from ratchet.tasks.graph.dvc_yaml import PIPELINE_FILE, REPORT, write_pipeline
+from ratchet.tasks.graph.dvc_yaml import PIPELINE_FILE, write_pipeline
 
 
 def write_dvc_pipeline(profile: Profile = "laptop") -> None:

@@ -27,7 +27,8 @@ _ATTEMPTS = 6
 
 def evaluate(
     agent: Annotated[
-        str, typer.Argument(help="RUN[/STAGE], an export, models:/NAME@champion, or a Hugging Face name or folder.")
+        str,
+        typer.Argument(help="RUN[/STAGE], an export, outputs, models:/NAME@champion, or a Hugging Face model."),
     ],
     envs: Annotated[
         list[str], typer.Option("--env", help="By default, those of its run or of the settings. May be repeated.")
@@ -81,7 +82,7 @@ def _readings(measured: Measured) -> Iterator[str]:
 
 
 def export(
-    run: Annotated[str, typer.Argument(help="RUN[/STAGE], or models:/NAME@champion.")],
+    run: Annotated[str, typer.Argument(help="RUN[/STAGE], outputs[/agents/STAGE], or models:/NAME@champion.")],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     as_adapter: Annotated[bool, typer.Option("--adapter", help="Of a LoRA run: the adapter, not merged.")] = False,
     env: Annotated[

@@ -1,4 +1,4 @@
-"""Finds the runs that a user means by a name: a run, a study, one method of a study, or a list of seeds."""
+"""Finds the runs that a user means by a name: a run, a study, one method of it, DVC's outputs, or a list of seeds."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from ratchet.common.errors import RatchetError, suggestion
+from ratchet.results.dvc_outputs import measurements_of
 from ratchet.results.lookup import locate, run_suggestion
 from ratchet.results.measured import Arm, MeasuredRun
 from ratchet.results.run_folder import read_record
@@ -68,7 +69,9 @@ def _arms_of(name: str, root: Path | None) -> list[Arm]:
 
 
 def _run(name: str, root: Path | None) -> MeasuredRun:
-    if not (folder := locate(name, root)) or not (folder / "run.json").is_file():
+    if (folder := locate(name, root)) and (of_dvc := measurements_of(folder)):
+        return MeasuredRun.read(*of_dvc)
+    if not folder or not (folder / "run.json").is_file():
         hint = (
             " To compare an export or a model, `ratchet eval` it with a --name."
             if folder

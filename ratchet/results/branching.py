@@ -1,5 +1,6 @@
 """What a run is to do, which may be to go on from a stage of another run."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,8 @@ from ratchet.config.loading import DEFAULT_PROFILE, explaining, load_config, loa
 from ratchet.config.migrations import upgraded
 from ratchet.config.model import POCKET
 from ratchet.config.schema import BASE, Config, envs_of
-from ratchet.results.lookup import locate_run, run_suggestion
+from ratchet.results.dvc_outputs import AgentOutput
+from ratchet.results.lookup import locate, locate_run, run_suggestion
 from ratchet.results.run_folder import MODEL, read_record
 from ratchet.storage.versions import refuse_newer
 
@@ -43,17 +45,35 @@ class Plan:
 def plan_run(
     root: Path, profile: str, assignments: Sequence[str], origin: str | None = None, name: str | None = None
 ) -> Plan:
-    """`origin` is RUN or RUN/STAGE. Its stages up to there come first, and then those of the settings that are new."""
+    """`origin` is RUN[/STAGE] or DVC's output. Its stages come first, and then those of the settings that are new."""
     if origin is None:
         return Plan(load_config(root, profile, assignments), {}, profile, name)
     with explaining(root, profile, assignments):
         return replace(_plan_from(root, profile, assignments, origin), profile=profile, name=name)
 
 
-def _plan_from(root: Path, profile: str, assignments: Sequence[str], origin: str) -> Plan:
-    if not (found := locate_run(origin, root)):
+@dataclass(frozen=True)
+class _Origin:
+    settings: Layer
+    """Its settings, with only the stages that are taken from it."""
+    rows: dict[str, Path]
+    one_earlier: str | None
+    """How the user would name the row before its last one."""
+
+
+def _find_origin(root: Path, origin: str) -> _Origin:
+    if found := locate_run(origin, root):
+        return _of_run(origin, *found)
+    if not ((folder := locate(origin, root)) and (output := AgentOutput.meant_by(folder.resolve()))):
         raise RatchetError(f"There is no run {origin!r} in {root / 'runs'}.{run_suggestion(origin, root)}")
-    (folder, last), recorded = found, _settings_of(found[0])
+    # DVC's agents do not record the pipeline's probes, so the user's settings give those.
+    settings = {key: part for key, part in without_trust(upgraded(output.settings)).items() if key != "probes"}
+    *earlier, _ = (rows := output.rows()).values()
+    return _Origin(settings, rows, os.path.relpath(earlier[-1]) if earlier else None)
+
+
+def _of_run(origin: str, folder: Path, last: str | None) -> _Origin:
+    recorded = without_trust(upgraded(read_record(folder)["settings"]))
     name = origin.rstrip("/").removesuffix(f"/{last}" if last else "")
     rows = [BASE, *(stage["name"] for stage in recorded["stages"])]
     if last and last not in rows:
@@ -62,23 +82,27 @@ def _plan_from(root: Path, profile: str, assignments: Sequence[str], origin: str
     inherited = {row: folder / row for row in rows if row != BASE or recorded["model"]["name"] == POCKET}
     if unfinished := [row for row, path in inherited.items() if not (path / MODEL).is_dir()]:
         raise RatchetError(f"The run {name!r} has not finished {unfinished[0]!r}, or its folder is gone.")
-    refuse_newer(path for row in inherited.values() for path in row.iterdir())
+    settings = recorded | {"stages": recorded["stages"][: len(rows) - 1]}
+    return _Origin(settings, inherited, f"{name}/{rows[-2]}" if rows[1:] else None)
 
-    layer = load_layer(root, profile, assignments, over_params={key: recorded[key] for key in _INHERITED_KEYS})
-    listed = resolve(layer, root)
-    if (listed.model.name, listed.model.pocket) != ((was := resolve(recorded, root).model).name, was.pocket):
+
+def _plan_from(root: Path, profile: str, assignments: Sequence[str], origin: str) -> Plan:
+    recorded = (found := _find_origin(root, origin)).settings
+    refuse_newer(path for row in found.rows.values() for path in row.iterdir())
+    kept = {key: recorded[key] for key in _INHERITED_KEYS if key in recorded}
+    listed = resolve(layer := load_layer(root, profile, assignments, over_params=kept), root)
+    # A base has had no stage, and a configuration needs one.
+    was = resolve(recorded if recorded["stages"] else layer | {"model": recorded["model"]}, root).model
+    if (listed.model.name, listed.model.pocket) != (was.name, was.pocket):
         raise RatchetError(f"A run that goes on from {origin!r} has that run's model, and cannot name another.")
-    added = [written for written, stage in zip(layer["stages"], listed.stages, strict=True) if stage.name not in rows]
-    if not added:
+    stages = zip(layer["stages"], listed.stages, strict=True)
+    if not (added := [written for written, stage in stages if stage.name not in found.rows]):
+        earlier = f", or go on from an earlier stage, as in --from {found.one_earlier}" if found.one_earlier else ""
         raise RatchetError(
             f"{origin!r} already has a stage of every name that the settings list. Add one, as in "
-            f"--set 'stages=[{{env: searchqa}}]', or go on from an earlier stage, as in --from {name}/{rows[-2]}."
+            f"--set 'stages=[{{env: searchqa}}]'{earlier}."
         )
-    return Plan(resolve(overlay(layer, {"stages": [*recorded["stages"][: len(rows) - 1], *added]}), root), inherited)
-
-
-def _settings_of(folder: Path) -> Layer:
-    return without_trust(upgraded(read_record(folder)["settings"]))
+    return Plan(resolve(overlay(layer, {"stages": [*recorded["stages"], *added]}), root), found.rows)
 
 
 def without_trust(recorded: Layer) -> Layer:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass
@@ -48,7 +49,10 @@ def _cost_cells(cost: Cost) -> tuple[str, ...]:
     # An agent that was only evaluated has no training cost.
     if not cost.seconds:
         return ("n/a",) * 3
-    time = f"{cost.seconds:.1f} s" if cost.seconds < 60 else str(timedelta(seconds=round(cost.seconds)))
+    if math.isnan(cost.seconds):
+        time = "n/a"
+    else:
+        time = f"{cost.seconds:.1f} s" if cost.seconds < 60 else str(timedelta(seconds=round(cost.seconds)))
     return f"{cost.episodes:,.0f}", f"{cost.expert_tokens:,.0f}", time
 
 

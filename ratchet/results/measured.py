@@ -38,11 +38,15 @@ class MeasuredRun:
     own_files: Mapping[str, set[str]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Path, last: str | None = None) -> Self:
+        """With `last`, the run is read as it stood after that row."""
         identity = read_record(folder)["identity"]
         summary = read_model(folder / "metrics.json", Summary) if (folder / "metrics.json").is_file() else None
         if not summary or not _is_current(summary, folder, identity):
             raise RatchetError(f"The run {folder.name!r} has not finished. The command that began it goes on with it.")
+        if last:
+            done = summary.rows.index(last)
+            summary = summary.model_copy(update={"rows": summary.rows[: done + 1], "trained": summary.trained[:done]})
         rows = [{env: task_scores(some) for env, some in read_outcomes(folder / row).items()} for row in summary.rows]
         for name, row in zip(summary.rows, rows, strict=True):
             if lacking := [env for env in summary.envs if env not in row]:
@@ -82,5 +86,6 @@ def _cost(stages: Sequence[Path], summary: Summary) -> Cost:
         sum(step.get("episodes", math.nan) for step, _ in steps),
         # A mixed stage logs the mean over its environments.
         sum(step.get("expert_tokens", 0) * mixed for step, mixed in steps),
-        sum(step["speed/seconds"] for step, _ in steps),
+        # DVC's outputs hold no times.
+        sum(step.get("speed/seconds", math.nan) for step, _ in steps),
     )

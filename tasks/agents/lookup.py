@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.workspace import Workspace
+from ratchet.results.dvc_outputs import AgentOutput
 from ratchet.results.lookup import locate, locate_run, run_suggestion
+from ratchet.results.outcomes import EPISODES
 from ratchet.results.run_folder import AGENT_FILE
 from ratchet.tasks.agents.stored_agent import StoredAgent
 
@@ -22,10 +24,14 @@ def find_agent(source: str, workspace: Workspace) -> StoredAgent | None:
     if source.startswith("models:"):
         registry, version = _registered(source, workspace)
         return StoredAgent.of(registry.download(version))
-    if (folder := locate(source, workspace.root)) and (folder / AGENT_FILE).is_file():
+    folder, found = locate(source, workspace.root), locate_run(source, workspace.root)
+    # A row that a run took from DVC's outputs has their record too, and the run has measured it since.
+    if folder and (folder / AGENT_FILE).is_file() and not (found and (folder / EPISODES).is_file()):
         return StoredAgent.of(folder.resolve())
-    found = locate_run(source, workspace.root)
-    return StoredAgent.of_run(*found) if found else None
+    if found:
+        return StoredAgent.of_run(*found)
+    output = AgentOutput.meant_by(folder) if folder else None
+    return StoredAgent.of(output.folder.resolve()) if output else None
 
 
 def require_agent(source: str, workspace: Workspace) -> StoredAgent:

@@ -64,7 +64,7 @@ class StoredAgent:
 
     @classmethod
     def of(cls, folder: Path) -> Self:
-        """Read a registered version, which has a stage's whole result, or an export, which has only what plays."""
+        """Read a registered version or DVC's output, which has a stage's whole result, or else an export."""
         record = read_model(folder / AGENT_FILE, AgentRecord)
         snapshot = Snapshot.of(folder) if (folder / MODEL).is_dir() else Snapshot.of_export(folder)
         return cls(snapshot, record)
@@ -99,10 +99,10 @@ class StoredAgent:
 
     @property
     def envs(self) -> list[str]:
-        """The environments that it was measured on, or else trained on."""
+        """The environments that it was measured on, or else trained on. A base that was not measured lists its own."""
         named = (stage["env"] for stage in self.record.settings["stages"])
         trained = (env for one in named for env in ([one] if isinstance(one, str) else one))
-        return list(self.record.scores or dict.fromkeys(trained))
+        return list(self.record.scores or dict.fromkeys(trained) or self.env_probes)
 
     @property
     def env_probes(self) -> list[str]:

@@ -3,6 +3,7 @@
 import inspect
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,13 @@ from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
 from ratchet.envs.loaded_files import loaded_by
 from ratchet.envs.registry import BENCHMARKS, environment_class
+from ratchet.results.dvc_outputs import MEASUREMENTS, OUTPUTS, REPORT
 from ratchet.results.own_files import CHANGING, OWN_FILES, is_users_work, own_files_within, portable_name
+from ratchet.tasks.checks.data_checks import FINDINGS
 from ratchet.tasks.graph.node import DvcStage, Node
 from ratchet.tasks.graph.wiring import Graph
 
 PIPELINE_FILE = "dvc.yaml"
-OUTPUTS = Path("outputs")
-REPORT = OUTPUTS / "report"
 SCORES, RETENTION, CURVES = "scores.json", "retention.csv", "curves.csv"
 _COMMAND = "ratchet dvc step"
 _HEADER = "`ratchet dvc write` makes this file from params.yaml. It keeps any stages of your own, though not comments."
@@ -28,7 +29,10 @@ _HEADER = "`ratchet dvc write` makes this file from params.yaml. It keeps any st
 
 def dvc_stages(config: Config) -> dict[Node, DvcStage]:
     """Give the nodes that have a stage of their own, each after its inputs."""
-    return {node: stage for node in Graph(config).up_to_training if (stage := node.dvc_stage(config))}
+    graph = Graph(config)
+    stages = {node: stage for node in graph.up_to_training if (stage := node.dvc_stage(config))}
+    # DVC does not follow the Data Docs, since their dates and random names would change dvc.lock at every rerun.
+    return stages | {graph.checks: replace(stages[graph.checks], files=[FINDINGS, OWN_FILES])}
 
 
 def write_pipeline(workspace: Workspace, profile: str) -> list[str]:
@@ -113,7 +117,9 @@ def _stages(root: Path, config: Config, profile: str) -> dict[str, Layer]:
         add(stage.name, stage.keys, stage.envs, [inputs, stage.settings], outputs)
     model = [Path(config.model.name)] if Path(config.model.name).is_absolute() else []
     agents = [path for node, path in needed.items() if node.makes_agent]
-    outputs = [REPORT / name for name in ("report.html", "metrics.json", RETENTION, CURVES, OWN_FILES)]
+    outputs = [
+        REPORT / name for name in ("report.html", "metrics.json", RETENTION, CURVES, OWN_FILES, MEASUREMENTS.name)
+    ]
     add("report", [], config.columns, [Path(PARAMS_FILE), config.probes, model, agents], outputs)
     stages["report"]["metrics"] = [(REPORT / SCORES).as_posix()]
     return stages

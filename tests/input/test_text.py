@@ -25,7 +25,7 @@ from ratchet.results.report import render_report
 from ratchet.results.summary import Summary
 from ratchet.skills.bank import Bank, Decision, Measurement
 from ratchet.storage.files import write_json
-from ratchet.tasks.experiments.dvc_stage import write_tables
+from ratchet.tasks.experiments.dvc_report import write_tables
 from ratchet.training.evaluation import Evaluation, Outcome
 from tests.helpers import completion, doors, serving
 

@@ -2,14 +2,32 @@
 
 import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
+from ratchet.cli import shipping
 from ratchet.config.workspace import Workspace
+from ratchet.results.arm_lookup import find_arms
+from ratchet.results.comparison import compare
 from ratchet.storage.files import content_digest
+from ratchet.tasks.agents.evaluation import measure
+from ratchet.tasks.agents.lookup import require_agent
 from ratchet.tasks.tracking.registry import Registry
 from ratchet.tasks.tracking.tracker import Tracker
-from tests.helpers import DOORS, DOORS_PARAMS, dvc, git, make_workspace, put_under_dvc, ratchet
+from tests.helpers import (
+    DOORS,
+    DOORS_PARAMS,
+    Noted,
+    door_stages,
+    dvc,
+    git,
+    make_workspace,
+    put_under_dvc,
+    ratchet,
+    run_plainly,
+)
 
 pytestmark = pytest.mark.slow
 STAGES = f"""stages:
@@ -23,7 +41,22 @@ def ran(finished):
     return re.findall(r"Running stage '(.*)'", finished.stdout)
 
 
-def test_repro_push_pull_in_a_new_clone_and_an_experiment(servers, tmp_path):
+def use_the_pulled_agents(clone, export):
+    """The clone has no run, no store and no MLflow, only what DVC has brought."""
+    last, success = f"outputs/agents/{LAST}", json.loads(Path("outputs/report/metrics.json").read_text())["success"]
+    shipping.export(last, export)
+    assert (export / "model.safetensors").read_bytes() == Path(last, "model/model.safetensors").read_bytes()
+    assert require_agent(str(export), clone).record.scores[DOORS].success == success[-1][0]
+    measured = measure(clone, "outputs")
+    assert measured.recorded == {DOORS: success[-1][0]} == {DOORS: measured.summary.success[0][0]}
+    settings = door_stages("third"), "registry.enabled=false", "publish.enabled=false"
+    run = run_plainly(clone, *settings, origin=last, name="more", progress=(noted := Noted()))
+    assert (noted.trained(), [[row[DOORS].success] for row in run.matrix[:3]]) == (["third"], success)
+    [difference] = compare(find_arms(["outputs", "more"], clone.root)).differences
+    assert (difference.baseline, difference.value) == pytest.approx((success[-1][0], run.matrix[3][DOORS].success))
+
+
+def test_repro_push_pull_in_a_new_clone_and_an_experiment(servers, tmp_path, monkeypatch):
     s3 = {name: value for name, value in servers.items() if name.startswith("AWS_")}
     workspace = make_workspace(tmp_path / "my wörk space")
     root = workspace.root
@@ -41,7 +74,11 @@ def test_repro_push_pull_in_a_new_clone_and_an_experiment(servers, tmp_path):
 
     git("clone", root, clone := tmp_path / "clone", cwd=tmp_path)
     dvc("pull", cwd=clone, env=s3)
+    shutil.rmtree(root / "outputs/checks/data-docs")
     assert content_digest(clone / "outputs") == content_digest(root / "outputs")
+    with monkeypatch.context() as within:
+        within.chdir(pulled := shutil.copytree(clone, tmp_path / "pulled"))
+        use_the_pulled_agents(Workspace(pulled), tmp_path / "export")
     assert ran(dvc("repro", cwd=clone)) == []
     changed = dvc("exp", "run", "-S", "stages.1.method.supervision.delta=0.75", cwd=clone)
     assert (ran(changed), changed.stdout.count("Training: ")) == ([f"train-{LAST}", "report"], 1)
@@ -67,3 +104,8 @@ def test_repro_push_pull_in_a_new_clone_and_an_experiment(servers, tmp_path):
     plots = json.loads(dvc("plots", "show", "--json", cwd=clone).stdout)
     assert "errors" not in plots
     assert [len(plot[0]["content"]["data"]["values"]) for plot in plots["data"].values()] == [2 * 2, 8 * 3]
+
+    # The clone lies elsewhere and has stored none of these stages, so it trains them all again.
+    git("checkout", ".", cwd=clone)
+    assert dvc("repro", "--force", cwd=clone).stdout.count("Training: ") == 2
+    assert (clone / "dvc.lock").read_text() == (root / "dvc.lock").read_text()
