@@ -81,6 +81,10 @@ class Policy:
                 table.weight.requires_grad_(False)
         policy = cls(model, tokenizer, settings, on_device)
         policy._base = pin
+        if on_device and policy.device.type == "cpu" and Path(base.source).is_dir():
+            # These weights are still mapped from their file, so a write to any link of it would change this model.
+            for weight in model.parameters():
+                weight.data = weight.data.clone()
         return policy
 
     def save(self, folder: Path, trained: Mapping[str, Tensor] | None = None) -> None:

@@ -17,6 +17,7 @@ from ratchet.models.loading.hub import hub_revision
 from ratchet.storage.files import content_digest, read_json, read_model, up_to, write_json
 from ratchet.storage.store import fingerprint
 from ratchet.storage.versions import VERSIONS
+from ratchet.storage.weights import require_unchanged_model
 
 ADAPTER_CONFIG, PIN_FILE = "adapter_config.json", "base.json"
 CARRIED_BASE = "."
@@ -69,7 +70,8 @@ def is_adapter(source: str | Path) -> bool:
 
 
 def base_of(source: str | Path) -> Base:
-    """Find the base model of `source`. Every loader asks here, so that none loads a base that has changed."""
+    """Find the base model of `source`. Every loader asks here, so that none loads weights that have changed."""
+    require_unchanged_model(Path(source))
     if not is_adapter(source):
         return Base(str(source))
     adapter = Path(source).absolute()

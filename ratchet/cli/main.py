@@ -34,6 +34,7 @@ _COMMANDS = {
         "Time Ratchet beside its peers. It takes 20 minutes, and downloads two small models once.",
     ),
     "gpu-check": ("gpu_check:gpu_check", "Check this machine's GPU before a long job, and print JSON lines."),
+    "gc": ("gc:gc", "Show what uses the disk, and remove the results and checkpoints that nothing refers to."),
     "ui": ("ui:ui", "Open MLflow and Prefect on the workspace."),
     "deploy": ("deploy:deploy", "Set up prefect.yaml's work pool and scheduled deployments."),
     "play": ("play:play", "Play a task yourself."),

@@ -24,6 +24,7 @@ from ratchet.storage.versions import VERSIONS, refuse_newer
 
 FORMAT_VERSION = VERSIONS["run.json"]
 MODEL, LIFECYCLE, AGENT_FILE = "model", "lifecycle.jsonl", "agent.json"
+TRAINED_FILE, KEPT_RESULTS = ".trained.json", ".results"
 SLIPPED_MODEL = "slipped-model"
 """Holds the weights that a stage left when it went back to a checkpoint. They are no part of the agent."""
 

@@ -21,7 +21,7 @@ MAX_FILE_BYTES = 512 << 20
 """The size limit of a file that is read whole. JSONL is read line by line, and may be larger."""
 MAX_LINE_CHARACTERS = 32_000_000
 _LONGEST_INDENT = 4096
-_LARGE_FILE_BYTES = 16 << 20
+LARGE_FILE_BYTES = 16 << 20
 _VERSION = TypeAdapter(PositiveInt)
 Record = TypeVar("Record")
 Model = TypeVar("Model", bound=BaseModel)
@@ -177,10 +177,14 @@ def content_digest(root: Path, pattern: str = "*") -> str:
     digest = hashlib.sha256()
     for path in [root] if root.is_file() else sorted(one for one in _files_in(root) if one.match(pattern)):
         digest.update(path.relative_to(root).as_posix().encode())
-        status = path.stat()
-        stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        digest.update(_remembered_digest(path, stamp) if status.st_size > _LARGE_FILE_BYTES else _file_digest(path))
+        digest.update(file_digest(path))
     return digest.hexdigest()
+
+
+def file_digest(path: Path) -> bytes:
+    status = path.stat()
+    stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _remembered_digest(path, stamp) if status.st_size > LARGE_FILE_BYTES else _sha256(path)
 
 
 def _files_in(folder: Path, above: Collection[Path] = ()) -> Iterator[Path]:
@@ -191,7 +195,7 @@ def _files_in(folder: Path, above: Collection[Path] = ()) -> Iterator[Path]:
             yield from [path] if path.is_file() else _files_in(path, [*above, real])
 
 
-def _file_digest(path: Path) -> bytes:
+def _sha256(path: Path) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 
@@ -199,4 +203,4 @@ def _file_digest(path: Path) -> bytes:
 @cache
 def _remembered_digest(path: Path, stamp: object) -> bytes:
     """Hash a large file once for each `stamp`. A model's weights take many seconds, and are asked for at every step."""
-    return _file_digest(path)
+    return _sha256(path)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distributions
@@ -14,12 +15,13 @@ from filelock import FileLock, Timeout
 from pydantic_core import to_jsonable_python
 
 from ratchet.common.settings import Settings
-from ratchet.storage.disk import explaining_full_disk, flush
+from ratchet.storage.disk import explaining_full_disk, flush, remove_folder
 from ratchet.storage.files import content_digest, replacing_folder, write_json
+from ratchet.storage.holds import hold, unheld
 from ratchet.storage.versions import VERSIONS, refuse_newer
+from ratchet.storage.weights import RESULT_FILE as RESULT_FILE
+from ratchet.storage.weights import WEIGHTS_FIELD, changed_weights, require_unchanged, seal_weights
 
-RESULT_FILE = "result.json"
-"""Its version is that of the folder's layout, and of a model in it."""
 FORMAT_VERSION = VERSIONS[RESULT_FILE]
 _PACKAGE = Path(__file__).parents[1]
 
@@ -66,7 +68,27 @@ class Store:
     root: Path
 
     def has(self, key: str) -> bool:
+        """Once this process has asked, `ratchet gc` leaves the key's result and checkpoints alone until it ends."""
+        hold(self._holds, key)
         return self.path(key).is_dir()
+
+    def unused(self, keys: Iterable[str]) -> AbstractContextManager[set[str]]:
+        """Yield the keys that no other process has asked for. Any that asks meanwhile waits until the block ends."""
+        return unheld(self._holds, keys)
+
+    @property
+    def _holds(self) -> Path:
+        return self.root / ".locks" / ".in-use"
+
+    def discard_if_changed(self, key: str) -> Path | None:
+        """Remove a result whose weights have been written to through one of their links, and return that file."""
+        if not (self.has(key) and changed_weights(self.path(key))):
+            return None
+        with FileLock(self.root / ".locks" / key):
+            # Another process may have made the result anew.
+            if file := changed_weights(self.path(key)):
+                remove_folder(self.path(key))
+            return file
 
     def path(self, key: str) -> Path:
         return self.root / key
@@ -94,7 +116,11 @@ class Store:
             build(folder)
             # It may have been fetched, and must not be passed off as this release's.
             refuse_newer([folder / RESULT_FILE])
-            write_json(folder / RESULT_FILE, {"version": FORMAT_VERSION})
-            # A result is never checked again, and a stage's checkpoints are deleted once it is there.
+            require_unchanged(folder)
+            weights = seal_weights(folder, [self.root])
+            write_json(
+                folder / RESULT_FILE, {"version": FORMAT_VERSION} | ({WEIGHTS_FIELD: weights} if weights else {})
+            )
+            # A stage's checkpoints are deleted once its result is there.
             flush(*(path for path in folder.rglob("*") if not path.is_symlink()), folder)
         flush(self.root)

@@ -51,9 +51,18 @@ def validate_suites(suites: Sequence[Suite], docs: Path) -> dict[str, list[str]]
         )
         broken[suite.name] = ["\n".join(_explain(one, frame)) for one in outcome.results if not one.success]
     context.build_data_docs(["data"])
-    # The fonts are megabytes that every run would upload. The pages fall back on the system's fonts.
-    shutil.rmtree(docs / "static" / "fonts")
+    _remove_unshown_files(docs)
     return broken
+
+
+def _remove_unshown_files(docs: Path) -> None:
+    """Great Expectations adds megabytes of fonts and pictures, which every run would keep and upload."""
+    # The pages fall back on the system's fonts.
+    shutil.rmtree(docs / "static" / "fonts")
+    pages = b"".join(page.read_bytes() for page in docs.rglob("*.html"))
+    for picture in list((docs / "static" / "images").iterdir()):
+        if f"static/images/{picture.name}".encode() not in pages:
+            picture.unlink()
 
 
 def _explain(outcome: Any, frame: pd.DataFrame) -> Iterator[str]:

@@ -14,18 +14,17 @@ from ratchet.config.schema import BASE, StageSettings
 from ratchet.config.workspace import Workspace
 from ratchet.results.branching import Plan
 from ratchet.results.history import read_history
-from ratchet.results.run_folder import MODEL, RunFolder, check_run_name
+from ratchet.results.run_folder import KEPT_RESULTS, MODEL, TRAINED_FILE, RunFolder, check_run_name
 from ratchet.storage.disk import flush, link_folder, remove_folder
-from ratchet.storage.files import check_version, content_digest, copy_folder, read_json, write_json
+from ratchet.storage.files import check_version, content_digest, read_json, write_json
 from ratchet.storage.versions import VERSIONS
+from ratchet.storage.weights import changed_weights, require_unchanged, share_result
 from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.wiring import Graph
 from ratchet.training.checkpoints import Checkpoints, with_fallback
 from ratchet.training.metrics import Metrics
 
 FORMAT_VERSION = VERSIONS[".trained.json"]
-TRAINED_FILE = ".trained.json"
-_KEPT_RESULTS = ".results"
 
 
 class StageAttempt(BaseModel):
@@ -73,7 +72,7 @@ class Continuation:
         self._trained = _read_trained(file) if file.exists() else Trained()
         self.kept = self._finished_rows()
         """The rows that are taken from the run's own folder."""
-        results.keep_in(self._folder / _KEPT_RESULTS, {graph.trained[row]: self._folder / row for row in self.kept})
+        results.keep_in(self._folder / KEPT_RESULTS, {graph.trained[row]: self._folder / row for row in self.kept})
 
     def _finished_rows(self) -> list[str]:
         """A row's folder appears whole or not at all, so it is its own proof."""
@@ -84,12 +83,14 @@ class Continuation:
         for row in (row for row in rows if row not in present and row not in self._plan.inherited):
             # Training it again might give other weights than those that the later stages were trained from.
             attempt, store = self._trained.attempts.get(row), self._workspace.store
-            if not (attempt and store.has(attempt.key)):
+            if not (attempt and store.has(attempt.key)) or changed_weights(store.path(attempt.key)):
                 raise RatchetError(
                     f"{self._folder / row / MODEL} is gone, and {rows[-1]} was trained from it. Put it back, or "
                     "delete the later stages' folders too, and they are trained again."
                 )
-            copy_folder(store.path(attempt.key), self._folder / row)
+            share_result(store.path(attempt.key), self._folder / row, neighbours=[self._workspace.root / "runs"])
+        for row in present:
+            require_unchanged(self._folder / row)
         held = (row for row in rows if (self._folder / row / MODEL).is_dir())
         return [row for row in held if row == BASE or len(read_history(self._folder / row)) == steps[row]]
 

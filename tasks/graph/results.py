@@ -27,10 +27,12 @@ class Results:
         self._found: dict[Node, Path] = {}
         self._kept_agents: Mapping[Node, Path] = {}
         self._kept_results: Path | None = None
+        self._used_keys: Path | None = None
 
     def keep_in(self, folder: Path, agents: Mapping[Node, Path]) -> None:
         """Take these agents whatever their keys, and link other results into `folder`, so the store may be deleted."""
         self._kept_results, self._kept_agents = folder, agents
+        self._used_keys = folder / ".used"
         self._found.clear()
 
     def folder(self, node: Node) -> Path:
@@ -64,7 +66,9 @@ class Results:
 
     def under(self, runtime: Runtime) -> "Results":
         """Make the results with which this run's agents are evaluated under other settings."""
-        return Results(runtime, self.runner, {node: at for node, at in self._found.items() if node.makes_agent})
+        others = Results(runtime, self.runner, {node: at for node, at in self._found.items() if node.makes_agent})
+        others._used_keys = self._used_keys
+        return others
 
     def _get(self, node: Node, key: str) -> Path:
         is_fresh = False
@@ -74,6 +78,12 @@ class Results:
             node.build(self, folder)
             is_fresh = True
 
+        if node.makes_agent and (changed := self.runtime.workspace.store.discard_if_changed(key)):
+            self.runtime.progress.say(f"Something has written to {changed}, so its result is made again.")
+        if self._used_keys and not node.makes_agent:
+            # The file's name tells `ratchet gc` that the run needs this result, even if it has no link to it.
+            self._used_keys.mkdir(parents=True, exist_ok=True)
+            (self._used_keys / key).touch()
         kept = self._kept_results / key if self._kept_results and not node.makes_agent else None
         folder = kept if kept and kept.is_dir() else self.runner.result(node, key, build, node.checkpoints(self))
         # A key cannot cover a file that an environment opens during an episode, so those are checked afterwards.

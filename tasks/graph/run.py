@@ -16,7 +16,9 @@ from ratchet.results.report import render_report
 from ratchet.results.report_episodes import choose_episodes
 from ratchet.results.run_folder import RunFolder
 from ratchet.results.summary import Summary
-from ratchet.storage.files import copy_folder, write_json, write_text
+from ratchet.storage.disk import link_folder
+from ratchet.storage.files import write_json, write_text
+from ratchet.storage.weights import share_result
 from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.checks.coverage import coverage_notes
 from ratchet.tasks.checks.data_checks import DATA_DOCS, require_passed
@@ -48,7 +50,7 @@ class Run:
 
     def check_data(self) -> None:
         self.results.gather(self.graph.checks.demonstrations)
-        copy_folder(self.results.folder(self.graph.checks) / DATA_DOCS, self.folder.path / DATA_DOCS)
+        link_folder(self.results.folder(self.graph.checks) / DATA_DOCS, self.folder.path / DATA_DOCS)
 
     def prepare_base(self) -> None:
         """No model is loaded unless the data has passed its checks."""
@@ -103,7 +105,8 @@ class Run:
         if result != self.folder.path / row:
             self.folder.withdraw_conclusion()
             # An inherited stage belongs to another run, and may well have known an earlier version of a file.
-            copy_folder(result, self.folder.path / row, leaving_out=[OWN_FILES] if row in self.plan.inherited else [])
+            left_out = [OWN_FILES] if row in self.plan.inherited else []
+            share_result(result, self.folder.path / row, left_out, [self.runtime.workspace.root / "runs"])
 
     def _measure_finished_rows(self) -> None:
         """An upgrade or a new column changes how every row is measured, so they are replaced together or not at all."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from ratchet.common.errors import OutageError
 from ratchet.storage.disk import link_folder, remove_folder
 from ratchet.storage.files import replacing_folder
+from ratchet.storage.weights import changed_weights
 from ratchet.tasks.sharing.shared_store import DamagedError, SharedStore
 from ratchet.tasks.tracking.outbox import Outbox
 from ratchet.training.checkpoints import Checkpoints
@@ -38,7 +39,7 @@ class Sharing:
 
     def send_result(self, key: str, result: Path) -> None:
         def upload() -> None:
-            if not self._store.has(f"results/{key}"):
+            if not (self._store.has(f"results/{key}") or changed_weights(result)):
                 self._store.upload(f"results/{key}", _files_in(result))
                 with suppress(OutageError):
                     self._store.delete(f"resume/{key}")
@@ -82,6 +83,8 @@ class Sharing:
                     with replacing_folder(folder) as fresh:
                         if not self._store.download(name, fresh):
                             raise DamagedError(f"{name} has just been deleted from the shared store")
+                        if changed_weights(fresh):
+                            raise DamagedError(f"{name} in the shared store has other weights than were trained")
                     return True
             except DamagedError as error:
                 self._say(f"{error}, so it is computed again.")

@@ -10,6 +10,8 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import get_uri_scheme
 from pydantic import BaseModel
 
 from ratchet.common.errors import OutageError, RatchetError
@@ -20,6 +22,7 @@ from ratchet.results.run_folder import AGENT_FILE, MODEL, SLIPPED_MODEL
 from ratchet.skills.bank import BANK_FILE
 from ratchet.storage.files import content_digest, write_json
 from ratchet.storage.store import fingerprint
+from ratchet.storage.weights import changed_weights, mend_weights, require_unchanged, share_result
 from ratchet.tasks.tracking.model_files import write_model_files
 from ratchet.tasks.tracking.tracker import reaching_mlflow
 
@@ -34,6 +37,11 @@ _MOVE_TAG = "ratchet.move"
 def _content(folder: Path) -> str:
     routed = [part for part in (ROUTES_FILE, STAGE_MODELS) if (folder / part).exists()]
     return fingerprint([content_digest(folder / part) for part in (MODEL, BANK_FILE, *routed)])[:32]
+
+
+def _local_folder(address: str) -> Path | None:
+    """Give the folder behind an address of artifacts, if MLflow would only copy files to and from it."""
+    return Path(local_file_uri_to_path(address)) if get_uri_scheme(address) in ("", "file") else None
 
 
 def recorded_success(version: ModelVersion) -> dict[str, float]:
@@ -76,17 +84,21 @@ class Registry:
 
     def register(self, run_id: str, result: Path, record: BaseModel, tags: dict[str, str]) -> ModelVersion:
         """The same weights with the same bank stay one version, however many runs reach them."""
+        require_unchanged(result)
         content = _content(result)
         # A stage that is given more steps keeps its run, and must not write over its earlier version.
         place = f"agent-{content[:12]}"
         with self._lock:
             if known := self.versions(f" and tags.`{_CONTENT_TAG}` = '{content}'"):
+                # A stage whose weights were written to has been trained again, and the version shared those weights.
+                if files := _local_folder(str(known[0].source)):
+                    mend_weights(files, [self._workspace.store.root])
                 return self._client.get_model_version(self.name, known[0].version)
-            for part in (part for part in result.iterdir() if part.name != SLIPPED_MODEL):
-                if part.is_dir():
-                    self._client.log_artifacts(run_id, str(part), f"{place}/{part.name}")
-                else:
-                    self._client.log_artifact(run_id, str(part), place)
+            source = f"{self._client.get_run(run_id).info.artifact_uri}/{place}"
+            if files := _local_folder(source):
+                share_result(result, files, [SLIPPED_MODEL], [self._workspace.store.root])
+            else:
+                self._upload(result, run_id, place)
             with tempfile.TemporaryDirectory() as scratch:
                 write_json(Path(scratch, AGENT_FILE), record)
                 write_model_files(Path(scratch))
@@ -96,8 +108,14 @@ class Registry:
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
-            source = f"{self._client.get_run(run_id).info.artifact_uri}/{place}"
             return self._client.create_model_version(self.name, source, run_id, {**tags, _CONTENT_TAG: content})
+
+    def _upload(self, result: Path, run_id: str, place: str) -> None:
+        for part in (part for part in result.iterdir() if part.name != SLIPPED_MODEL):
+            if part.is_dir():
+                self._client.log_artifacts(run_id, str(part), f"{place}/{part.name}")
+            else:
+                self._client.log_artifact(run_id, str(part), place)
 
     def download(self, version: ModelVersion) -> Path:
         content, run_id = version.tags.get(_CONTENT_TAG), version.run_id
@@ -107,7 +125,15 @@ class Registry:
 
         place = str(version.source).rpartition("/")[2]
 
+        def require_intact(files: Path) -> None:
+            if changed_weights(files) or _content(files) != content:
+                raise RatchetError(f"{title} is damaged: its files are not those that were registered.")
+
         def fill(folder: Path) -> None:
+            if (files := _local_folder(str(version.source))) and files.is_dir():
+                require_intact(files)
+                share_result(files, folder)
+                return
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 try:
                     fetched = Path(self._client.download_artifacts(run_id, place, scratch))
@@ -116,12 +142,13 @@ class Registry:
                     with reaching_mlflow():
                         kind = OutageError if self._client.list_artifacts(run_id, place) else RatchetError
                     raise kind(f"{title} cannot be downloaded: {error.message}") from error
-                if _content(fetched) != content:
-                    raise RatchetError(f"{title} is damaged: its files are not those that were registered.")
+                require_intact(fetched)
                 for part in list(fetched.iterdir()):
                     shutil.move(part, folder)
 
-        return self._workspace.store.get(f"agent-{fingerprint([run_id, content])[:24]}", fill)
+        store, key = self._workspace.store, f"agent-{fingerprint([run_id, content])[:24]}"
+        store.discard_if_changed(key)
+        return store.get(key, fill)
 
     def tag(self, version: ModelVersion, tags: dict[str, str]) -> None:
         for key, value in tags.items():

@@ -19,6 +19,7 @@ from ratchet.probes.readings import read_readings
 from ratchet.results.arm_lookup import find_arms
 from ratchet.results.branching import plan_run
 from ratchet.results.comparison import compare
+from ratchet.results.garbage import collect_garbage
 from ratchet.results.history import read_history
 from ratchet.results.lookup import find_bank
 from ratchet.results.own_files import edits_within, own_files_within
@@ -233,3 +234,10 @@ def test_an_imported_shop_keeps_the_goals_and_prices_that_were_drawn_for_it(old)
         tasks = env.all_tasks("test")
         assert [env.start(task).goal for task in tasks] == [goal["instruction_text"] for goal in goals]
         assert demonstrations.record(env, tasks[0])
+
+
+def test_gc_removes_nothing_that_its_runs_need_and_frees_the_checkpoint_of_a_deleted_one(old):
+    before, checkpoints = content_digest(old.root), place(old.root, "checkpoint").parents[1]
+    assert (collect_garbage(old, dry_run=False).folders, content_digest(old.root)) == ([], before)
+    shutil.rmtree(old.root / "runs/stopped")
+    assert [one.folder for one in collect_garbage(old, dry_run=False).folders] == [checkpoints]
