@@ -68,6 +68,11 @@ class Workspace:
         return Store(self.private / "store")
 
     @property
+    def weight_folders(self) -> list[Path]:
+        """The folders whose results share their weights by links."""
+        return [self.store.root, self.root / "runs"]
+
+    @property
     def raw_data(self) -> Path:
         return self.root / "data" / "raw"
 

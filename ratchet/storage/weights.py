@@ -32,20 +32,18 @@ def seal_weights(result: Path, neighbours: Sequence[Path] = ()) -> dict[str, str
     return {file.relative_to(result).as_posix(): digest for file, digest in digests.items()}
 
 
-def share_result(
-    result: Path, destination: Path, leaving_out: Iterable[str] = (), neighbours: Sequence[Path] = ()
-) -> None:
-    """Copy a result, with links for its weights. The copy appears whole or not at all.
+def share_result(result: Path, destination: Path, neighbours: Sequence[Path], leaving_out: Iterable[str] = ()) -> None:
+    """Copy a result, with links for its weights where a result within `neighbours` has them on the same file system.
 
-    No link reaches another file system, so there the weights are looked for in the folders of `neighbours`, and
-    are otherwise copied. Weights that the result does not list are always copied, since no change to them would show.
+    No other file is linked to, since it may be DVC's or another workspace's. Weights that the result does not list
+    are copied too, since no change to them would show. The copy appears whole or not at all.
     """
     require_unchanged(result)
-    listed = _listed(result)
+    listed, is_neighbour = _listed(result), any(map(result.is_relative_to, neighbours))
 
     def place(source: str, copy: str) -> None:
-        digest = listed.get(Path(source))
-        if not (digest and _link(chain([Path(source)], _twins(digest, neighbours)), Path(copy), digest)):
+        digest, own = listed.get(Path(source)), [Path(source)] if is_neighbour else []
+        if not (digest and _link(chain(own, _twins(digest, neighbours)), Path(copy), digest)):
             shutil.copy2(source, copy)
 
     with replacing_folder(destination) as fresh:
@@ -116,7 +114,8 @@ def _replace_by_twin(file: Path, digest: str, neighbours: Sequence[Path]) -> Non
 def _link(sources: Iterable[Path], link: Path, digest: str) -> bool:
     for source in sources:
         with suppress(OSError):
-            if source.stat().st_dev == link.parent.stat().st_dev and _is_unchanged(source, digest):
+            can_link = not source.is_symlink() and source.stat().st_dev == link.parent.stat().st_dev
+            if can_link and _is_unchanged(source, digest):
                 _protect(source, digest)
                 os.link(source, link)
                 return True

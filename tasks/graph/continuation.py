@@ -88,7 +88,7 @@ class Continuation:
                     f"{self._folder / row / MODEL} is gone, and {rows[-1]} was trained from it. Put it back, or "
                     "delete the later stages' folders too, and they are trained again."
                 )
-            share_result(store.path(attempt.key), self._folder / row, neighbours=[self._workspace.root / "runs"])
+            share_result(store.path(attempt.key), self._folder / row, self._workspace.weight_folders)
         for row in present:
             require_unchanged(self._folder / row)
         held = (row for row in rows if (self._folder / row / MODEL).is_dir())

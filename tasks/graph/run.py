@@ -106,7 +106,7 @@ class Run:
             self.folder.withdraw_conclusion()
             # An inherited stage belongs to another run, and may well have known an earlier version of a file.
             left_out = [OWN_FILES] if row in self.plan.inherited else []
-            share_result(result, self.folder.path / row, left_out, [self.runtime.workspace.root / "runs"])
+            share_result(result, self.folder.path / row, self.runtime.workspace.weight_folders, left_out)
 
     def _measure_finished_rows(self) -> None:
         """An upgrade or a new column changes how every row is measured, so they are replaced together or not at all."""

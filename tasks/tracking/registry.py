@@ -92,11 +92,11 @@ class Registry:
             if known := self.versions(f" and tags.`{_CONTENT_TAG}` = '{content}'"):
                 # A stage whose weights were written to has been trained again, and the version shared those weights.
                 if files := _local_folder(str(known[0].source)):
-                    mend_weights(files, [self._workspace.store.root])
+                    mend_weights(files, self._workspace.weight_folders)
                 return self._client.get_model_version(self.name, known[0].version)
             source = f"{self._client.get_run(run_id).info.artifact_uri}/{place}"
             if files := _local_folder(source):
-                share_result(result, files, [SLIPPED_MODEL], [self._workspace.store.root])
+                share_result(result, files, self._workspace.weight_folders, [SLIPPED_MODEL])
             else:
                 self._upload(result, run_id, place)
             with tempfile.TemporaryDirectory() as scratch:
@@ -132,7 +132,7 @@ class Registry:
         def fill(folder: Path) -> None:
             if (files := _local_folder(str(version.source))) and files.is_dir():
                 require_intact(files)
-                share_result(files, folder)
+                share_result(files, folder, [files])
                 return
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 try:

@@ -105,6 +105,21 @@ def test_a_damaged_result_is_computed_again_and_repaired(s3, tmp_path, request, 
     assert not list(tmp_path.rglob("out"))
 
 
+def test_weights_that_were_written_to_reach_no_other_worker(tmp_path):
+    def build(folder):
+        built.append((folder / "model.safetensors").write_text("right"))
+
+    built, first, shared = [], Runner(make_workspace(tmp_path / "first")), SharedStore.named()
+    (file := first.workspace.store.get("stage", build) / "model.safetensors").chmod(0o600)
+    file.write_text("wrong")
+    first.share(lambda: "stage")
+    first.deliver()
+    assert not shared.has("results/stage")
+    shared.upload("results/stage", {one.name: one for one in file.parent.iterdir()})
+    result = Runner(make_workspace(tmp_path / "second")).result(None, "stage", build)
+    assert ((result / file.name).read_text(), len(built)) == ("right", 2)
+
+
 def test_what_an_upload_replaces_is_deleted_past_the_thousand_keys_of_one_listing(s3, tmp_path, request):
     store, prefix = SharedStore.named(), request.node.originalname
     with ThreadPoolExecutor(8) as threads:

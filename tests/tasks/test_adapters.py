@@ -97,7 +97,7 @@ def test_the_registry_keeps_the_routes_apart_from_the_same_weights_without_them(
     routed, unprotected = full.folder.path / "b", trained_stage(home, "method.retention.kind=none")
     assert content_digest(unprotected / "model") == content_digest(routed / "model")
     registry, record = Registry(client := Tracker(home).client, home, "ratchet"), require_agent("full", home).record
-    tracked = client.create_run("0").info.run_id
+    tracked = client.create_run(Tracker(home).experiment).info.run_id
     assert [int(registry.register(tracked, result, record, {}).version) for result in (unprotected, routed)] == [1, 2]
     assert played(measure(home, "models:/ratchet/2").folder.path / "agent") == played(routed)
 

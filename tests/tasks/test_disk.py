@@ -158,13 +158,23 @@ def test_a_write_into_shared_weights_is_refused_through_every_name_and_training_
 def test_large_weights_are_read_again_only_after_a_write(workspace, monkeypatch):
     result, read, digest = stored(workspace, "a", bytes(LARGE_FILE_BYTES)), [], weights.file_digest
     monkeypatch.setattr(weights, "file_digest", lambda file: read.append(file) or digest(file))
-    weights.share_result(result, copy := workspace.root / "copy")
+    weights.share_result(result, copy := workspace.root / "copy", workspace.weight_folders)
     assert (weights.changed_weights(copy), read) == (None, [])
     os.utime(copy / WEIGHTS)
     assert (weights.changed_weights(result), read) == (None, [result / WEIGHTS])
-    weights.share_result(result, copy)
+    weights.share_result(result, copy, workspace.weight_folders)
     overwrite(copy / WEIGHTS)
     assert weights.changed_weights(result) == result / WEIGHTS
+
+
+def test_no_run_is_linked_to_an_output_of_dvc(workspace):
+    copy_folder(result := stored(workspace, "a"), output := workspace.root / "outputs/agents/a")
+    weights.share_result(output, first := workspace.root / "runs/first/a", workspace.weight_folders)
+    assert (first / WEIGHTS).samefile(result / WEIGHTS)
+    for folder in (first, result):
+        shutil.rmtree(folder)
+    weights.share_result(output, first, workspace.weight_folders)
+    assert list(copies(workspace.root).values()) == [1, 1]
 
 
 def test_runs_on_another_file_system_have_one_copy_there(home):
