@@ -24,10 +24,16 @@ deployments:
     parameters: {profile: laptop, settings: [publish.push=true]}
     schedules: [{slug: nightly, cron: "0 2 * * *"}]
   - <<: *shared
+    name: learn
+    description: Trains the champion on each batch that is new in the inbox, which may be s3://BUCKET/PREFIX.
+    entrypoint: ratchet.flows.learn.learn
+    parameters: {profile: laptop, settings: [publish.push=true], inbox: inbox, best_of_sweep: false}
+    schedules: [{slug: nightly, cron: "0 4 * * *"}]
+  - <<: *shared
     name: sweep
-    description: Searches sweep.space on validation tasks.
+    description: Adds trials to the search of sweep.space on validation tasks.
     entrypoint: ratchet.flows.sweep.sweep
-    parameters: {profile: laptop, settings: [publish.push=true]}
+    parameters: {profile: laptop, settings: [publish.push=true], extend: true}
     schedules: [{slug: weekly, cron: "0 6 * * 6"}]
   - <<: *shared
     name: champion

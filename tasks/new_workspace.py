@@ -11,7 +11,7 @@ from ratchet.storage.files import read_text, write_text
 from ratchet.tasks.graph.dvc_yaml import PIPELINE_FILE, write_pipeline
 from ratchet.tasks.tracking.versioning import DATA_FILE, DEPLOYMENTS_FILE, record_raw_data, run_tool, under_git
 
-_IGNORED = ("/.ratchet/", "/runs/", "/outputs/", "/dvc_plots/", "/data/raw/", "__pycache__/")
+_IGNORED = ("/.ratchet/", "/runs/", "/outputs/", "/dvc_plots/", "/data/raw/", "/inbox/", "__pycache__/")
 
 
 def create_workspace(folder: Path) -> Workspace:

@@ -5,8 +5,11 @@ import random
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import pytest
 
 INFRA = Path(__file__).parent.parent / "infra"
 PORT_VARIABLES = (
@@ -76,3 +79,11 @@ def running_services(workspace_root, **variables):
     with started_script(workspace_root, **variables) as script:
         yield wait_until_up(script, workspace_root)
         assert script.poll() is None, script.stdout.read()
+
+
+def eventually(find, seconds=600):
+    for _ in range(seconds):
+        if found := find():
+            return found
+        time.sleep(1)
+    pytest.fail("It never happened.")

@@ -6,6 +6,7 @@ import socket
 import sys
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,6 +19,7 @@ from ratchet.config.layers import Layer, assign_all, flatten
 from ratchet.config.workspace import Workspace
 from ratchet.tasks.serving.following import Follower
 from ratchet.tasks.serving.http import KEY_VARIABLE, Admission, Endpoint, is_loopback
+from ratchet.tasks.serving.recorder import ConversationRecorder
 
 _SETTABLE = ("model.device", "model.precision", "model.threads", "model.sampler_width", "model.trust_remote_code")
 
@@ -31,6 +33,10 @@ def serve(
     ] = None,
     most_requests: Annotated[int, typer.Option("--max-requests", min=1, help="Under way at once.")] = 256,
     most_bytes: Annotated[int, typer.Option("--max-bytes", min=1, help="In one request.")] = 1 << 20,
+    inbox: Annotated[
+        Path | None,
+        typer.Option("--record", metavar="DIR", help="Keep conversations, and put rated ones in this inbox."),
+    ] = None,
     settings: Assignments = [],
 ) -> None:
     admission = Admission(os.environ.get(KEY_VARIABLE, "").strip() or None, most_bytes, most_requests)
@@ -43,8 +49,9 @@ def serve(
     with ExitStack() as opened:
         listener = opened.enter_context(_listen(host, port))
         workspace = opened.enter_context(Workspace.here_or_temporary())
+        recorder = ConversationRecorder(inbox) if inbox else None
         follower = opened.enter_context(closing(Follower(source, workspace, changes, env, say)))
-        app = Endpoint(follower, admission, say).app
+        app = Endpoint(follower, admission, say, recorder).app
         # A client that reuses a connection just as the server drops it gets an error, so clients drop them first.
         config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_keep_alive=600)
         address = f"[{host}]" if ":" in host else host

@@ -16,12 +16,14 @@ from ratchet.training.paired import Change, paired_change
 class Verdict:
     promoted: bool
     reason: str
+    has_fallen: bool = False
+    """Whether the agent has lost something, and has not merely failed to gain."""
 
     def unless_lost(self, lost_abilities: Sequence[str]) -> "Verdict":
         """Refuse promotion if the agent has lost general ability, however much it gained on its tasks."""
         if not lost_abilities:
             return self
-        return Verdict(False, f"It has lost general ability: {'; '.join(lost_abilities)}. {self.reason}")
+        return Verdict(False, f"It has lost general ability: {'; '.join(lost_abilities)}. {self.reason}", True)
 
 
 @dataclass(frozen=True)
@@ -121,4 +123,5 @@ def promotion_verdict(
         worst_first = sorted(standings, key=lambda one: (not one.has_fallen, not one.is_in_doubt))
         sentences.append(f"Against the best so far: {'; '.join(map(str, worst_first))}.")
     has_gained = all(now > before for before, now in gains.values())
-    return Verdict(has_gained and not any(one.has_fallen for one in standings), " ".join([*sentences, *notes]))
+    has_lost = any(one.has_fallen for one in standings)
+    return Verdict(has_gained and not has_lost, " ".join([*sentences, *notes]), has_lost)

@@ -18,11 +18,16 @@ from ratchet.tasks.observers.entrants import Champion, Entrant, RunAgent
 from ratchet.tasks.observers.examination import Examination
 from ratchet.tasks.tracking.registry import SUCCESS_TAG, WAS_CHAMPION_TAG, WITHDRAWN_TAG, Registry, was_champion
 
-_JUDGED_TAG = "tolerance"
+_JUDGED_TAG, _LOST_TAG = "tolerance", "has_lost"
 
 
-def decide_promotion(run: Run, registry: Registry, version: ModelVersion, number: int) -> Verdict:
-    """`version` is the agent after stage `number`. A verdict stands until a tolerance or a probe is changed."""
+def decide_promotion(
+    run: Run, registry: Registry, version: ModelVersion, number: int, ancestors: Sequence[ModelVersion] = ()
+) -> Verdict:
+    """`version` is the agent after stage `number`, and `ancestors` are those of the stages before.
+
+    A verdict stands until a tolerance or a probe is changed.
+    """
     tolerance = _terms(run.config)
     while True:
         champion = registry.champion()
@@ -36,11 +41,15 @@ def decide_promotion(run: Run, registry: Registry, version: ModelVersion, number
         if not is_champion and (rollback := version.tags.get(WITHDRAWN_TAG)):
             return Verdict(False, f"It was withdrawn. {rollback}")
         if is_champion or version.tags.get(_JUDGED_TAG) == tolerance:
-            return Verdict(version.tags.get("promoted") == "true", version.description or "")
+            is_promoted, has_lost = (version.tags.get(tag) == "true" for tag in ("promoted", _LOST_TAG))
+            return Verdict(is_promoted, version.description or "", has_lost)
+        if refusal := _of_withdrawn_descent(registry, ancestors):
+            registry.decide(version, refusal, champion)
+            return refusal
         try:
             verdict, tags = _compare(run, registry, champion, version, number)
             verdict = verdict.unless_lost(run.lost_abilities(number + 1))
-            tags[_JUDGED_TAG] = tolerance
+            tags |= {_JUDGED_TAG: tolerance, _LOST_TAG: str(verdict.has_fallen).lower()}
         except OutageError:
             raise
         except RatchetError as error:
@@ -52,6 +61,15 @@ def decide_promotion(run: Run, registry: Registry, version: ModelVersion, number
         if registry.decide(version, verdict, champion):
             registry.tag(version, tags)
             return verdict
+
+
+def _of_withdrawn_descent(registry: Registry, ancestors: Sequence[ModelVersion]) -> Verdict | None:
+    """The tags are read afresh, since a rollback may have come while the stage was trained."""
+    numbers = {str(one.version) for one in ancestors}
+    for one in registry.versions() if numbers else ():
+        if str(one.version) in numbers and (rollback := one.tags.get(WITHDRAWN_TAG)):
+            return Verdict(False, f"It was trained from version {one.version}, which was withdrawn. {rollback}")
+    return None
 
 
 def expect_validation(run: Run, number: int, row: int) -> None:

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
+from mlflow.entities.model_registry import ModelVersion
+
 from ratchet.common.errors import OutageError
+from ratchet.results.promotion import Verdict
 from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.graph.observer import Observer
 from ratchet.tasks.graph.run import Run
@@ -19,6 +22,9 @@ class Registration(Observer):
     def __init__(self, tracking: Tracking) -> None:
         self._tracking = tracking
         self._waiting: list[tuple[int, TrackedRun]] = []
+        self._versions: list[ModelVersion] = []
+        self.verdicts: dict[str, Verdict] = {}
+        """The verdict on each stage's agent, by the stage's name."""
 
     @contextmanager
     def around_run(self, run: Run) -> Iterator[None]:
@@ -44,18 +50,22 @@ class Registration(Observer):
 
     def _register_waiting(self, run: Run) -> None:
         while self._waiting:
-            _register(run, *self._waiting[0])
+            self._register(run, *self._waiting[0])
             self._waiting.pop(0)
 
-
-def _register(run: Run, number: int, tracked: TrackedRun) -> None:
-    node, stage, result = run.graph.stages[number], run.config.stages[number].name, run.stage_result(number)
-    registry = Registry(tracked.client, run.runtime.workspace, run.config.registry.name)
-    record, tags = StoredAgent.of_run(run.folder.path, stage).record, {"run": run.folder.name, "stage": stage}
-    register = reaching_mlflow()(lambda: registry.register(tracked.id, result, record, tags))
-    version = run.results.runner.do("register", stage, register, [node])
-    with reaching_mlflow():
-        verdict = decide_promotion(run, registry, version, number)
-    name = f"{registry.name}/{version.version}"
-    tracked.tag({"registered_as": name, "promoted": str(verdict.promoted).lower(), "reason": verdict.reason})
-    run.say(f"{stage} is model {name}, {'promoted' if verdict.promoted else 'not promoted'}. {verdict.reason}")
+    def _register(self, run: Run, number: int, tracked: TrackedRun) -> None:
+        node, stage, result = run.graph.stages[number], run.config.stages[number].name, run.stage_result(number)
+        registry = Registry(tracked.client, run.runtime.workspace, run.config.registry.name)
+        record, tags = StoredAgent.of_run(run.folder.path, stage).record, {"run": run.folder.name, "stage": stage}
+        register = reaching_mlflow()(lambda: registry.register(tracked.id, result, record, tags))
+        version = run.results.runner.do("register", stage, register, [node])
+        with reaching_mlflow():
+            verdict = decide_promotion(run, registry, version, number, self._versions)
+        self._versions.append(version)
+        self.verdicts[stage] = verdict
+        name = f"{registry.name}/{version.version}"
+        tracked.tag({"registered_as": name, "promoted": str(verdict.promoted).lower(), "reason": verdict.reason})
+        outcome = f", {'promoted' if verdict.promoted else 'not promoted'}. {verdict.reason}"
+        # An inherited stage's verdict is usually an earlier run's, and would read as this one's.
+        is_old = stage in run.plan.inherited and version.tags.get("run") != run.folder.name
+        run.say(f"{stage} is model {name}{'.' if is_old else outcome}")

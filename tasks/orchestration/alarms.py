@@ -14,9 +14,9 @@ from pydantic import SecretStr
 
 from ratchet.common.errors import RegressionError
 
-REGRESSION_EVENT = "ratchet.regression"
+REGRESSION_EVENT, REFUSAL_EVENT = "ratchet.regression", "ratchet.batch-refused"
 _WEBHOOK_BLOCK = "ratchet-alarms"
-_OF_REGRESSION = '{"event": "ratchet.regression", "text": {{ event.payload.finding | tojson }}}'
+_OF_FINDING = '{"event": {{ event.event | tojson }}, "text": {{ event.payload.finding | tojson }}}'
 _OF_FAILURE = (
     '{"event": {{ event.event | tojson }}, "text": {{ ("The run " ~ event.resource["prefect.resource.name"] '
     '~ " has failed. " ~ event.resource["prefect.state-message"]) | tojson }}}'
@@ -26,14 +26,22 @@ _OF_FAILURE = (
 def regressed(model: str, finding: str, run: Path | None = None) -> State:
     """Emit the event of a regression, and give the state with which the flow should end. Its caller gets the error."""
     error = RegressionError(finding, run)
-    resource = {"prefect.resource.id": f"ratchet.model.{model}", "prefect.resource.name": model}
-    emit_event(REGRESSION_EVENT, resource, payload={"finding": str(error)})
+    _emit(REGRESSION_EVENT, model, str(error))
     # With a name of its own, the state sets off no second alarm for a failed run.
     return Failed(name="Regressed", message=str(error), data=error)
 
 
+def announce_refusal(model: str, finding: str) -> None:
+    _emit(REFUSAL_EVENT, model, finding)
+
+
+def _emit(event: str, model: str, finding: str) -> None:
+    resource = {"prefect.resource.id": f"ratchet.model.{model}", "prefect.resource.name": model}
+    emit_event(event, resource, payload={"finding": finding})
+
+
 def call_on_alarms(url: str, deployments: Sequence[str]) -> None:
-    """Have the server post to `url` on any regression, and when a run of one of these deployments fails or crashes."""
+    """Have the server post to `url` on those events, and when a run of one of these deployments fails or crashes."""
     webhook = Webhook(url=SecretStr(url), headers={"Content-Type": "application/json"})
     block = webhook.save(_WEBHOOK_BLOCK, overwrite=True)
     failures = EventTrigger(
@@ -41,7 +49,7 @@ def call_on_alarms(url: str, deployments: Sequence[str]) -> None:
         match_related={"prefect.resource.role": "deployment", "prefect.resource.name": list(deployments)},
     )
     alarms = {
-        "ratchet-regression": (EventTrigger(expect={REGRESSION_EVENT}), _OF_REGRESSION),
+        "ratchet-regression": (EventTrigger(expect={REGRESSION_EVENT, REFUSAL_EVENT}), _OF_FINDING),
         "ratchet-failed-run": (failures, _OF_FAILURE),
     }
     with get_client(sync_client=True) as client:

@@ -3,9 +3,10 @@
 import asyncio
 import hmac
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 from ipaddress import ip_address
 
 from fastapi import FastAPI, Request, Response
@@ -24,9 +25,11 @@ from ratchet.envs.chat.endpoint import (
     unless_client_leaves,
 )
 from ratchet.envs.messages import Said
-from ratchet.storage.files import first_problem
+from ratchet.storage.files import Model, first_problem
+from ratchet.tasks.agents.batch_names import fed_environment
 from ratchet.tasks.serving.batching import News, Unfinished
 from ratchet.tasks.serving.following import Follower
+from ratchet.tasks.serving.recorder import ConversationRecorder, Rating
 from ratchet.tasks.serving.requests import AgentRequest
 
 KEY_VARIABLE = "RATCHET_API_KEY"
@@ -52,10 +55,18 @@ def is_loopback(host: str | None) -> bool:
 
 
 class Endpoint:
-    def __init__(self, follower: Follower, admission: Admission, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        follower: Follower,
+        admission: Admission,
+        say: Callable[[str], None],
+        recorder: ConversationRecorder | None = None,
+    ) -> None:
         self._follower, self._admission, self._say, self._under_way = follower, admission, say, 0
+        self._recorder = recorder
         self.app: FastAPI = completions_app()
         self.app.post("/v1/chat/completions")(self._complete)
+        self.app.post("/v1/ratings")(self._rate)
         self.app.get("/v1/models")(self._models)
         self.app.get("/health")(lambda: json_response({"status": "ok"}))
 
@@ -73,6 +84,21 @@ class Endpoint:
         return self._refusal(request) or json_response(model_list(self._follower.agent.envs))
 
     async def _complete(self, request: Request) -> Response:
+        return await self._handle(request, AgentRequest, partial(self._answer, request))
+
+    async def _rate(self, request: Request) -> Response:
+        return await self._handle(request, Rating, self._take_rating)
+
+    async def _take_rating(self, given: Rating) -> Response:
+        if not self._recorder:
+            return error_response(404, "This server records nothing. `ratchet serve --record` takes ratings.")
+        if not await asyncio.to_thread(self._recorder.rate, given):
+            return error_response(404, "No conversation with that id waits for a rating.")
+        return json_response(given.model_dump())
+
+    async def _handle(
+        self, request: Request, form: type[Model], answer: Callable[[Model], Awaitable[Response]]
+    ) -> Response:
         if refusal := self._refusal(request):
             return refusal
         body, most = bytearray(), self._admission.most_bytes
@@ -80,8 +106,7 @@ class Endpoint:
             async for part in request.stream():
                 if len(body := body + part) > most:
                     return error_response(413, f"A request may have {most:,} bytes.")
-            asked = AgentRequest.model_validate_json(body)
-            return await self._answer(request, asked)
+            return await answer(form.model_validate_json(body))
         except ValidationError as error:
             return error_response(400, f"{first_problem(error)}.")
         except _BusyError as error:
@@ -96,7 +121,9 @@ class Endpoint:
             return StreamingResponse(self._events(asked, title, first, replying), media_type="text/event-stream")
         await replying.aclose()
         if isinstance(first, Said):
-            return json_response(completion(asked, first) | {"system_fingerprint": title})
+            whole = completion(asked, first) | {"system_fingerprint": title}
+            await self._record(whole["id"], title, asked, first)
+            return json_response(whole)
         return error_response(*self._failure(first))
 
     async def _replying(self, asked: AgentRequest) -> AsyncGenerator[tuple[str, News]]:
@@ -128,10 +155,21 @@ class Endpoint:
                 yield "".join(stream.so_far(news.said))
                 _, news = await anext(replying)
         if isinstance(news, Said):
+            await self._record(stream.id, title, asked, news)
             yield "".join(stream.rest(news))
         else:
             status, message = self._failure(news)
             yield f"data: {json.dumps(problem(message, status))}\n\n"
+
+    async def _record(self, completion_id: str, title: str, asked: AgentRequest, said: Said) -> None:
+        """It comes before the reply's end, so that a rating never finds its conversation missing."""
+        # With a goal, the messages are not the prompt that the model saw. A broken reply is nothing to imitate.
+        if self._recorder and asked.goal is None and not said.problem:
+            env = fed_environment((agent := self._follower.agent).env_for(asked), agent.envs)
+            try:
+                await asyncio.to_thread(self._recorder.keep, completion_id, env, title, asked.chat(), said)
+            except OSError as error:
+                self._say(f"A conversation could not be recorded. {error}")
 
     def _failure(self, error: object) -> tuple[int, str]:
         if isinstance(error, RatchetError):

@@ -29,7 +29,10 @@ class ServedAgent:
         self._opened.close()
         self._batchers.clear()
 
+    def env_for(self, request: AgentRequest) -> str:
+        return request.model if request.model in self.envs else self._usual
+
     def ask(self, request: AgentRequest, tell: Callable[[News], object]) -> Job:
-        env = request.model if request.model in self.envs else self._usual
+        env = self.env_for(request)
         self._batchers[self._model_for(env)].submit(job := request.job(self._prompter, env, tell))
         return job

@@ -18,7 +18,7 @@ from ratchet.cli.main import application
 from ratchet.config import loading
 from ratchet.envs.gym import GymSettings
 from ratchet.envs.registry import BENCHMARKS, CHAT_ENVIRONMENTS, ENTRY_POINT_GROUP, environment_class
-from ratchet.flows import champion, continual, sweep
+from ratchet.flows import champion, continual, learn, sweep
 from ratchet.methods import outside
 from ratchet.methods.axis import declared_type
 from ratchet.methods.backbone.grpo import GroupSettings
@@ -112,7 +112,7 @@ def public():
         *(f"entry-point {group}" for group in (ENTRY_POINT_GROUP, outside.ENTRY_POINT_GROUP)),
         *(
             f"flow {one.fn.__module__}.{one.fn.__name__}{parameters(one.fn)}"
-            for one in (continual.continual, sweep.sweep, champion.champion)
+            for one in (continual.continual, learn.learn, sweep.sweep, champion.champion)
         ),
         *(f"metrics.json {name}" for name in Summary.model_fields),
     }

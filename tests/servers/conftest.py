@@ -1,3 +1,4 @@
+import httpx
 import pytest
 
 from tests.helpers import make_workspace, put_under_dvc
@@ -14,3 +15,9 @@ def home(tmp_path_factory):
 def servers(home):
     with running_services(home.root) as variables:
         yield variables
+
+
+@pytest.fixture(scope="package")
+def prefect(servers):
+    with httpx.Client(base_url=servers["PREFECT_API_URL"], timeout=60, trust_env=False) as client:
+        yield lambda path, body=None: client.post(path, json={} if body is None else body).raise_for_status().json()

@@ -1,7 +1,6 @@
 """Scheduled runs on a real Prefect server and worker, with MLflow on Postgres and artifacts in S3."""
 
 import shutil
-import time
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -14,6 +13,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from ratchet.config.layers import read_layer
 from ratchet.tasks.orchestration.repeated_runs import earlier_twin
 from tests.helpers import DOORS, DOORS_PARAMS, dvc, ratchet, tracked_runs
+from tests.services import eventually
 
 pytestmark = pytest.mark.slow
 SKILLS = """
@@ -24,20 +24,6 @@ sweep: {trials: 1}
 BANK = (
     '{"general_skills": [{"skill_id": "a", "title": "Read", "principle": "Read the note.", "when_to_apply": "First."}]}'
 )
-
-
-def eventually(find, seconds=600):
-    for _ in range(seconds):
-        if found := find():
-            return found
-        time.sleep(1)
-    pytest.fail("It never happened.")
-
-
-@pytest.fixture(scope="module")
-def prefect(servers):
-    with httpx.Client(base_url=servers["PREFECT_API_URL"], timeout=60, trust_env=False) as client:
-        yield lambda path, body=None: client.post(path, json={} if body is None else body).raise_for_status().json()
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +37,7 @@ def deployments(home, servers, prefect):
     file = home.root / "prefect.yaml"
     month = (datetime.now(UTC).month + 5) % 12 + 1
     file.write_text(file.read_text().replace('* * *"', f'* {month} *"').replace('* * 6"', f'* {month} 6"'))
-    assert ratchet("deploy", cwd=home.root, env=servers).stdout.count("Deployed") == 4
+    assert ratchet("deploy", cwd=home.root, env=servers).stdout.count("Deployed") == 5
     return {one["name"]: one for one in prefect("/deployments/filter")}
 
 
@@ -81,16 +67,16 @@ def chain(finished):
     return finished("chain", scheduled=True)
 
 
-def test_three_deployments_are_scheduled_on_the_gpu_pool_and_one_waits_on_the_clusters(deployments):
+def test_four_deployments_are_scheduled_on_the_gpu_pool_and_one_waits_on_the_clusters(deployments):
     found = {
         name: (one["work_pool_name"], [s["active"] for s in one["schedules"]]) for name, one in deployments.items()
     }
     assert found.pop("cluster") == ("ratchet-cluster", [])
-    assert found == dict.fromkeys(("chain", "sweep", "champion"), ("ratchet-gpu", [True]))
+    assert found == dict.fromkeys(("chain", "learn", "sweep", "champion"), ("ratchet-gpu", [True]))
 
 
 def test_a_deployed_run_holds_no_lease_that_a_restart_of_the_server_could_lose(chain, deployments, servers):
-    assert [one["global_concurrency_limit"] for one in deployments.values()] == [None] * 4
+    assert [one["global_concurrency_limit"] for one in deployments.values()] == [None] * 5
     address = f"{servers['PREFECT_API_URL']}/flow_run_states/"
     states = httpx.get(address, params={"flow_run_id": chain["id"]}, trust_env=False).json()
     assert {state["state_details"]["deployment_concurrency_lease_id"] for state in states} == {None}

@@ -59,9 +59,9 @@ def serve(home, monkeypatch):
     monkeypatch.chdir(home.root)
     with ExitStack() as opened:
 
-        def start(source, key=None, most_requests=256, say=print):
+        def start(source, key=None, most_requests=256, say=print, recorder=None):
             follower = opened.enter_context(closing(Follower(source, home, {}, None, say, seconds=0.05)))
-            app = Endpoint(follower, Admission(key, 20_000, most_requests), say).app
+            app = Endpoint(follower, Admission(key, 20_000, most_requests), say, recorder).app
             url = opened.enter_context(closing(LoopbackServer(app))).url
             direct = openai.DefaultHttpxClient(trust_env=False)
             client = openai.OpenAI(base_url=f"{url}/v1", api_key=key or "none", max_retries=0, http_client=direct)

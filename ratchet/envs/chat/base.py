@@ -13,7 +13,7 @@ from ratchet.common.errors import InvalidOutcomeError, RatchetError
 from ratchet.envs.base import ROUNDING, WIN_REWARD, Environment, EnvSettings, Observation, Split, Task, Wording
 from ratchet.envs.chat.published import is_conversation, listed
 from ratchet.envs.chat.sources import HubSettings, SourceRow, file_rows, hub_rows, require_package
-from ratchet.envs.chat.task_table import Columns, Content, TaskTable, label
+from ratchet.envs.chat.task_table import Columns, Content, Entry, TaskTable, label, read_entry
 from ratchet.envs.data import DataFolder
 from ratchet.envs.messages import Chat, Message, read_messages
 from ratchet.envs.own_code import source_digest
@@ -75,6 +75,10 @@ class ChatEnvironment(Environment):
             return hub_rows(self.settings.hub)
         assert self.settings.file
         return file_rows(self.settings.file)
+
+    def entry_of(self, source: SourceRow) -> Entry:
+        """Read a further row as this environment reads its own, or raise ValueError."""
+        return read_entry(source, dict(self.settings.columns), self._opening_of, self._content_of)
 
     def _opening_of(self, fields: dict[str, Any]) -> tuple[Message, ...]:
         prompt = fields["prompt"] = listed(fields.get("prompt"))

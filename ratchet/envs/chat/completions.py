@@ -47,6 +47,7 @@ class CompletionStream:
     def __init__(self, request: CompletionRequest, **more: str) -> None:
         """`more` has further fields for each event."""
         self._envelope = _envelope(request, "chat.completion.chunk") | more
+        self.id: str = self._envelope["id"]
         self._wants_usage = (request.stream_options or {}).get("include_usage")
         self._sent: dict[str, str] = {}
 

@@ -7,7 +7,8 @@ from pydantic import PositiveInt
 from ratchet.envs.base import Advice, Expert, History, Observation, Session, Task
 from ratchet.envs.chat.base import ChatEnvironment, RowSettings, asking, ended
 from ratchet.envs.chat.published import PublishedConversation
-from ratchet.envs.chat.task_table import Content
+from ratchet.envs.chat.sources import SourceRow
+from ratchet.envs.chat.task_table import Columns, Content, Entry, read_entry
 from ratchet.envs.messages import Chat, Message, Said
 
 
@@ -20,16 +21,10 @@ class Conversations(ChatEnvironment):
     is_measured_by_loss = True
 
     def _opening_of(self, fields: dict[str, Any]) -> tuple[Message, ...]:
-        recorded = PublishedConversation.of(fields)
-        if not recorded.taught:
-            raise ValueError("it has no reply of the assistant to learn from")
-        return recorded.messages[: recorded.taught[0]]
+        return _opening_of(fields)
 
     def _content_of(self, fields: dict[str, Any], opening: tuple[Message, ...]) -> Content:
-        """Published conversations often begin alike, with instructions and an acknowledgement."""
-        messages = PublishedConversation.of(fields).messages
-        replies = [Said.of_message(one).action for one in messages if one["role"] == "assistant"]
-        return Content([one["content"] for one in messages if one["role"] != "assistant"], str(replies))
+        return _content_of(fields, opening)
 
     def _recorded(self, task: Task) -> PublishedConversation:
         return PublishedConversation.of(self.table.rows[task.id].fields)
@@ -39,6 +34,25 @@ class Conversations(ChatEnvironment):
 
     def expert(self, task: Task) -> Expert:
         return _Recording(self._recorded(task))
+
+
+def conversation_entry(source: SourceRow) -> Entry:
+    """Read a recorded conversation with the usual names of columns, or raise ValueError."""
+    return read_entry(source, dict(Columns()), _opening_of, _content_of)
+
+
+def _opening_of(fields: dict[str, Any]) -> tuple[Message, ...]:
+    recorded = PublishedConversation.of(fields)
+    if not recorded.taught:
+        raise ValueError("it has no reply of the assistant to learn from")
+    return recorded.messages[: recorded.taught[0]]
+
+
+def _content_of(fields: dict[str, Any], opening: tuple[Message, ...]) -> Content:
+    """Published conversations often begin alike, with instructions and an acknowledgement."""
+    messages = PublishedConversation.of(fields).messages
+    replies = [Said.of_message(one).action for one in messages if one["role"] == "assistant"]
+    return Content([one["content"] for one in messages if one["role"] != "assistant"], str(replies))
 
 
 def _action_at(recorded: PublishedConversation, turn: int) -> str:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -58,7 +58,9 @@ OpeningOf = Callable[[dict[str, Any]], tuple[Message, ...]]
 ContentOf = Callable[[dict[str, Any], tuple[Message, ...]], Content]
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
+    """A row with the hashes by which it is given a split and its copies are found."""
+
     row: TaskRow
     is_named: bool
     split: Split | None
@@ -71,14 +73,14 @@ class _Entry(NamedTuple):
 
 class TaskTable:
     def __init__(self, rows: Iterable[SourceRow], columns: Columns, opening_of: OpeningOf, content_of: ContentOf):
-        entries: dict[str, _Entry] = {}
+        entries: dict[str, Entry] = {}
         places, names, seen = dict[str, str](), dict(columns), set[str]()
         self.repeated = 0
         """Number of rows that were left out, since they repeat a row or give a held-out task away to training."""
         for source in rows:
             seen.update(source.fields)
             try:
-                entry = _entry(source, names, opening_of, content_of)
+                entry = read_entry(source, names, opening_of, content_of)
                 if entry.is_named and (name := entry.row.task.id) in places:
                     raise ValueError(
                         f"its id {name!r} is also that of {places[name]}. `columns: {{id: null}}` ignores ids"
@@ -93,7 +95,8 @@ class TaskTable:
             if entries and column not in (name, None) and column.lower() not in known:
                 raise RatchetError(f"columns.{name} is {column!r}, and the rows have the columns {sorted(seen)[:12]}.")
         self.rows = {name: entry.row for name, entry in entries.items()}
-        self.tasks = _divided(list(entries.values()))
+        self.entries = list(entries.values())
+        self.tasks = _divided(self.entries)
         self.repeated += len(self.rows) - sum(map(len, self.tasks.values()))
 
     @property
@@ -101,9 +104,9 @@ class TaskTable:
         return _hash([[(task.id, self.rows[task.id].fields) for task in part] for part in self.tasks.values()])
 
 
-def _entry(
+def read_entry(
     source: SourceRow, columns: Mapping[str, str | None], opening_of: OpeningOf, content_of: ContentOf
-) -> _Entry:
+) -> Entry:
     fields = {key.strip(): value for key, value in source.fields.items()}
     lower = {key.lower(): value for key, value in fields.items()}
     keys = {name: column.lower() for name, column in columns.items() if column and column.lower() in lower}
@@ -122,7 +125,7 @@ def _entry(
         TaskRow(Task(name or whole, kind or "all"), fields, opening),
         _hash([question, content.answer or whole]),
     )
-    return _Entry(row, bool(name), SPLIT_NAMES.get(split.lower(), source.split), question, copied, whole)
+    return Entry(row, bool(name), SPLIT_NAMES.get(split.lower(), source.split), question, copied, whole)
 
 
 def label(value: object) -> str:
@@ -136,7 +139,17 @@ def _hash(value: object) -> str:
     return sha256(normalize("NFC", text).encode(errors="replace")).hexdigest()[:16]
 
 
-def _divided(entries: list[_Entry]) -> dict[Split, list[Task]]:
+def held_out_questions(entries: Sequence[Entry]) -> set[str]:
+    """Give the hashes of the prompts that only held-out tasks have. Rows that come later must not train on them."""
+    training = {task.id for task in _divided([_named_by_content(entry) for entry in entries])["train"]}
+    return {one.question for one in entries} - {one.question for one in entries if one.whole in training}
+
+
+def _named_by_content(entry: Entry) -> Entry:
+    return entry._replace(row=replace(entry.row, task=Task(entry.whole, entry.row.task.type)))
+
+
+def _divided(entries: Sequence[Entry]) -> dict[Split, list[Task]]:
     """A row's split depends on its own content, so that it stays where it is when rows are added or reordered."""
     named = {entry.split for entry in entries}
     free = [entry for entry in entries if entry.split in (None, "train")]

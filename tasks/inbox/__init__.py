@@ -1,0 +1,1 @@
+"""Learns from what arrives after training: each batch of new rows becomes one more stage from the champion."""
