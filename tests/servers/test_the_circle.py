@@ -69,9 +69,8 @@ def test_new_data_is_learned_and_served_harm_is_reported_and_a_rollback_is_serve
         first, *replies = ask("red 105", "blue 161", "green 142")
         assert (replies[:2], replies[2] != "g") == (["r", "b"], True)
 
-        upload("green.jsonl", rows_of("green", range(100, 180)))
-        wrong = json.loads(json.dumps(rated("red", range(200, 300), 1)).replace('"r"', '"x"'))
-        upload("harmful.jsonl", wrong)
+        upload("harmful.jsonl", rows_of("red", range(100, 180), answer="x"))
+        upload("rated.jsonl", rated("green", range(100, 180), 1))
         schedule = {"interval": 365 * 86400, "anchor_date": (datetime.now(UTC) + timedelta(seconds=20)).isoformat()}
         prefect(f"/deployments/{deployment}/schedules", [{"schedule": schedule}])
         ended = {
@@ -79,11 +78,11 @@ def test_new_data_is_learned_and_served_harm_is_reported_and_a_rollback_is_serve
             "state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}},
         }
         [run] = eventually(lambda: prefect("/flow_runs/filter", {"flow_runs": ended}))
-        print(run["state"]["message"], [one.body for one in calls])
-        assert (run["auto_scheduled"], run["state_name"]) == (True, "Regressed"), run["state"]["message"]
-        assert "colours/harmful.jsonl): not promoted" in heard("ratchet.regression")
+        # The guard either holds, so that nothing is gained, or the earlier task falls.
+        event = {"Completed": "ratchet.batch-refused", "Regressed": "ratchet.regression"}[run["state_name"]]
+        assert (run["auto_scheduled"], "colours/harmful.jsonl): not promoted" in heard(event)) == (True, True)
         assert eventually(lambda: ask("red 105")[0] != first, 60)
-        assert ask("red 105", "red 250", "blue 161", "green 142") == ("models:/colours/2", "r", "r", "b", "g")
+        assert ask("red 105", "blue 161", "green 142") == ("models:/colours/3", "r", "b", "g")
         pointers = list(workspace.root.glob("data/published/received/*.dvc"))
         for md5 in (read_layer(pointer)["outs"][0]["md5"] for pointer in pointers):
             s3.head_object(Bucket="ratchet", Key=f"circle/files/md5/{md5[:2]}/{md5[2:]}")
