@@ -29,8 +29,8 @@ def learn(
 ) -> None:
     workspace, console = Workspace.find(), plain_console()
     if only_lists:
-        for line in Ledger(workspace).batches() or ["No batch has been received."]:
-            console.print(str(line), soft_wrap=True)
+        for line in [*map(str, Ledger(workspace).batches())] or ["No batch has been received."]:
+            console.print(line, soft_wrap=True)
         return
     load_config(workspace.root, profile, settings)
     run_flow(workspace, console, "learn:learn", profile, list(settings), inbox, least_rows, best_of_sweep)

@@ -27,6 +27,7 @@ _COMMANDS = {
     "export": ("shipping:export", "Write an agent as a Hugging Face folder, with its card, prompts and skills."),
     "serve": ("serve:serve", "Serve an agent as an OpenAI-compatible endpoint, with its prompts and skills."),
     "champion": ("champion:champion", "List the registered versions, measure the champion again, or roll it back."),
+    "learn": ("learn:learn", "Train the champion further on each new batch in an inbox."),
     "judge": ("judge:judge", "Score the judge of method.credit against labelled episodes, by role and outcome."),
     "gaussian": ("gaussian:gaussian", "Plot what SFT, RL, SFT→RL and TSRL forget of a mixture of two Gaussians."),
     "bench": (

@@ -17,7 +17,7 @@ from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.runner import Runner
 from ratchet.tasks.inbox.arrivals import Arrival
 from ratchet.tasks.inbox.intake import ReceivedFile, ReceivedRow, as_in_inbox, checked_files
-from ratchet.tasks.inbox.ledger import DEMONSTRATIONS, ROWS, Batch, Ledger, RowKind
+from ratchet.tasks.inbox.ledger import DEMONSTRATIONS, ROWS, InboxBatch, Ledger, RowKind
 from ratchet.tasks.inbox.planning import Planner
 from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.tracking.versioning import slug
@@ -37,7 +37,7 @@ class BatchMaker:
         # Rows that were not promoted count too, or a file that grows would bring them into every later batch.
         self._taken = {row for batch in earlier for row in batch.rows}
         self._held_out = {mark for batch in earlier if batch.outcome != "not promoted" for mark in batch.held_out}
-        self.set_aside: list[Batch] = []
+        self.set_aside: list[InboxBatch] = []
 
     def take(self, arrivals: Sequence[Arrival]) -> None:
         docs = self._workspace.private / "inbox-checks" / slug(self._env)
@@ -59,7 +59,7 @@ class BatchMaker:
         if batch := self._of_rows("rated conversations", rated):
             self._ledger.save(batch)
 
-    def _of_rows(self, kind: RowKind, files: Sequence[ReceivedFile]) -> Batch | None:
+    def _of_rows(self, kind: RowKind, files: Sequence[ReceivedFile]) -> InboxBatch | None:
         """Write the rows that are new, if they are enough."""
         given = [row for file in files for row in file.rows]
         new = {row.entry.whole: (row, row.entry) for row in given if row.entry and self._is_wanted(row)}
@@ -85,7 +85,7 @@ class BatchMaker:
         is_good = row.rating is None or row.rating > GOOD_RATING
         return is_good and row.entry.whole not in self._taken and row.entry.question not in self._held_out
 
-    def _add_demonstrations(self, batch: Batch, files: Sequence[ReceivedFile]) -> list[ReceivedFile]:
+    def _add_demonstrations(self, batch: InboxBatch, files: Sequence[ReceivedFile]) -> list[ReceivedFile]:
         """Give a batch of tasks the files that demonstrate them, and return the other files."""
         if not files:
             return []
@@ -117,13 +117,13 @@ class BatchMaker:
             write_jsonl(self._ledger.folder(batch.name) / DEMONSTRATIONS, known.values())
             self._ledger.save(batch)
 
-    def _batch(self, kind: RowKind, files: Sequence[ReceivedFile], rows: list[str]) -> Batch:
+    def _batch(self, kind: RowKind, files: Sequence[ReceivedFile], rows: list[str]) -> InboxBatch:
         marks = {file.arrival.mark: file.arrival.name for file in files}
-        return Batch(name=batch_name(self._env, sorted(marks)), env=self._env, kind=kind, files=marks, rows=rows)
+        return InboxBatch(name=batch_name(self._env, sorted(marks)), env=self._env, kind=kind, files=marks, rows=rows)
 
     def _set_aside(self, arrival: Arrival, reason: str) -> None:
         name, files = batch_name(self._env, [arrival.mark]), {arrival.mark: arrival.name}
-        self.set_aside.append(Batch(name=name, env=self._env, files=files, outcome="set aside", reason=reason))
+        self.set_aside.append(InboxBatch(name=name, env=self._env, files=files, outcome="set aside", reason=reason))
         self._ledger.save(self.set_aside[-1])
 
 

@@ -15,7 +15,7 @@ from ratchet.tasks.graph.execute import execute
 from ratchet.tasks.graph.runner import Runner
 from ratchet.tasks.inbox.arrivals import Arrival, inbox_folder, new_arrivals
 from ratchet.tasks.inbox.batches import BatchMaker
-from ratchet.tasks.inbox.ledger import FEWEST_ROWS, Batch, Ledger
+from ratchet.tasks.inbox.ledger import FEWEST_ROWS, InboxBatch, Ledger
 from ratchet.tasks.inbox.planning import Planner
 from ratchet.tasks.observers.registration import Registration
 from ratchet.tasks.observers.usual import usual_observers
@@ -28,9 +28,9 @@ _ATTEMPTS = 3
 
 @dataclass
 class InboxReport:
-    settled: list[Batch] = field(default_factory=list)
+    settled: list[InboxBatch] = field(default_factory=list)
     """The batches that have been trained or set aside this time."""
-    harmful: list[Batch] = field(default_factory=list)
+    harmful: list[InboxBatch] = field(default_factory=list)
     """Those of them whose agent has lost something."""
     failures: list[str] = field(default_factory=list)
 
@@ -91,7 +91,7 @@ class Learning:
             for batch in maker.set_aside:
                 self._settle(batch)
 
-    def _train(self, batch: Batch) -> None:
+    def _train(self, batch: InboxBatch) -> None:
         planner, observers = self._planner(), usual_observers()
         batch.attempts += 1
         self._ledger.save(batch)
@@ -113,13 +113,13 @@ class Learning:
             self._report.harmful += [batch] * verdict.has_fallen
         self._settle(batch)
 
-    def _put_under_dvc(self, batch: Batch, is_enabled: bool, push: bool) -> None:
+    def _put_under_dvc(self, batch: InboxBatch, is_enabled: bool, push: bool) -> None:
         files = {f"{batch.name}-{file.stem}": file for file in self._ledger.folder(batch.name).glob("*.jsonl")}
         if is_enabled:
             action = partial(publish, self._workspace, {"received": files}, push, self._runner.progress)
             self._runner.do("version", batch.name, action)
 
-    def _settle(self, batch: Batch) -> None:
+    def _settle(self, batch: InboxBatch) -> None:
         self._ledger.save(batch)
         self._report.settled.append(batch)
         self._say(str(batch))

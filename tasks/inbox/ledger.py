@@ -19,7 +19,7 @@ _RECORD = "batch.json"
 RowKind = Literal["tasks", "demonstrations", "rated conversations"]
 
 
-class Batch(BaseModel):
+class InboxBatch(BaseModel):
     version: Annotated[int, up_to(FORMAT_VERSION)] = FORMAT_VERSION
     name: str
     """It names the batch's folder and its stage, and also its environment unless it has only demonstrations."""
@@ -52,9 +52,9 @@ class Ledger:
     def __init__(self, workspace: Workspace) -> None:
         self._root = workspace.root / RECEIVED
 
-    def batches(self) -> list[Batch]:
+    def batches(self) -> list[InboxBatch]:
         """The oldest comes first."""
-        found = (read_model(file, Batch) for file in self._root.glob(f"*/{_RECORD}"))
+        found = (read_model(file, InboxBatch) for file in self._root.glob(f"*/{_RECORD}"))
         return sorted(found, key=lambda batch: batch.received)
 
     def folder(self, name: str) -> Path:
@@ -63,6 +63,6 @@ class Ledger:
             write_text(ignored, "*.jsonl\n")
         return self._root / name
 
-    def save(self, batch: Batch) -> None:
+    def save(self, batch: InboxBatch) -> None:
         """A batch exists from its first record on, so that is written after its rows."""
         write_json(self.folder(batch.name) / _RECORD, batch)

@@ -12,7 +12,7 @@ from ratchet.config.workspace import Workspace
 from ratchet.results.branching import CONDITIONS, Plan, without_trust
 from ratchet.storage.store import fingerprint
 from ratchet.tasks.agents.stored_agent import StoredAgent
-from ratchet.tasks.inbox.ledger import DEMONSTRATIONS, RECEIVED, ROWS, Batch
+from ratchet.tasks.inbox.ledger import DEMONSTRATIONS, RECEIVED, ROWS, InboxBatch
 
 _FROM_CHAMPION = (*CONDITIONS, "model", "engines", "probes")
 _SOURCES = ("hub", "reasoning_gym")
@@ -40,7 +40,7 @@ class Planner:
         """Make settings under which `env` can be opened."""
         return self._resolved({}, [{"env": env, "name": "received"}])
 
-    def plan(self, batch: Batch) -> Plan:
+    def plan(self, batch: InboxBatch) -> Plan:
         if batch.env not in self.envs:
             raise RatchetError(f"Neither the champion nor the settings have the environment {batch.env!r} any more.")
         folder, is_rated = RECEIVED / batch.name, batch.kind == "rated conversations"

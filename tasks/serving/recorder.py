@@ -33,7 +33,7 @@ class ConversationRecorder:
     def keep(self, completion_id: str, env: str, agent: str, chat: Chat, said: Said) -> None:
         # A rating is of the last reply alone, so the earlier ones carry no loss.
         before = [one | {"weight": 0} if one["role"] == "assistant" else one for one in chat.messages]
-        reply = said.as_message(sum(len(one.get("tool_calls", ())) for one in before))
+        reply = said.as_message(sum(len(one.get("tool_calls", ())) for one in chat.messages))
         row: dict[str, Any] = {"id": completion_id, "agent": agent, "messages": [*before, reply]}
         row |= {"tools": chat.tools} if chat.tools else {}
         write_json(self._unrated / f"{completion_id}.json", {"env": env, "row": row})
