@@ -54,7 +54,9 @@ class AgentOutput:
     def _with(cls, weights: dict[str, str], agents: Path, needed_by: str) -> "AgentOutput":
         if found := next((one for one in _agents_in(agents) if one.weights == weights), None):
             return found
-        raise RatchetError(f"{agents} lacks the agent {list(weights)[-1]!r} that {needed_by}. {_ADVICE}")
+        is_bare = any(not (model.parent / AGENT_FILE).exists() for model in agents.glob(f"*/{MODEL}"))
+        advice = f"{_ADVICE} An agent that has no {AGENT_FILE} needs `dvc repro --force`." if is_bare else _ADVICE
+        raise RatchetError(f"{agents} lacks the agent {list(weights)[-1]!r} that {needed_by}. {advice}")
 
     def rows(self) -> dict[str, Path]:
         """Find the folder of each agent that this one was trained from, and give its own last."""
