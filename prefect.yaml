@@ -39,7 +39,7 @@ deployments:
     name: champion
     description: Measures the champion again on validation tasks.
     entrypoint: ratchet.flows.champion.champion
-    parameters: {profile: laptop}
+    parameters: {profile: laptop, settings: [publish.push=true]}
     schedules: [{slug: daily, cron: "0 12 * * *"}]
   - <<: *shared
     name: cluster

@@ -17,11 +17,11 @@ from ratchet.envs.messages import Message
 from ratchet.results.recording import evaluation_transcripts
 from ratchet.tasks.agents.evaluation import playing_config
 from ratchet.tasks.agents.lookup import require_agent
+from ratchet.tasks.agents.prompter import Prompter
 from ratchet.tasks.checks.preflight import check_before_start
 from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.serving.batching import Batcher, whole_replies
 from ratchet.tasks.serving.own_episode import OwnEpisode
-from ratchet.tasks.serving.prompter import Prompter
 from ratchet.tasks.serving.requests import read_request
 from ratchet.training import rollout
 from ratchet.training.evaluation import evaluation_seed

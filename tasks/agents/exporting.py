@@ -7,6 +7,7 @@ from pathlib import Path
 from ratchet.common.errors import RatchetError
 from ratchet.config.layers import Layer
 from ratchet.config.model import ModelSettings
+from ratchet.config.workspace import Workspace
 from ratchet.envs.registry import CHAT_ENVIRONMENTS
 from ratchet.models.loading.adapter_base import base_of, is_adapter
 from ratchet.models.policy import Policy
@@ -16,6 +17,7 @@ from ratchet.results.run_folder import AGENT_FILE
 from ratchet.skills.bank import BANK_FILE, Bank
 from ratchet.storage.disk import explaining_full_disk
 from ratchet.storage.files import replacing_folder, write_json, write_text
+from ratchet.tasks.agents.card_prompts import card_prompts
 from ratchet.tasks.agents.model_card import model_card
 from ratchet.tasks.agents.pinning import pin_base
 from ratchet.tasks.agents.stored_agent import StoredAgent
@@ -44,7 +46,10 @@ def export_agent(
         else:
             write_json(fresh / BANK_FILE, Bank())
         write_json(fresh / AGENT_FILE, record)
-        write_text(fresh / "README.md", model_card(folder.resolve().name, record, bank, as_adapter, snapshot.routes))
+        # The export's own tokenizer is asked, since its template may have been completed for tools.
+        prompts = card_prompts(StoredAgent.of(fresh), Workspace(root), trust_remote_code)
+        card = model_card(folder.resolve().name, record, bank, as_adapter, snapshot.routes, prompts)
+        write_text(fresh / "README.md", card)
         # safetensors writes files that only their owner can read.
         for file in fresh.rglob("*.safetensors"):
             shutil.copymode(fresh / AGENT_FILE, file)

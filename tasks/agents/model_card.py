@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ratchet.common.text import for_markdown
+from ratchet.common.text import for_markdown, for_terminal
 from ratchet.config.model import POCKET
 from ratchet.results.abilities import in_unit
 from ratchet.results.routes import STAGE_MODELS, Routes
@@ -14,7 +15,14 @@ from ratchet.skills.bank import Bank
 from ratchet.tasks.agents.stored_agent import AgentRecord
 
 
-def model_card(title: str, record: AgentRecord, bank: Bank, is_adapter: bool, routes: Routes | None) -> str:
+def model_card(
+    title: str,
+    record: AgentRecord,
+    bank: Bank,
+    is_adapter: bool,
+    routes: Routes | None,
+    prompts: Mapping[str | None, Sequence[str]],
+) -> str:
     templates = Environment(loader=PackageLoader("ratchet.results"), undefined=StrictUndefined, trim_blocks=True)
     templates.filters["text"] = lambda value: for_markdown(value if isinstance(value, str) else ", ".join(value))
     base = record.settings["model"]["name"]
@@ -24,6 +32,8 @@ def model_card(title: str, record: AgentRecord, bank: Bank, is_adapter: bool, ro
         is_pocket=base == POCKET,
         is_adapter=is_adapter,
         routes=routes,
+        prompts={_as_code(text): envs for text, envs in prompts.items() if text},
+        without_prompt=prompts.get(None),
         stage_models=STAGE_MODELS,
         settings=record.settings,
         scores=record.scores,
@@ -33,3 +43,9 @@ def model_card(title: str, record: AgentRecord, bank: Bank, is_adapter: bool, ro
         active_skills=sum(len(bank.active(env)) for env in bank.retrieval),
         version=version("ratchet-rl"),
     )
+
+
+def _as_code(text: str) -> str:
+    """The fence is longer than any run of backticks in the text, which therefore cannot close it."""
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
+    return f"{fence}text\n{for_terminal(text)}\n{fence}"

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from ratchet.common.seeds import derive_seed
 from ratchet.envs.messages import Said
 from ratchet.prompts.codec import Codec, Tokens
-from ratchet.tasks.serving.prompter import Cue
+from ratchet.tasks.agents.prompter import Cue
 from ratchet.training.ports import Request
 from ratchet.training.rollout import PromptedPolicy
 

@@ -8,8 +8,8 @@ from ratchet.common.errors import OutageError
 from ratchet.config.layers import Layer
 from ratchet.config.workspace import Workspace
 from ratchet.tasks.agents.lookup import pinned, require_agent
+from ratchet.tasks.agents.prompter import Prompter
 from ratchet.tasks.serving.batching import Job, News
-from ratchet.tasks.serving.prompter import Prompter
 from ratchet.tasks.serving.requests import AgentRequest
 from ratchet.tasks.serving.served_agent import ServedAgent
 

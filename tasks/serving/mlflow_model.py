@@ -13,9 +13,9 @@ import pandas as pd
 from ratchet.common.process_setup import protect_privacy
 from ratchet.config.workspace import Workspace
 from ratchet.envs.chat.completions import completion
+from ratchet.tasks.agents.prompter import Prompter
 from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.tasks.serving.batching import whole_replies
-from ratchet.tasks.serving.prompter import Prompter
 from ratchet.tasks.serving.requests import read_request
 from ratchet.tasks.serving.served_agent import ServedAgent
 

@@ -7,7 +7,7 @@ from ratchet.common.errors import RatchetError
 from ratchet.common.seeds import derive_seed
 from ratchet.envs.base import Environment, Observation
 from ratchet.prompts.conversation import Conversation
-from ratchet.tasks.serving.prompter import step_prompt
+from ratchet.tasks.agents.prompter import step_prompt
 from ratchet.training.ports import Request
 from ratchet.training.rollout import PromptedPolicy
 

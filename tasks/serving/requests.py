@@ -12,8 +12,8 @@ from ratchet.envs.chat.completions import CompletionRequest
 from ratchet.envs.messages import Said, storable
 from ratchet.prompts.codec import Codec
 from ratchet.storage.files import first_problem
+from ratchet.tasks.agents.prompter import Cue, Prompter
 from ratchet.tasks.serving.batching import Job, News
-from ratchet.tasks.serving.prompter import Cue, Prompter
 
 _ACTIONS = TypeAdapter(tuple[Annotated[str, Field(min_length=1)], ...] | None)
 

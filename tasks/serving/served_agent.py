@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from ratchet.tasks.agents.prompter import Prompter
 from ratchet.tasks.serving.batching import Batcher, Job, News
-from ratchet.tasks.serving.prompter import Prompter
 from ratchet.tasks.serving.requests import AgentRequest
 
 

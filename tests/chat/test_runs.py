@@ -109,6 +109,14 @@ def test_a_chain_of_conversations_and_tools_trains_resumes_and_exports(desk, tmp
         openai_form(1, {"a": 1})["messages"], tools, tokenize=False
     )
     assert '<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>' in rendered
+    tool = {"name": "TOOL", "description": "WHAT IT DOES", "parameters": {"type": "object", "properties": {}}}
+    first = AutoTokenizer.from_pretrained(tmp_path / "out").apply_chat_template(
+        [{"role": "user", "content": "MESSAGE"}],
+        [{"type": "function", "function": tool}],
+        tokenize=False,
+        add_generation_prompt=True,
+    )
+    assert f"### desk\n\n```text\n{first}\n```" in (tmp_path / "out/README.md").read_text()
     assert measure(desk, str(tmp_path / "out")).summary.success == [pytest.approx(summary["success"][-1])]
 
 

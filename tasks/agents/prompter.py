@@ -44,13 +44,13 @@ class Prompter:
         self.stored, self._workspace, self._opened = stored, workspace, ExitStack()
         self.settings = overlay(stored.playing_settings(), changes)
         try:
-            self._model = ModelSettings.model_validate(self.settings["model"] | {"lora": None})
-            self._prompt = PromptSettings.model_validate(self.settings["prompt"])
+            self.model_settings = ModelSettings.model_validate(self.settings["model"] | {"lora": None})
+            self.prompt_settings = PromptSettings.model_validate(self.settings["prompt"])
         except ValidationError as error:
             raise RatchetError(f"The agent cannot be run with these settings: {first_problem(error)}.") from None
         self.temperature = float(self.settings["evaluation"]["temperature"])
         self._bank = stored.snapshot.read_bank()
-        self._env, self._embedder = cache(self._open_environment), cache(self._open_embedder)
+        self.env, self._embedder = cache(self._open_environment), cache(self._open_embedder)
 
     def close(self) -> None:
         self._opened.close()
@@ -70,17 +70,24 @@ class Prompter:
         from ratchet.models.policy import Policy
         from ratchet.models.sampling.sampler import TorchSampler
 
-        policy = Policy.load(model, self._model.model_copy(update={"name": model}), training=False)
-        return PromptedPolicy(policy.codec, TorchSampler(policy), self._prompt)
+        policy = Policy.load(model, self.model_settings.model_copy(update={"name": model}), training=False)
+        return PromptedPolicy(policy.codec, TorchSampler(policy), self.prompt_settings)
+
+    def has_skills(self, env: str) -> bool:
+        return env in self._bank.retrieval and bool(self._bank.active(env))
 
     def skills(self, env: str, goal: str) -> tuple[str, ...]:
-        if not (settings := self._bank.retrieval.get(env)) or not self._bank.active(env):
+        if not self.has_skills(env):
             return ()
+        settings = self._bank.retrieval[env]
         shown = retrieve_for_goal(goal, self._bank.of(env), settings, self._embedder(settings.embedder))
-        return tuple(skill.line(self._prompt.wording == "brief") for skill in shown)
+        return tuple(skill.line(self.prompt_settings.wording == "brief") for skill in shown)
 
-    def for_chat(self, codec: Codec, env: str, chat: Chat) -> Cue:
-        """Where `env` is played step by step, nothing is added, since the caller has then written the whole prompt."""
+    def for_chat(self, codec: Codec, env: str, chat: Chat, skills: Sequence[str] = ()) -> Cue:
+        """Where `env` is played step by step, nothing is added, since the caller has then written the whole prompt.
+
+        `skills` take the place of those that the bank would give.
+        """
         if "template_options" in (own := self.settings["envs"][env]):
             messages = chat.messages
             asked = next((message for message in messages if message["role"] == "user"), messages[0])
@@ -88,12 +95,12 @@ class Prompter:
                 messages = ({"role": "system", "content": own["system"]}, *messages)
             options = {**own["template_options"], **chat.template_options}
             chat = replace(chat, messages=messages, template_options=options)
-            chat = with_skills(chat, self.skills(env, asked["content"]))
+            chat = with_skills(chat, skills or self.skills(env, asked["content"]))
         tokens = codec.chat.prompt(chat)
-        if len(tokens) > (limit := min(self._prompt.max_prompt_tokens, codec.context_length - 1)):
-            more = " Raise prompt.max_prompt_tokens for more." * (limit == self._prompt.max_prompt_tokens)
+        if len(tokens) > (limit := min(self.prompt_settings.max_prompt_tokens, codec.context_length - 1)):
+            more = " Raise prompt.max_prompt_tokens for more." * (limit == self.prompt_settings.max_prompt_tokens)
             raise RatchetError(f"The prompt has {len(tokens):,} tokens, and may have {limit:,}.{more}")
-        wanted = chat.max_tokens or own.get("max_reply_tokens") or self._prompt.max_reply_tokens
+        wanted = chat.max_tokens or own.get("max_reply_tokens") or self.prompt_settings.max_reply_tokens
         prompt = Prompt(tokens, None, min(wanted, codec.context_length - len(tokens)), False, chat.stop_texts)
         return Cue(prompt, lambda reply: codec.chat.read(reply, tokens, chat), not chat.tools)
 
@@ -103,7 +110,7 @@ class Prompter:
         """The reply's content is the action, and is empty if the model's reply was out of format."""
         if "template_options" in self.settings["envs"][env]:
             raise RatchetError(f"{env} takes a conversation, and no `goal`.")
-        conversation = Conversation(codec, self._prompt, self._env(env), goal, self.skills(env, goal))
+        conversation = Conversation(codec, self.prompt_settings, self.env(env), goal, self.skills(env, goal))
         for number, (observation, said) in enumerate(history, start=1):
             prompt = step_prompt(conversation, replace(observation, actions=observation.actions or (said.content,)))
             if not (said.content or prompt.choices):
@@ -129,7 +136,7 @@ class Prompter:
         from ratchet.models.embedder import TextEmbedder
 
         source = str(folder) if (folder := self._workspace.root / name).is_dir() else name
-        embed = TextEmbedder(source, pick_device(self._model.device), self._model.trust_remote_code)
+        embed = TextEmbedder(source, pick_device(self.model_settings.device), self.model_settings.trust_remote_code)
         return lru_cache(_EMBEDDINGS_KEPT)(embed)
 
 
