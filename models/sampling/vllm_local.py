@@ -50,6 +50,11 @@ class LocalEngine:
         if current_platform.is_cpu():
             arguments["worker_cls"] = CPU_WORKER
         on_cuda = current_platform.is_cuda_alike() and pick_device(model.device).type == "cuda"
+        if on_cuda and lora_rank and arguments["dtype"] == "float32":
+            raise RatchetError(
+                "On a GPU, vLLM applies an adapter only in 16 bits, and this model runs in float32. Set "
+                "engines.sampler.kind=torch, or on a GPU that has it, model.precision=bfloat16."
+            )
         self._sleeps = arguments.setdefault("enable_sleep_mode", on_cuda and shares_gpu)
         self._backend = transfer_backend(settings.gpus, shares_gpu) if on_cuda and not lora_rank else None
         if self._backend:

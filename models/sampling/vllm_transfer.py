@@ -26,7 +26,7 @@ def transfer(inlets: Sequence[Inlet], blanks: Named, weights: Named) -> None:
         size = 1 + sum(inlet.workers for inlet in inlets)
         ends = NCCLTrainerInitInfo(master_address=get_ip(), master_port=get_open_port(), world_size=size, **packing)
     source = _Source(blanks, weights)
-    # The group lasts for one transfer, so that no engine is ever left in a group whose learner is gone.
+    # Each transfer makes a new group, so that no engine has to rejoin one whose learner is gone.
     sender = WeightTransferTrainerFactory.trainer_init(ends, client=Receivers(inlets), source=source)
     try:
         sender.send_weights()

@@ -1,5 +1,8 @@
 """Which engines sample and learn, and where they run."""
 
+import re
+import subprocess
+from functools import cache
 from importlib.util import find_spec
 from shutil import which
 from typing import Annotated, Any, Literal, Self
@@ -11,6 +14,7 @@ from ratchet.config.model import ModelSettings
 from ratchet.config.vllm import VllmSettings
 
 ZERO_GATHERED_WEIGHTS = 100_000_000
+_FIRST_CAPABILITY_WITH_BFLOAT16 = 8
 _VLLM_SHARE_OF_OWN_GPU, _VLLM_SHARE_WHILE_TRAINING = 0.85, 0.4
 
 
@@ -92,8 +96,22 @@ def with_preferred_sampler(layer: dict[str, Any], model: ModelSettings) -> dict[
         return layer
     sampler = engines.get("sampler", {})
     on_gpu = model.device.startswith("cuda") or (model.device == "auto" and which("nvidia-smi"))
-    suits = on_gpu and model.precision != "float32" and find_spec("vllm")
+    suits = on_gpu and model.precision != "float32" and find_spec("vllm") and not _has_gpu_without_bfloat16()
     # Only vLLM has settings of its own, so whoever gives one has asked for it.
     if isinstance(sampler, dict) and (sampler or suits):
         return layer | {"engines": engines | {"sampler": {"kind": "vllm"} | sampler}}
     return layer
+
+
+def _has_gpu_without_bfloat16() -> bool:
+    """A T4 or a V100 would run vLLM in float32, in which it cannot apply an adapter. A cluster's head may have none."""
+    program = which("nvidia-smi")
+    return bool(program) and any(major < _FIRST_CAPABILITY_WITH_BFLOAT16 for major in _capabilities(program))
+
+
+@cache
+def _capabilities(program: str) -> list[int]:
+    """The driver is asked, since torch takes seconds to import."""
+    query = [program, "--query-gpu=compute_cap", "--format=csv,noheader"]
+    listing = subprocess.run(query, capture_output=True, text=True, check=False).stdout
+    return [int(major) for major in re.findall(r"^(\d+)\.\d+$", listing, re.MULTILINE)]

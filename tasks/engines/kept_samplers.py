@@ -45,6 +45,9 @@ class KeptSamplers:
             build, stamp = build_of(source, model), stamp_of(Base(str(source)))
         empty_pool(with_garbage=True)
         running = self._reused(source, build, stamp, confirm)
+        if not running:
+            # The check of the samplers that were given up may have left its model in torch's pool.
+            empty_pool(with_garbage=True)
         with running.cleanup if running else ExitStack() as cleanup:
             pool = running.pool if running else start(cleanup)
             yield pool

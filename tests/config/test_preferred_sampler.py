@@ -5,10 +5,14 @@ from ratchet.storage.store import identity
 
 
 @pytest.fixture
-def configure(workspace, monkeypatch):
-    def configured(profile, *settings, installed=True, has_gpu=True, params="stages: [{env: alfworld}]"):
+def configure(workspace, monkeypatch, tmp_path):
+    def configured(
+        profile, *settings, installed=True, has_gpu=True, capability="9.0", params="stages: [{env: alfworld}]"
+    ):
+        (driver := tmp_path / f"nvidia-smi-{capability}").write_text(f"#!/bin/sh\necho {capability}\n")
+        driver.chmod(0o755)
         monkeypatch.setattr("ratchet.config.engines.find_spec", lambda name: installed)
-        monkeypatch.setattr("ratchet.config.engines.which", lambda program: has_gpu)
+        monkeypatch.setattr("ratchet.config.engines.which", lambda program: has_gpu and str(driver))
         (workspace.root / "params.yaml").write_text(params)
         return load_config(workspace.root, profile, settings)
 
@@ -51,3 +55,8 @@ def test_the_users_own_sampler_outlasts_the_profile(configure):
 )
 def test_vllms_share_of_memory_suits_what_else_uses_its_gpu(configure, arguments, share):
     assert configure(*arguments).engines.sampler.gpu_memory_share == share
+
+
+@pytest.mark.parametrize(("capability", "kind"), [("7.5", "torch"), ("8.0", "vllm"), ("12.0", "vllm")])
+def test_vllm_is_preferred_only_on_a_gpu_that_has_bfloat16(configure, capability, kind):
+    assert configure("gpu", capability=capability).engines.sampler.kind == kind
