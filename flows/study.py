@@ -15,10 +15,12 @@ from ratchet.results.comparison_formats import tables
 from ratchet.tasks.experiments.study import StartedStudy, conclude_study, run_method, started_study
 from ratchet.tasks.graph.prefect_runner import PrefectRunner
 from ratchet.tasks.orchestration.artifacts import show_table
+from ratchet.tasks.orchestration.cancellation import cancellable
 from ratchet.tasks.orchestration.worker_pool import become_worker, process_pool
 
 
 @flow(name="ratchet-study")
+@cancellable
 def study(
     workspace: str = ".",
     profile: str = DEFAULT_PROFILE,

@@ -134,6 +134,7 @@ services:
       PREFECT_UI_URL: http://127.0.0.1:${PREFECT_PORT:-4200}
       PREFECT_WORKER_WEBSERVER_HOST: 127.0.0.1
       MLFLOW_TRACKING_URI: http://mlflow:5000
+      RATCHET_MLFLOW_UI_URL: http://127.0.0.1:${MLFLOW_PORT:-5000}
       RATCHET_STORE_URL: s3://ratchet/store
       # So that downloaded models outlive the container.
       HF_HOME: ${RATCHET_WORKSPACE:?see compose-env.sh}/.ratchet/huggingface

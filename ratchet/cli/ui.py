@@ -19,15 +19,14 @@ from ratchet.common.errors import RatchetError
 from ratchet.common.process_group import ProcessGroup
 from ratchet.config.workspace import Workspace
 from ratchet.tasks.orchestration.connection import configure_prefect
+from ratchet.tasks.orchestration.pages import MLFLOW_UI_PORT, PREFECT_UI_PORT, UI_HOST
 from ratchet.tasks.tracking.tracker import Tracker
 from ratchet.tasks.tracking.views import runs_page
 
-HOST = "127.0.0.1"
-
 
 def ui(
-    mlflow_port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
-    prefect_port: Annotated[int, typer.Option(min=1, max=65535)] = 4200,
+    mlflow_port: Annotated[int, typer.Option(min=1, max=65535)] = MLFLOW_UI_PORT,
+    prefect_port: Annotated[int, typer.Option(min=1, max=65535)] = PREFECT_UI_PORT,
     open_browser: Annotated[bool, typer.Option("--browser/--no-browser", help="Open both pages.")] = True,
 ) -> None:
     workspace = Workspace.find()
@@ -38,12 +37,12 @@ def ui(
         servers = []
         mlflow, prefect = tracker.uri.rstrip("/"), (named or "").rstrip("/").removesuffix("/api")
         if not mlflow.startswith("http"):
-            mlflow = f"http://{HOST}:{mlflow_port}"
+            mlflow = f"http://{UI_HOST}:{mlflow_port}"
             variables = {"MLFLOW_BACKEND_STORE_URI": tracker.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
             command = ["mlflow", "server", "--workers", "1", "--no-serve-artifacts"]
             servers.append(_UiServer(command, mlflow_port, "health", variables, workspace.private))
         if not named:
-            prefect = f"http://{HOST}:{prefect_port}"
+            prefect = f"http://{UI_HOST}:{prefect_port}"
             # With the address set, Prefect does not offer to write it to the user's profile.
             variables = {"PREFECT_API_URL": f"{prefect}/api"}
             servers.append(
@@ -67,11 +66,11 @@ def ui(
 
 class _UiServer:
     def __init__(self, command: list[str], port: int, health: str, variables: dict[str, str], logs: Path) -> None:
-        self._name, self._variables, self._health = command[0], variables, f"http://{HOST}:{port}/{health}"
-        self._command = [sys.executable, "-P", "-m", *command, "--host", HOST, "--port", str(port)]
+        self._name, self._variables, self._health = command[0], variables, f"http://{UI_HOST}:{port}/{health}"
+        self._command = [sys.executable, "-P", "-m", *command, "--host", UI_HOST, "--port", str(port)]
         self._log = logs / f"{self._name}-ui.log"
         try:
-            socket.create_server((HOST, port)).close()
+            socket.create_server((UI_HOST, port)).close()
         except OSError as error:
             raise RatchetError(f"Port {port} is not free. Choose another with --{self._name}-port.") from error
 

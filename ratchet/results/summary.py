@@ -11,6 +11,7 @@ from ratchet.results.abilities import ProbeColumn, probe_columns
 from ratchet.results.cell_changes import CellChange, cell_changes
 from ratchet.results.intervals import success_interval
 from ratchet.results.retention import retention_metrics
+from ratchet.results.stage_methods import StageMethod
 from ratchet.storage.files import up_to
 from ratchet.storage.versions import VERSIONS
 from ratchet.training.evaluation import Evaluation
@@ -30,6 +31,8 @@ class Summary(BaseModel):
     rows: list[str]
     trained: list[list[int]]
     """The columns on which each stage trained."""
+    methods: list[StageMethod] = []
+    """How each stage was trained. Earlier releases did not write it."""
     data: dict[str, str]
     episodes: list[int]
     success: list[list[float]]
@@ -79,6 +82,7 @@ class Summary(BaseModel):
                 "envs": config.columns,
                 "rows": [BASE, *(stage.name for stage in config.stages)] if trained else [EVALUATED],
                 "trained": trained,
+                "methods": [StageMethod.of(stage) for stage in config.stages] if trained else [],
                 "data": {env: data[env] for env in config.columns},
                 "episodes": [len(cell.outcomes) + cell.lost for cell in matrix[0]],
                 "success": success,

@@ -32,13 +32,20 @@ def execute(plan: Plan, runner: Runner, observers: Sequence[Observer] = ()) -> R
         run.prepare_base()
         _measure(run, 0, observers)
         for number, stage in enumerate(run.graph.stages):
-            runner.group("ratchet-stage", stage.subject, partial(_train, run, number, observers), stage.inputs)
+            title = stage_title(run, number)
+            runner.group("ratchet-stage", title, partial(_train, run, number, observers), stage.inputs)
             if any(observer.should_stop(run) for observer in observers):
                 return run
         summary = run.conclude()
         for observer in observers:
             observer.concluded(run, summary)
         return run
+
+
+def stage_title(run: Run, number: int) -> str:
+    """Name a stage's runs in Prefect and MLflow by its folder under runs/, as `--from` does."""
+    folder = run.folder.path / run.config.stages[number].name
+    return folder.relative_to(run.runtime.workspace.root / "runs").as_posix()
 
 
 def _train(run: Run, number: int, observers: Sequence[Observer]) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 from prefect import Flow, Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.exceptions import CancelledRun
+from prefect.transactions import get_transaction
 
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.common.process_setup import protect_privacy
@@ -17,6 +19,9 @@ from ratchet.common.progress import Activity, Progress
 from ratchet.config.workspace import Workspace
 from ratchet.tasks.graph.node import Node
 from ratchet.tasks.graph.runner import Build, Result, Runner
+from ratchet.tasks.orchestration.artifacts import current_flow_page
+from ratchet.tasks.orchestration.cancellation import Cancellable
+from ratchet.tasks.orchestration.pages import find_flow_page
 
 RETRY_DELAYS = [2.0, 20.0]
 shown_progress: ContextVar[Progress | None] = ContextVar("shown_progress", default=None)
@@ -37,6 +42,7 @@ class PrefectRunner(Runner):
     def __init__(self, workspace: str | Path) -> None:
         """Each flow makes one first of all, since a deployed flow runs in a process that no command has set up."""
         protect_privacy()
+        find_flow_page.set(current_flow_page)
         super().__init__(Workspace.find(Path(workspace)), shown_progress.get() or _LoggedProgress())
         self._awaited: dict[Node, object] = {}
         """For each finished node, what a later task or subflow must wait for to get an edge from it."""
@@ -47,15 +53,20 @@ class PrefectRunner(Runner):
 
     def group(self, flow: str, title: str, action: Callable[[], Result], after: Sequence[Node] = ()) -> Result:
         """A group is a subflow. Each flow run has a page of its own, on which the subflow stands for its nodes."""
+        # Prefect draws an edge from a subflow only to what waits for the very object that it returned.
+        body = Cancellable(lambda: SimpleNamespace(result=action()))
 
-        def grouped() -> SimpleNamespace:
-            # Prefect draws an edge from a subflow only to what waits for the very object that it returned.
-            return SimpleNamespace(result=action())
+        def grouped() -> object:
+            return body.run()
 
         # Prefect reads a flow run's name as a format string.
         subflow: Any = Flow(grouped, name=flow, flow_run_name=title.replace("{", "{{").replace("}", "}}"))
         upstream, outside, self._awaited = self._awaited_for(after), self._awaited, {}
-        returned = subflow(wait_for=upstream)
+        try:
+            returned = subflow(wait_for=upstream)
+        except CancelledRun:
+            body.pass_on()
+            raise
         self._awaited = outside | dict.fromkeys(self._awaited, returned)
         result: Result = returned.result
         return result
@@ -82,10 +93,14 @@ class PrefectRunner(Runner):
     def _task(
         self, verb: str, subject: str, action: Callable[[], object], after: Sequence[Node], **caching: Any
     ) -> State[Any]:
-        title = f"{verb} {subject}".strip()
+        title, body = f"{verb} {subject}".strip(), Cancellable(action)
 
         def attempt() -> object:
-            return action()
+            result = body.run()
+            if body.stop and (transaction := get_transaction()):
+                # Prefect would otherwise cache the cancelled task as one that has a result.
+                transaction.write_on_commit = False
+            return result
 
         def is_worth_retrying(task: object, task_run: object, state: Any) -> bool:
             error = state.result(raise_on_failure=False)
@@ -102,4 +117,6 @@ class PrefectRunner(Runner):
             retry_condition_fn=is_worth_retrying,
             **caching,
         )
-        return task(return_state=True, wait_for=self._awaited_for(after))
+        state: State[Any] = task(return_state=True, wait_for=self._awaited_for(after))
+        body.pass_on()
+        return state

@@ -5,9 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ratchet.config.loading import as_layer
+from ratchet.config.schema import StageSettings
 from ratchet.results.history import read_history
+from ratchet.results.stage_methods import StageMethod
 from ratchet.results.summary import Summary
 from ratchet.tasks.checks.data_checks import DATA_DOCS
+from ratchet.tasks.graph.execute import stage_title
 from ratchet.tasks.graph.observer import Observer
 from ratchet.tasks.graph.run import Run
 from ratchet.tasks.runtime.identities import env_inputs
@@ -40,7 +43,7 @@ class Tracking(Observer):
         parameters = {key: value for key, value in settings.items() if key not in ("sweep", "study")}
         with self.tracked.active(parameters | {"inputs": env_inputs(run.runtime)}):
             self._sources = source_tags(run.runtime.workspace, run.runtime.progress)
-            self.tracked.tag({**self._sources, **self.tags})
+            self.tracked.tag({**self._sources, **_method_tags(run.config.stages), **self.tags})
             yield
 
     def data_checked(self, run: Run) -> None:
@@ -56,8 +59,9 @@ class Tracking(Observer):
         shared = config.model_dump(mode="json", include={"seed", "model", "engines", "prompt"})
         envs = {env: config.envs[env].model_dump(mode="json") for env in settings.envs}
         parameters = shared | settings.model_dump(mode="json") | {"envs": envs.get(str(settings.env), envs)}
-        with self.tracked.child(settings.name, attempt).active(parameters) as self.stage:
-            self.stage.tag({"ratchet.run": run.folder.name} | self._sources | _inputs_of(run, number))
+        with self.tracked.child(stage_title(run, number), attempt).active(parameters) as self.stage:
+            names = {"ratchet.run": run.folder.name, "stage": settings.name}
+            self.stage.tag(names | _method_tags([settings]) | self._sources | _inputs_of(run, number))
             yield
 
     def step_trained(self, history: Sequence[Metrics]) -> None:
@@ -88,6 +92,13 @@ class Tracking(Observer):
 
     def concluded(self, run: Run, summary: Summary) -> None:
         self.tracked.log_summary(summary, [run.folder.metrics, run.folder.report])
+
+
+def _method_tags(stages: Sequence[StageSettings]) -> dict[str, str]:
+    """Each tag has one value where the stages agree, and otherwise lists each stage's."""
+    texts = [StageMethod.of(stage).texts() for stage in stages]
+    by_tag = {tag: [one[tag] for one in texts] for tag in texts[0]}
+    return {tag: ", ".join(values) if len(set(values)) > 1 else values[0] for tag, values in by_tag.items()}
 
 
 def _inputs_of(run: Run, number: int) -> dict[str, str]:

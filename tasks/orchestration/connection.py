@@ -12,6 +12,7 @@ from pathlib import Path
 from ratchet.common.errors import RatchetError
 from ratchet.common.process_group import ProcessGroup
 from ratchet.config.workspace import Workspace
+from ratchet.tasks.orchestration.pages import PREFECT_UI_PORT, UI_HOST
 
 # A server that is creating its database finishes that first, since not all of Prefect's migrations are atomic.
 _SECONDS_TO_STOP = 60
@@ -63,6 +64,8 @@ def _start_server(home: Path, log: Path) -> subprocess.Popen[bytes]:
             pass_fds=[descriptor],
         )
         os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+    # This server's port goes with the process, so links point to where `ratchet ui` shows the same database.
+    os.environ.setdefault("PREFECT_UI_URL", f"http://{UI_HOST}:{PREFECT_UI_PORT}")
     # Registered before Prefect is imported, this runs after Prefect has sent its last logs and events.
     atexit.register(server.kill)
     return server.process

@@ -16,6 +16,8 @@ from prefect.context import FlowRunContext
 from prefect.events.filters import EventFilter
 from prefect.states import Cancelled
 
+from ratchet.tasks.orchestration.cancellation import cancellable
+
 LONGEST_SILENCE = timedelta(minutes=7)
 """A run sends a heartbeat every three minutes. One whose worker was killed stays Running, and falls silent."""
 Arguments = ParamSpec("Arguments")
@@ -23,8 +25,9 @@ Result = TypeVar("Result")
 
 
 def unless_already_running(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Goes under `@flow`. It changes nothing for a flow that no deployment started."""
+    """Goes under `@flow`. It looks for a twin only if a deployment started the flow, and makes any `cancellable`."""
 
+    @cancellable
     @wraps(function)
     def guarded(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
         context = FlowRunContext.get()

@@ -21,7 +21,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH
 from requests import RequestException
 
-from ratchet.common.credentials import without_secrets
+from ratchet.common.credentials import without_credentials, without_secrets
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.config.layers import flatten
 from ratchet.config.workspace import Workspace
@@ -29,10 +29,12 @@ from ratchet.probes.readings import metric_name
 from ratchet.results.summary import METRIC_TITLES, Summary
 from ratchet.storage.files import content_digest
 from ratchet.storage.store import fingerprint
+from ratchet.tasks.orchestration.pages import MLFLOW_UI_PORT, UI_HOST, find_flow_page
 from ratchet.tasks.tracking.moved_workspace import follow_move
 from ratchet.tasks.tracking.outbox import Outbox
 
-_ID_TAG = "ratchet.id"
+_ID_TAG, _PARENT_TAG, _PREFECT_TAG = "ratchet.id", "mlflow.parentRunId", "prefect.flow_run"
+_DESCRIPTION_TAG, _PREFECT_LINK = "mlflow.note.content", "[This run in Prefect]({})"
 _LONGEST_PARAMETER = 6000
 _SECONDS_BETWEEN_WRITES = 5
 _SECONDS_TO_CATCH_UP = 10
@@ -76,6 +78,9 @@ class TrackedRun:
         self.client, self._tracker, self._name, self._identity = tracker.client, tracker, name, identity
         self._kind, self._parent = kind, parent
         self._last_write = -math.inf
+        self._flow_page = find_flow_page.get()()
+        self._may_reopen = False
+        """Whether the block of `active` has begun on a finished run, and has brought nothing new so far."""
 
     @cached_property
     def id(self) -> str:
@@ -83,7 +88,7 @@ class TrackedRun:
         found = self.client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{self._identity}'", max_results=1)
         tags = {_ID_TAG: self._identity, "kind": self._kind}
         if parent:
-            tags["mlflow.parentRunId"] = parent if isinstance(parent, str) else parent.id
+            tags[_PARENT_TAG] = parent if isinstance(parent, str) else parent.id
         run = found[0] if found else self.client.create_run(experiment, run_name=self._name, tags=tags)
         return str(run.info.run_id)
 
@@ -100,26 +105,65 @@ class TrackedRun:
 
     @contextmanager
     def active(self, settings: Mapping[str, Any]) -> Iterator["TrackedRun"]:
-        """The block of a run that is no stage ends only when MLflow has all its records."""
+        """The block of a run that is no stage ends only when MLflow has all its records.
+
+        A finished run keeps its status, its duration and its link to Prefect until it or a child has a new metric.
+        """
         is_outermost = not isinstance(self._parent, TrackedRun)
         try:
-            self.send(lambda: self.client.update_run(self.id, status="RUNNING"))
+            self.send(self._begin)
+            if page := self._flow_page:
+                self.send(lambda: page.add_link(f"{self._name} in MLflow", self._tracker.page_of(self.id)))
             self.log_params(settings)
             yield self
-            self.send(lambda: self.client.set_terminated(self.id))
+            self.send(partial(self._end, "FINISHED"))
             if is_outermost:
                 self.deliver()
         except BaseException as error:
             status = "FAILED" if isinstance(error, Exception) else "KILLED"
             # What stopped the run, such as a full disk, may stop this too, and is the one to report.
             with suppress(Exception):
-                self.send(lambda: self.client.set_terminated(self.id, status))
+                self.send(partial(self._end, status))
                 if is_outermost:
                     self.catch_up()
             raise
         finally:
             if is_outermost:
                 self._tracker.outbox.abandon()
+
+    def _begin(self) -> None:
+        self._may_reopen = self.client.get_run(self.id).info.status == "FINISHED"
+        if not self._may_reopen:
+            self._open()
+
+    def _open(self) -> None:
+        """Mark this run and those above it as running. Each is ended by its own block, in whichever process."""
+        run_id: str | None = self.id
+        while run_id:
+            self.client.update_run(run_id, status="RUNNING")
+            run_id = self.client.get_run(run_id).data.tags.get(_PARENT_TAG)
+        self._link_to_prefect()
+        self._may_reopen = False
+
+    def _end(self, status: str) -> None:
+        if self.client.get_run(self.id).info.status != "FINISHED":
+            # A child may have opened this run again.
+            self._link_to_prefect()
+            self.client.set_terminated(self.id, status)
+        self._may_reopen = False
+
+    def _link_to_prefect(self) -> None:
+        """MLflow's page makes no link of a tag, so the description has one too, unless the user has written it."""
+        if page := self._flow_page:
+            known, tags = self.client.get_run(self.id).data.tags, {_PREFECT_TAG: page.address}
+            if known.get(_DESCRIPTION_TAG) in (None, _PREFECT_LINK.format(known.get(_PREFECT_TAG))):
+                tags[_DESCRIPTION_TAG] = _PREFECT_LINK.format(page.address)
+            self.client.log_batch(self.id, tags=_tags(tags))
+
+    def _log_new(self, metrics: Sequence[Metric]) -> None:
+        if metrics and self._may_reopen:
+            self._open()
+        self.client.log_batch(self.id, metrics)
 
     def child(self, name: str, result_key: str) -> "TrackedRun":
         return TrackedRun(self._tracker, name, fingerprint([self._identity, result_key]), "stage", self)
@@ -169,7 +213,7 @@ class TrackedRun:
                 for metric in self.client.get_metric_history(self.id, name)
             }
             metrics = (metric for step, row in rows.items() for metric in _metrics(row, step, now))
-            self.client.log_batch(self.id, [one for one in metrics if (one.key, one.step, one.value) not in known])
+            self._log_new([one for one in metrics if (one.key, one.step, one.value) not in known])
 
         self.send(record)
 
@@ -185,10 +229,10 @@ class TrackedRun:
         for step in range(int(self.client.get_run(self.id).data.metrics.get("steps_done", 0)), count):
             metrics = _metrics({**history[step], "steps_done": step + 1}, step, now)
             if len(batch) + len(metrics) > MAX_METRICS_PER_BATCH:
-                self.client.log_batch(self.id, batch)
+                self._log_new(batch)
                 batch = []
             batch += metrics
-        self.client.log_batch(self.id, batch)
+        self._log_new(batch)
 
     def log_summary(self, summary: Summary, files: Sequence[Path]) -> None:
         """The matrix is logged as one curve for each environment and probe, whose step is the row.
@@ -254,6 +298,12 @@ class Tracker:
             # Now, so that two threads cannot both create it.
             _ = run.id
         return run
+
+    def page_of(self, run_id: str) -> str:
+        """Give a run's address in a browser. A database has its pages where `ratchet ui` serves them by default."""
+        usual = self.uri if self.uri.startswith("http") else f"http://{UI_HOST}:{MLFLOW_UI_PORT}"
+        pages = without_credentials(os.environ.get("RATCHET_MLFLOW_UI_URL") or usual).rstrip("/")
+        return f"{pages}/#/experiments/{self.experiment}/runs/{run_id}?workflowType=machine_learning"
 
     def send(self, record: Callable[[], object]) -> None:
         if self.uri.startswith("sqlite:"):

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ratchet.results.summary import METRIC_TITLES
@@ -15,7 +16,11 @@ _RUNS = "ratchet-runs"
 
 def runs_page(tracker: Tracker) -> str:
     """Saves the view of all runs, and returns its address within MLflow's UI."""
-    columns = {"tags": ["kind"], "metrics": [*METRIC_TITLES], "params": ["model.name", "seed"]}
+    columns = {
+        "tags": ["kind", "method", "delta", "anneal_steps"],
+        "metrics": [*METRIC_TITLES],
+        "params": ["model.name", "seed"],
+    }
     _save(tracker, _RUNS, "Ratchet runs", columns, {})
     return f"#/experiments/{tracker.experiment}/runs?workflowType=machine_learning&viewStateShareKey={_RUNS}"
 
@@ -32,13 +37,19 @@ def save_sweep_view(tracker: Tracker, sweep: TrackedRun, name: str, settings: Se
 
 
 def _save(tracker: Tracker, key: str, title: str, columns: Mapping[str, Sequence[str]], state: dict[str, Any]) -> None:
-    """Save a view unless it already exists, so that the user's changes to it are kept."""
-    if _TAG + key in tracker.client.get_experiment(tracker.experiment).tags:
-        return
+    """Save a view, or bring its columns up to date. One that the user has changed is kept as it is."""
     selected = [f"{kind}.`{legal_name(name)}`" for kind, names in columns.items() for name in names]
-    view = {
-        "name": title,
-        "createdAt": int(time.time() * 1000),
-        "state": json.dumps(state | {"selectedColumns": selected}),
-    }
-    tracker.client.set_experiment_tag(tracker.experiment, _TAG + key, json.dumps(view))
+    state = state | {"selectedColumns": selected}
+    saved = tracker.client.get_experiment(tracker.experiment).tags.get(_TAG + key)
+    if saved is None or _is_outdated(saved, title, state):
+        view = {"name": title, "createdAt": int(time.time() * 1000), "state": json.dumps(state)}
+        tracker.client.set_experiment_tag(tracker.experiment, _TAG + key, json.dumps(view))
+
+
+def _is_outdated(saved: str, title: str, state: dict[str, Any]) -> bool:
+    """The UI saves the table's whole state, so a view with only Ratchet's keys is one that Ratchet wrote."""
+    with suppress(ValueError):
+        view = json.loads(saved)
+        before = json.loads(view["state"])
+        return bool(view["name"] == title and before.keys() == state.keys() and before != state)
+    return False

@@ -62,16 +62,20 @@ def test_the_smoke_run_writes_what_the_contract_says(root, smoke):
 def test_the_same_name_again_recomputes_nothing_and_mlflow_has_everything_once(root, smoke):
     metrics = (root / "runs" / "first" / "metrics.json").read_text()
     shutil.rmtree(root / "runs" / "first" / "webshop")
+    client = MlflowClient(f"sqlite:///{root}/.ratchet/mlflow.db")
+    before = client.search_runs([client.get_experiment_by_name("ratchet").experiment_id])
     again = ratchet("run", "--profile", "smoke", "--name", "first", cwd=root / "data")
     assert "done in" not in again.stdout
     assert (root / "runs" / "first" / "metrics.json").read_text() == metrics
     assert (root / "runs" / "first" / "webshop" / "model" / "config.json").is_file()
 
-    client = MlflowClient(f"sqlite:///{root}/.ratchet/mlflow.db")
     found = client.search_runs([client.get_experiment_by_name("ratchet").experiment_id])
+    kept = [[(run.info.end_time, run.data.tags["prefect.flow_run"]) for run in runs] for runs in (before, found)]
+    assert kept[0] == kept[1]
+    assert all(page.startswith("http://127.0.0.1:4200/runs/flow-run/") for _, page in kept[0])
     runs = {run.info.run_name: run for run in found}
-    parent = runs.pop("first")
-    assert (len(found), sorted(runs), {run.info.status for run in found}) == (4, sorted(ENVS), {"FINISHED"})
+    parent, stages = runs.pop("first"), sorted(f"first/{env}" for env in ENVS)
+    assert (len(found), sorted(runs), {run.info.status for run in found}) == (4, stages, {"FINISHED"})
     assert parent.data.params["stages.1.method.supervision.delta"] == "0.5"
     assert parent.data.metrics["acc"] == json.loads(metrics)["acc"]
     assert {"bwt", "fwt", "forgetting"} <= parent.data.metrics.keys()
@@ -87,7 +91,7 @@ def test_the_same_name_again_recomputes_nothing_and_mlflow_has_everything_once(r
         assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert {"success", "trigger_rate", "expert_tokens", "speed/episodes_per_second"} <= run.data.metrics.keys()
         assert sorted(metric.value for metric in client.get_metric_history(run.info.run_id, "lambda")) == [0.98, 1]
-    assert "loss/imitation" in runs["alfworld"].data.metrics
+    assert "loss/imitation" in runs["first/alfworld"].data.metrics
 
 
 def test_slim_audits_every_stage_of_the_smoke_run_and_search_qa(root, smoke, capsys):

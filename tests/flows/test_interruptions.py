@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
@@ -57,6 +58,10 @@ def test_a_signal_saves_says_how_to_resume_and_leaves_no_process(workspace, numb
     assert (running.returncode, errors) == (128 + number, "")
     assert "ratchet run --set 'train={steps: 5000, checkpoint_every: 5000}'" in shown
     assert len(list(workspace.private.glob("resume/*/step-*"))) == 1
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
+        states = [state for (state,) in database.execute("SELECT state_name FROM flow_run ORDER BY created")][-2:]
+    # Nobody asked Prefect for the SIGTERM, so it may be a machine that is being taken away.
+    assert states == ["Cancelled" if number == signal.SIGINT else "Crashed"] * 2
     assert children
     assert psutil.wait_procs(children, timeout=10)[1] == []
 

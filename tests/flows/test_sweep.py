@@ -63,6 +63,10 @@ def test_each_run_is_under_the_right_parent(swept, results):
             run for run in tracked_runs(client, "stage") if run.data.tags["mlflow.parentRunId"] == trial.info.run_id
         ]
         assert [run.data.metrics["steps_done"] for run in stages] == [4, row["settings"]["stages.1.train.steps"]]
+        assert [run.info.run_name for run in stages] == [f"s/trials/{row['number']}/{name}" for name in "ab"]
+        deltas = [float(run.data.tags["delta"]) for run in stages]
+        assert deltas[1] == row["settings"]["stages.1.method.supervision.delta"]
+        assert {float(delta) for delta in trial.data.tags["delta"].split(", ")} == {*deltas}
         assert (trial.data.metrics["objective"], trial.info.status) == (row["objective"], "FINISHED")
     files = {file.path for file in client.list_artifacts(sweep.info.run_id)}
     assert files == {"history.png", "settings.png", "trade-off.png", "sweep.json", "s-best.yaml"}
@@ -88,6 +92,9 @@ def test_ratchet_ui_shows_the_trials_side_by_side_and_leaves_no_process(swept, r
                 page = browser.new_page(viewport={"width": 2400, "height": 1000})
                 page.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort())
                 page.goto(mlflow)
+                for column in ("method", "delta", "anneal_steps"):
+                    header = page.get_by_role("columnheader").filter(has_text=column)
+                    expect(header.first).to_be_visible(timeout=120_000)
                 page.get_by_role("button", name="Ratchet runs").click(timeout=120_000)
                 page.get_by_text("Sweep s", exact=True).click()
                 for column in ("objective", "delta", "steps"):

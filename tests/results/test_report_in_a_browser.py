@@ -1,5 +1,6 @@
 """report.html of a real run, in Chromium. Set RATCHET_SCREENSHOTS to a folder to keep pictures of it."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -7,8 +8,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from ratchet.config.loading import resolve
 from ratchet.results.outcomes import read_outcomes
+from ratchet.results.report import render_report
+from ratchet.results.summary import Summary
 from tests.helpers import DOORS, make_workspace, run_plainly
+from tests.results.measured_runs import cell
 
 pytestmark = pytest.mark.slow
 MARKUP = "</script><img src=x onerror=alert(1)>😀"
@@ -110,3 +115,29 @@ def test_a_forgotten_task_is_shown_side_by_side_from_the_first_action_that_diffe
     expect(sides.locator("li:first-child .action")).to_have_text(list(parting))
     left, right = (side.bounding_box() for side in sides.all())
     assert (left["y"], left["x"] + left["width"] <= right["x"]) == (right["y"], True)
+
+
+def test_each_stage_has_its_method_delta_and_annealing(page, run):
+    stages = json.loads((run / "run.json").read_text())["settings"]["stages"]
+    for row, stage in zip(page.locator("#methods tr").all()[1:], stages, strict=True):
+        tsrl = stage["method"]["supervision"]
+        name, method, delta, steps = row.locator("th, td").all_inner_texts()
+        assert (name, float(delta), int(steps)) == (stage["name"], tsrl["delta"], tsrl["anneal_steps"])
+        assert method.startswith("grpo+tsrl+triage")
+
+
+@pytest.mark.parametrize("count", [1, 3, 8])
+def test_on_a_phone_the_matrix_clips_no_figure(browser, run, count):
+    envs = [f"customer_support_{number}" for number in range(count)]
+    layer = {"envs": {env: {"use": DOORS} for env in envs}, "stages": [{"env": env} for env in envs]}
+    config = resolve(layer, run.parents[1])
+    matrix = [[cell("1" * 40 if row == column + 1 else "0001" * 10) for column in range(count)] for row in range(9)]
+    page = browser.new_page(viewport={"width": 375, "height": 800})
+    page.set_content(render_report(Summary.of("r", config, dict.fromkeys(envs, "custom"), matrix[: count + 1]), {}))
+    if folder := os.environ.get("RATCHET_SCREENSHOTS"):
+        page.screenshot(path=Path(folder, f"matrix-of-{count}.png"), full_page=True)
+    cells = page.locator("#methods, #retention ~ .scroll").locator("th, td")
+    is_whole = "one => one.getBoundingClientRect().right <= 375 - 16 && one.scrollWidth <= one.clientWidth"
+    assert cells.evaluate_all(f"cells => cells.map({is_whole})") == [True] * (count + 1) * (count + 6)
+    assert page.locator(".scroll").evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth)")
+    page.close()

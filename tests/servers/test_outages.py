@@ -90,7 +90,8 @@ def test_training_goes_on_and_the_records_arrive_later(workspace, servers, cut, 
     assert {line.partition(" is away")[0] for line in outage.said} >= {"MLflow", "The shared store"}
     client = MlflowClient(servers["MLFLOW_TRACKING_URI"], servers["MLFLOW_TRACKING_URI"])
     runs = client.search_runs([client.get_run(run.tracked.id).info.experiment_id])
-    assert sorted((one.info.run_name, one.info.status) for one in runs) == [(name, "FINISHED") for name in "abn"]
+    names = ("n", "n/a", "n/b")
+    assert sorted((one.info.run_name, one.info.status) for one in runs) == [(name, "FINISHED") for name in names]
     for stage in (one.info.run_id for one in runs if one.info.run_name != "n"):
         assert sorted(metric.step for metric in client.get_metric_history(stage, "reward")) == [0, 1, 2, 3]
     assert "report.html" in [file.path for file in client.list_artifacts(run.tracked.id)]

@@ -48,7 +48,7 @@ def run(home, name, *settings, progress=None):
 def stage_runs(run):
     client = run.tracked.client
     experiment = client.get_run(run.tracked.id).info.experiment_id
-    return client.search_runs([experiment], f"tags.mlflow.parentRunId = '{run.tracked.id}' and run_name = 'b'")
+    return client.search_runs([experiment], f"tags.mlflow.parentRunId = '{run.tracked.id}' and tags.stage = 'b'")
 
 
 def outcome(folder):

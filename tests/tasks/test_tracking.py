@@ -1,10 +1,15 @@
+import json
 import socket
+from contextlib import suppress
+from contextvars import copy_context
 
 import pytest
 from mlflow import MlflowClient
 
 from ratchet.common.errors import OutageError, RatchetError
+from ratchet.tasks.orchestration.pages import FlowPage, find_flow_page
 from ratchet.tasks.tracking.tracker import Tracker
+from ratchet.tasks.tracking.views import runs_page
 from tests.helpers import make_workspace, serving
 
 
@@ -47,6 +52,61 @@ def test_a_resumed_run_is_the_same_run_and_has_each_step_once(tracking):
         *range(1200)
     ]
     assert client_of(tracker).get_run(first.id).info.status == "FINISHED"
+
+
+def test_a_finished_run_keeps_its_end_until_it_or_a_run_below_it_has_something_new(tracking):
+    tracker, client = tracking[0], client_of(tracking[0])
+
+    def ends(*steps, stop=None):
+        with (
+            suppress(KeyboardInterrupt),
+            tracker.run("s", "three", "sweep").active({}) as sweep,
+            tracker.run("t", "four", "trial", sweep.id).active({}) as trial,
+        ):
+            stages = [trial.child("stage", str(number)) for number in range(len(steps))]
+            for stage, count in zip(stages, steps, strict=True):
+                with stage.active({}):
+                    stage.log_history([{"success": 0.5}] * count, final=True)
+            trial.log_rows({0: {"acc": 0.5}})
+            if stop:
+                raise stop
+        runs = [client.get_run(run.id).info for run in (sweep, trial, *stages)]
+        assert {run.status for run in runs} == {"FINISHED"}
+        return [run.end_time for run in runs]
+
+    first = ends(2)
+    assert ends(2) == ends(2, stop=KeyboardInterrupt) == first
+    added = ends(2, 2)
+    assert [now == before for now, before in zip(added, first, strict=False)] == [False, False, True]
+    assert [now == before for now, before in zip(ends(2, 3), added, strict=True)] == [False, False, True, False]
+
+
+def test_a_run_links_to_its_latest_flow_run_and_keeps_the_users_description(tracking):
+    def resumed(address):
+        find_flow_page.set(lambda: FlowPage(address, lambda *link: links.append(link)))
+        with suppress(KeyboardInterrupt), tracker.run("r", "five").active({}) as run:
+            raise KeyboardInterrupt
+        return run.id, tracker.client.get_run(run.id).data.tags["mlflow.note.content"]
+
+    tracker, links, context = tracking[0], [], copy_context()
+    run_id, _ = context.run(resumed, "first")
+    assert context.run(resumed, "second") == (run_id, "[This run in Prefect](second)")
+    tracker.client.set_tag(run_id, "mlflow.note.content", "Mine.")
+    assert context.run(resumed, "third") == (run_id, "Mine.")
+    assert links[0][1].startswith(f"http://127.0.0.1:5000/#/experiments/{tracker.experiment}/runs/{run_id}")
+
+
+def test_an_earlier_releases_view_gains_the_new_columns_and_a_users_is_kept(tracking):
+    tracker, tag = tracking[0], "mlflow.sharedViewState.ratchet-runs"
+
+    def saved_over(state):
+        tracker.client.set_experiment_tag(tracker.experiment, tag, json.dumps({"name": "Ratchet runs", "state": state}))
+        runs_page(tracker)
+        return json.loads(tracker.client.get_experiment(tracker.experiment).tags[tag])["state"]
+
+    assert "tags.`delta`" in saved_over('{"selectedColumns": ["tags.`kind`"]}')
+    for own in ('{"selectedColumns": [], "orderByAsc": true}', "deflate;eJyrVgAAAXUA"):
+        assert saved_over(own) == own
 
 
 def test_a_server_that_does_not_answer_is_reported(workspace, monkeypatch):
