@@ -5,7 +5,7 @@ import pytest
 from mlflow import MlflowClient
 
 from tests.helpers import make_workspace
-from tests.servers.test_deployments import eventually
+from tests.services import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -106,7 +106,8 @@ def test_only_an_earlier_live_run_of_the_same_work_stands_in_a_runs_way(deployme
 
 
 def test_a_scheduled_run_trains_registers_and_publishes(chain, home, servers, prefect, monkeypatch):
-    [table] = prefect("/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [chain["id"]]}}})
+    wanted = {"flow_run_id": {"any_": [chain["id"]]}, "type": {"any_": ["table"]}}
+    [table] = prefect("/artifacts/filter", {"artifacts": wanted})
     assert (table["type"], "after ColourDoors" in table["data"]) == ("table", True)
     for name, value in servers.items():
         monkeypatch.setenv(name, value)
@@ -150,7 +151,7 @@ def test_prefects_page_shows_the_edges_of_the_graph(chain, servers, prefect):
         return {(nodes[parent["id"]]["label"], node["label"]) for node in nodes.values() for parent in node["parents"]}
 
     [stage] = prefect("/flow_runs/filter", {"flow_runs": {"parent_flow_run_id": {"any_": [chain["id"]]}}})
-    demonstrate, subflow = f"demonstrate {DOORS}", "ratchet-stage / ColourDoors"
+    demonstrate, subflow = f"demonstrate {DOORS}", f"ratchet-stage / {stage['name']}"
     assert eventually(lambda: (subflow, "publish") in edges(chain), 60), edges(chain)
     assert edges(chain) == {
         *((demonstrate, later) for later in ("check", "build base", subflow)),
