@@ -33,6 +33,8 @@ def learn(
     # The model and the prompts are the champion's, and the sweep's stages are not this run's.
     if swept := [one for one in swept if one.startswith(("method.", "train."))]:
         runner.progress.say(f"From the latest sweep: {', '.join(swept)}.")
+    elif best_of_sweep:
+        runner.progress.say("No sweep has found settings of `method` or `train` yet.")
     learning = Learning(runner, profile, [*swept, *settings])
     report, model = learning.learn_from(inbox, min_rows), learning.registry.name
     if rows := [{"batch": one.name, "outcome": one.outcome, "reason": one.reason} for one in report.settled]:

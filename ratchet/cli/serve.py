@@ -49,7 +49,9 @@ def serve(
     with ExitStack() as opened:
         listener = opened.enter_context(_listen(host, port))
         workspace = opened.enter_context(Workspace.here_or_temporary())
-        recorder = ConversationRecorder(inbox) if inbox else None
+        # It is taken from the workspace's root, as the inbox of `ratchet learn` is.
+        root = workspace.root if Workspace.around(Path()) else Path()
+        recorder = ConversationRecorder(root / inbox) if inbox else None
         follower = opened.enter_context(closing(Follower(source, workspace, changes, env, say)))
         app = Endpoint(follower, admission, say, recorder).app
         # A client that reuses a connection just as the server drops it gets an error, so clients drop them first.

@@ -132,7 +132,9 @@ def resolve(layer: Layer, root: Path) -> Config:
         used = [uses.get(env, env) for env in stage.envs]
         kinds = {axis: {"kind": kind} for axis, kind in KINDS_WITHOUT_REWARD.items() if set(used) == {"conversations"}}
         under = overlay(defaults, by_env.get("+".join(used), {}))
-        return _anchored(_stage(stage, number, under, overlay(layer, {"method": kinds})), root, f"stages.{number}")
+        # A key that is written without its kind belongs to the usual kind, and so does not pass to the stage's.
+        own = reduce(overlay, [{"method": _KINDS}, layer, {"method": kinds}])
+        return _anchored(_stage(stage, number, under, own), root, f"stages.{number}")
 
     stages = list(starmap(resolved_stage, enumerate(written.stages)))
     base_envs = [env for env, count in written.model.pocket.episodes.items() if count and name == POCKET]

@@ -24,6 +24,7 @@ from ratchet.tasks.agents.batch_names import fed_environment
 from ratchet.tasks.agents.evaluation import playing_config
 from ratchet.tasks.agents.stored_agent import StoredAgent
 from ratchet.training.rollout import PromptedPolicy
+from ratchet.training.settings import EvaluationSettings
 
 _EMBEDDINGS_KEPT = 8192
 
@@ -46,9 +47,9 @@ class Prompter:
         try:
             self.model_settings = ModelSettings.model_validate(self.settings["model"] | {"lora": None})
             self.prompt_settings = PromptSettings.model_validate(self.settings["prompt"])
+            self.temperature = EvaluationSettings.model_validate(self.settings["evaluation"]).temperature
         except ValidationError as error:
             raise RatchetError(f"The agent cannot be run with these settings: {first_problem(error)}.") from None
-        self.temperature = float(self.settings["evaluation"]["temperature"])
         self._bank = stored.snapshot.read_bank()
         self.env, self._embedder = cache(self._open_environment), cache(self._open_embedder)
 

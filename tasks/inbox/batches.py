@@ -1,28 +1,26 @@
 """Makes batches of what has arrived for one environment, and sets aside each file that is bad."""
 
+import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from ratchet.common.errors import OutageError, RatchetError
-from ratchet.envs.base import Environment
 from ratchet.envs.chat.base import ChatEnvironment
-from ratchet.envs.chat.task_table import held_out_questions
+from ratchet.envs.chat.task_table import held_out_requests
 from ratchet.storage.disk import remove_folder
-from ratchet.storage.files import write_jsonl
+from ratchet.storage.files import copy_folder, write_jsonl
 from ratchet.storage.store import fingerprint
-from ratchet.tasks.agents.batch_names import batch_name
+from ratchet.tasks.agents.batch_names import batch_name, fed_environment
 from ratchet.tasks.graph.data_nodes import Demonstrate, demonstration_files
 from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.runner import Runner
 from ratchet.tasks.inbox.arrivals import Arrival
-from ratchet.tasks.inbox.intake import ReceivedFile, ReceivedRow, as_in_inbox, checked_files
+from ratchet.tasks.inbox.intake import ReceivedFile, ReceivedRow, checked_files
 from ratchet.tasks.inbox.ledger import DEMONSTRATIONS, ROWS, InboxBatch, Ledger, RowKind
+from ratchet.tasks.inbox.placing import Placing
 from ratchet.tasks.inbox.planning import Planner
 from ratchet.tasks.runtime.runtime import Runtime
-from ratchet.tasks.tracking.versioning import slug
 from ratchet.training.demonstrations import Demonstration, read_demonstrations
-from ratchet.training.own_demonstrations import load_own
 
 GOOD_RATING = 0.5
 """A conversation is imitated only if its rating is above this."""
@@ -33,30 +31,35 @@ class BatchMaker:
         self._runner, self._planner, self._env, self._least_rows = runner, planner, env, least_rows
         self._workspace, self._say, self._ledger = runner.workspace, runner.progress.say, Ledger(runner.workspace)
         self._config = planner.config_with(env)
-        earlier = [batch for batch in self._ledger.batches() if batch.env == env and batch.outcome != "set aside"]
+        family = fed_environment(env, planner.envs)
+        earlier = [
+            batch
+            for batch in self._ledger.batches()
+            if fed_environment(batch.env, planner.envs) == family and batch.outcome != "set aside"
+        ]
         # Rows that were not promoted count too, or a file that grows would bring them into every later batch.
         self._taken = {row for batch in earlier for row in batch.rows}
         self._held_out = {mark for batch in earlier if batch.outcome != "not promoted" for mark in batch.held_out}
+        self._learned_tasks = [one.name for one in earlier if one.kind == "tasks" and one.name in planner.trained]
         self.set_aside: list[InboxBatch] = []
 
     def take(self, arrivals: Sequence[Arrival]) -> None:
-        docs = self._workspace.private / "inbox-checks" / slug(self._env)
-        remove_folder(docs)
-        with closing(self._workspace.open_environment(self._env, self._config.envs[self._env])) as env:
-            files = checked_files(env, arrivals, docs)
+        with (
+            closing(self._workspace.open_environment(self._env, self._config.envs[self._env])) as env,
+            tempfile.TemporaryDirectory(dir=self._workspace.private) as docs,
+        ):
+            files = checked_files(env, arrivals, Path(docs))
+            for file in (file for file in files if file.problem):
+                self._set_aside(file.arrival, file.problem, Path(docs))
             if isinstance(env, ChatEnvironment):
                 self._taken |= {entry.whole for entry in env.table.entries}
-                self._held_out |= held_out_questions(env.table.entries)
-        for file in (file for file in files if file.problem):
-            self._set_aside(file.arrival, file.problem)
+                self._held_out |= held_out_requests(env.table.entries)
         kinds: tuple[RowKind, ...] = ("tasks", "demonstrations", "rated conversations")
         tasks, shown, rated = ([one for one in files if not one.problem and one.rows[0].kind == kind] for kind in kinds)
-        if batch := self._of_rows("tasks", tasks):
-            shown = self._add_demonstrations(batch, shown)
-            self._ledger.save(batch)
-        if shown:
-            self._of_demonstrations(shown, may_be_of_later_tasks=bool(tasks) and not batch)
-        if batch := self._of_rows("rated conversations", rated):
+        of_tasks = self._of_rows("tasks", tasks)
+        of_shown = self._of_demonstrations(Placing(shown), of_tasks, bool(tasks) and not of_tasks) if shown else []
+        # A file counts as taken once any batch names it, so the batches are recorded together.
+        for batch in filter(None, [of_tasks, *of_shown, self._of_rows("rated conversations", rated)]):
             self._ledger.save(batch)
 
     def _of_rows(self, kind: RowKind, files: Sequence[ReceivedFile]) -> InboxBatch | None:
@@ -70,9 +73,9 @@ class BatchMaker:
             if new:
                 self._say(f"{self._env}: {len(new):,} new {kind} wait, since a batch needs {self._least_rows:,}.")
             return None
-        batch, entries = self._batch(kind, files, list(new)), [entry for _, entry in new.values()]
+        batch, entries = _batch(self._env, kind, files, list(new)), [entry for _, entry in new.values()]
         batch.has_own_ids = len({entry.row.task.id for entry in entries}) == len(entries)
-        batch.held_out = sorted(held_out_questions(entries))
+        batch.held_out = sorted(held_out_requests(entries))
         # The endpoint gave the model this system prompt, and a conversation's own comes before it.
         system = getattr(self._config.envs[self._env], "system", None)
         shared = {"system": system} if system and kind == "rated conversations" else {}
@@ -83,64 +86,62 @@ class BatchMaker:
     def _is_wanted(self, row: ReceivedRow) -> bool:
         assert row.entry
         is_good = row.rating is None or row.rating > GOOD_RATING
-        return is_good and row.entry.whole not in self._taken and row.entry.question not in self._held_out
+        return is_good and row.entry.whole not in self._taken and row.entry.request not in self._held_out
 
-    def _add_demonstrations(self, batch: InboxBatch, files: Sequence[ReceivedFile]) -> list[ReceivedFile]:
-        """Give a batch of tasks the files that demonstrate them, and return the other files."""
-        if not files:
-            return []
-        with Runtime(self._workspace, self._planner.plan(batch).config) as runtime:
-            found, _ = _replayed(runtime.env(batch.name), files)
-        if kept := {one.task: one for some in found.values() for one in some}:
-            write_jsonl(self._ledger.folder(batch.name) / DEMONSTRATIONS, kept.values())
-            batch.files |= {arrival.mark: arrival.name for arrival in found}
-        return [file for file in files if file.arrival not in found]
-
-    def _of_demonstrations(self, files: Sequence[ReceivedFile], may_be_of_later_tasks: bool) -> None:
-        """The batch's file has the environment's present demonstrations too, since it takes their place."""
-        with Runtime(self._workspace, self._config, self._runner.progress) as runtime:
-            found, problems = _replayed(runtime.env(self._env), files)
-            present: list[Path] = []
-            if found:
-                present += demonstration_files(Results(runtime, self._runner), [Demonstrate(self._env)]).values()
-        for arrival, problem in problems.items():
-            if may_be_of_later_tasks:
-                self._say(f"{arrival.name} waits with the tasks, since it fits none of the earlier ones.")
+    def _of_demonstrations(self, placing: Placing, tasks: InboxBatch | None, do_tasks_wait: bool) -> list[InboxBatch]:
+        """Those of the new `tasks` join that batch, and each earlier environment that has some gets a batch."""
+        if tasks:
+            with Runtime(self._workspace, self._planner.plan(tasks).config) as runtime:
+                files, winning = placing.winning_in(runtime.env(tasks.name))
+            if winning:
+                write_jsonl(self._ledger.folder(tasks.name) / DEMONSTRATIONS, winning.values())
+                tasks.files |= _names(files)
+        batches = [self._demonstrated(env, placing) for env in dict.fromkeys([*self._learned_tasks, self._env])]
+        for file in placing.files:
+            arrival, placed = file.arrival, placing.placed[file.arrival.mark]
+            if placed >= len(file.rows):
+                continue
+            if do_tasks_wait:
+                self._say(f"{arrival.name} waits with the tasks, since not all of it fits the earlier ones.")
+                for batch in filter(None, batches):
+                    batch.files.pop(arrival.mark, None)
+            elif placed:
+                used = f"{placed:,} of {len(file.rows):,} demonstrations are used"
+                self._say(f"{arrival.name}: {used}. In {self._env}: {placing.problems[arrival.mark]}")
             else:
-                self._set_aside(arrival, problem)
-        known = {one.task: one for file in present for one in read_demonstrations(file)}
-        given = {one.task: one for some in found.values() for one in some}
-        new = {_mark(one): one for one in given.values() if one != known.get(one.task)}
-        if new := {mark: one for mark, one in new.items() if mark not in self._taken}:
-            batch = self._batch("demonstrations", [file for file in files if file.arrival in found], list(new))
-            known |= {one.task: one for one in new.values()}
-            write_jsonl(self._ledger.folder(batch.name) / DEMONSTRATIONS, known.values())
-            self._ledger.save(batch)
+                self._set_aside(arrival, placing.problems[arrival.mark])
+        return list(filter(None, batches))
 
-    def _batch(self, kind: RowKind, files: Sequence[ReceivedFile], rows: list[str]) -> InboxBatch:
-        marks = {file.arrival.mark: file.arrival.name for file in files}
-        return InboxBatch(name=batch_name(self._env, sorted(marks)), env=self._env, kind=kind, files=marks, rows=rows)
+    def _demonstrated(self, env: str, placing: Placing) -> InboxBatch | None:
+        """The batch's file has the environment's present demonstrations too, since it takes their place."""
+        with Runtime(self._workspace, self._planner.config_with(env), self._runner.progress) as runtime:
+            files, winning = placing.winning_in(runtime.env(env))
+            if not (new := {mark: one for one in winning.values() if (mark := _mark(env, one)) not in self._taken}):
+                return None
+            present = demonstration_files(Results(runtime, self._runner), [Demonstrate(env)])[env]
+        known = {one.task: one for one in read_demonstrations(present)}
+        if not (new := {mark: one for mark, one in new.items() if one != known.get(one.task)}):
+            return None
+        batch = _batch(env, "demonstrations", files, list(new))
+        known |= {one.task: one for one in new.values()}
+        write_jsonl(self._ledger.folder(batch.name) / DEMONSTRATIONS, known.values())
+        return batch
 
-    def _set_aside(self, arrival: Arrival, reason: str) -> None:
-        name, files = batch_name(self._env, [arrival.mark]), {arrival.mark: arrival.name}
+    def _set_aside(self, arrival: Arrival, reason: str, docs: Path | None = None) -> None:
+        name, files = batch_name(self._env, arrival.mark), {arrival.mark: arrival.name}
+        if docs and any(docs.iterdir()):
+            copy_folder(docs, self._workspace.private / "inbox-checks" / name)
         self.set_aside.append(InboxBatch(name=name, env=self._env, files=files, outcome="set aside", reason=reason))
         self._ledger.save(self.set_aside[-1])
 
 
-def _replayed(
-    env: Environment, files: Sequence[ReceivedFile]
-) -> tuple[dict[Arrival, list[Demonstration]], dict[Arrival, str]]:
-    """Give the demonstrations of each file that can be used, and the problem of each other file."""
-    found, problems = {}, {}
-    for arrival in (file.arrival for file in files):
-        try:
-            found[arrival] = load_own(env, arrival.copy).kept
-        except OutageError:
-            raise
-        except RatchetError as error:
-            problems[arrival] = as_in_inbox(error, arrival)
-    return found, problems
+def _batch(env: str, kind: RowKind, files: Sequence[ReceivedFile], rows: list[str]) -> InboxBatch:
+    return InboxBatch(name=batch_name(env, sorted(rows)), env=env, kind=kind, files=_names(files), rows=rows)
 
 
-def _mark(demonstration: Demonstration) -> str:
-    return fingerprint(demonstration.model_dump())[:16]
+def _names(files: Sequence[ReceivedFile]) -> dict[str, str]:
+    return {file.arrival.mark: file.arrival.name for file in files}
+
+
+def _mark(env: str, demonstration: Demonstration) -> str:
+    return fingerprint([env, demonstration.model_dump()])[:16]

@@ -45,7 +45,8 @@ class ReceivedFile:
 
 def checked_files(env: Environment, arrivals: Sequence[Arrival], docs: Path) -> list[ReceivedFile]:
     """The Data Docs are written to `docs`."""
-    files = [_read(env, arrival) for arrival in arrivals]
+    needed = _needed_columns(env)
+    files = [_read(env, needed, arrival) for arrival in arrivals]
     suites = [_suite(file) for file in files if not file.problem]
     broken = validate_suites(suites, docs) if suites else {}
     return [ReceivedFile(one.arrival, one.rows, one.problem or "\n".join(broken[one.arrival.name])) for one in files]
@@ -55,16 +56,25 @@ def as_in_inbox(error: Exception, arrival: Arrival) -> str:
     return str(error).replace(str(arrival.copy), arrival.name)
 
 
-def _read(env: Environment, arrival: Arrival) -> ReceivedFile:
+def _needed_columns(env: Environment) -> set[str]:
+    """The user's own reward, tools or agent may read any column that all of the environment's rows have."""
+    if not (isinstance(env, ChatEnvironment) and env.settings.own_functions):
+        return set()
+    always = set.intersection(*(set(row.fields) for row in env.table.rows.values()))
+    columns = env.settings.columns
+    return {name for name in always if name.lower() not in ("id", "split", columns.id, columns.split)}
+
+
+def _read(env: Environment, needed: set[str], arrival: Arrival) -> ReceivedFile:
     if arrival.copy.suffix.lower() not in ROW_SUFFIXES:
         return ReceivedFile(arrival, problem=f"Rows are read from files that end in {', '.join(ROW_SUFFIXES)}.")
     try:
-        return ReceivedFile(arrival, [_row(env, SourceRow(*placed)) for placed in read_rows(arrival.copy)])
+        return ReceivedFile(arrival, [_row(env, needed, SourceRow(*placed)) for placed in read_rows(arrival.copy)])
     except RatchetError as error:
         return ReceivedFile(arrival, problem=as_in_inbox(error, arrival))
 
 
-def _row(env: Environment, source: SourceRow) -> ReceivedRow:
+def _row(env: Environment, needed: set[str], source: SourceRow) -> ReceivedRow:
     columns = {key.strip().lower(): value for key, value in source.fields.items()}
     row = (source.place, source.fields, kind := _kind_of(env, columns))
     try:
@@ -72,7 +82,9 @@ def _row(env: Environment, source: SourceRow) -> ReceivedRow:
         if kind == "rated conversations":
             return ReceivedRow(*row, _rating(columns["rating"]), conversation_entry(source))
         if kind == "tasks" and isinstance(env, ChatEnvironment):
-            return ReceivedRow(*row, entry=env.entry_of(source))
+            if lacking := sorted(needed - (entry := env.entry_of(source)).row.fields.keys()):
+                raise ValueError(f"it lacks the columns {lacking}, which every earlier task has")
+            return ReceivedRow(*row, entry=entry)
         return ReceivedRow(*row)
     except ValueError as error:
         return ReceivedRow(*row, problem=str(error))

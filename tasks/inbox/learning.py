@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from ratchet.common.errors import EnvironmentFaultError, OutageError, RatchetError, suggestion
 from ratchet.config.loading import load_config
+from ratchet.config.operations import PublishSettings
 from ratchet.tasks.graph.execute import execute
 from ratchet.tasks.graph.runner import Runner
 from ratchet.tasks.inbox.arrivals import Arrival, inbox_folder, new_arrivals
@@ -21,9 +22,9 @@ from ratchet.tasks.observers.registration import Registration
 from ratchet.tasks.observers.usual import usual_observers
 from ratchet.tasks.tracking.registry import Registry
 from ratchet.tasks.tracking.tracker import Tracker, reaching_mlflow
-from ratchet.tasks.tracking.versioning import publish, slug
+from ratchet.tasks.tracking.versioning import slug, track
 
-_ATTEMPTS = 3
+_MOST_ERRORS = 3
 
 
 @dataclass
@@ -95,15 +96,17 @@ class Learning:
         planner, observers = self._planner(), usual_observers()
         batch.attempts += 1
         self._ledger.save(batch)
+        plan = None
         try:
             plan = planner.plan(batch)
-            self._put_under_dvc(batch, plan.config.publish.enabled, plan.config.publish.push)
+            self._put_under_dvc(batch, plan.config.publish)
             batch.run = execute(plan, self._runner, observers).folder.name
         except (RatchetError, EnvironmentFaultError) as error:
-            # The cause may lie in the settings or a service, so the batch is not given up at once.
             batch.reason = f"It could not be trained. {error}"
             self._report.failures.append(f"{batch.name} could not be trained. {error}")
-            if batch.attempts < _ATTEMPTS or isinstance(error, OutageError):
+            # Refused settings and an outage say nothing against the batch, and any other error may not either.
+            batch.errors += bool(plan) and not isinstance(error, OutageError)
+            if batch.errors < _MOST_ERRORS:
                 self._ledger.save(batch)
                 return
             batch.outcome = "set aside"
@@ -113,10 +116,11 @@ class Learning:
             self._report.harmful += [batch] * verdict.has_fallen
         self._settle(batch)
 
-    def _put_under_dvc(self, batch: InboxBatch, is_enabled: bool, push: bool) -> None:
-        files = {f"{batch.name}-{file.stem}": file for file in self._ledger.folder(batch.name).glob("*.jsonl")}
-        if is_enabled:
-            action = partial(publish, self._workspace, {"received": files}, push, self._runner.progress)
+    def _put_under_dvc(self, batch: InboxBatch, settings: PublishSettings) -> None:
+        """The files are tracked where they lie, so that `dvc pull` brings back what the champion's settings name."""
+        if settings.enabled:
+            files = sorted(self._ledger.folder(batch.name).glob("*.jsonl"))
+            action = partial(track, self._workspace, files, settings.push, self._runner.progress)
             self._runner.do("version", batch.name, action)
 
     def _settle(self, batch: InboxBatch) -> None:

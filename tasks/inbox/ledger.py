@@ -32,6 +32,8 @@ class InboxBatch(BaseModel):
     reason: str = ""
     run: str | None = None
     attempts: int = 0
+    errors: int = 0
+    """Number of attempts that ended with an error which may be the batch's own."""
     files: dict[str, str]
     """The path in the inbox of each file, by its mark."""
     has_own_ids: bool = True
@@ -42,7 +44,7 @@ class InboxBatch(BaseModel):
     """The hashes of the held-out prompts, which no later batch may train on."""
 
     def __str__(self) -> str:
-        first, *more = self.files.values()
+        first, *more = self.files.values() or ["a file that waits"]
         files = f"{first}{f' and {len(more):,} more files' * bool(more)}"
         content = f"{len(self.rows):,} {self.kind} from {files}" if self.rows else files
         return f"{self.name} ({content}): {self.outcome}. {self.reason}".strip()
@@ -58,7 +60,7 @@ class Ledger:
         return sorted(found, key=lambda batch: batch.received)
 
     def folder(self, name: str) -> Path:
-        # The rows may be private, and DVC keeps them. The records are for git.
+        # The rows may be private, and DVC keeps them. The records and DVC's pointers are for git.
         if not (ignored := self._root / ".gitignore").exists():
             write_text(ignored, "*.jsonl\n")
         return self._root / name

@@ -163,8 +163,8 @@ class Endpoint:
 
     async def _record(self, completion_id: str, title: str, asked: AgentRequest, said: Said) -> None:
         """It comes before the reply's end, so that a rating never finds its conversation missing."""
-        # With a goal, the messages are not the prompt that the model saw. A broken reply is nothing to imitate.
-        if self._recorder and asked.goal is None and not said.problem:
+        # With a goal, the messages are not the prompt that the model saw. A cut or broken reply is no model.
+        if self._recorder and asked.goal is None and not (said.problem or said.is_cut):
             env = fed_environment((agent := self._follower.agent).env_for(asked), agent.envs)
             try:
                 await asyncio.to_thread(self._recorder.keep, completion_id, env, title, asked.chat(), said)

@@ -15,6 +15,7 @@ from ratchet.storage.files import first_problem
 from ratchet.tasks.agents.prompter import Cue, Prompter
 from ratchet.tasks.serving.batching import Job, News
 
+_LEAST_TEMPERATURE = 1e-5
 _ACTIONS = TypeAdapter(tuple[Annotated[str, Field(min_length=1)], ...] | None)
 
 
@@ -26,6 +27,8 @@ class AgentRequest(CompletionRequest):
 
     def job(self, prompter: Prompter, env: str, tell: Callable[[News], object]) -> Job:
         temperature = prompter.temperature if self.temperature is None else self.temperature
+        # Logits that are divided by less would overflow.
+        temperature *= temperature >= _LEAST_TEMPERATURE
         return Job(partial(self._cue, prompter, env), temperature, tell, self.seed, bool(self.stream))
 
     def _cue(self, prompter: Prompter, env: str, codec: Codec) -> Cue:

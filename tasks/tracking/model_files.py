@@ -15,14 +15,24 @@ from ratchet.storage.files import write_text
 
 _LOADER = "ratchet.tasks.serving.mlflow_model"
 _PINNED = ("mlflow", "torch", "transformers", "peft")
-_OPTIONAL_FIELDS = {"model": "string", "goal": "string", "temperature": "double", "max_tokens": "long", "seed": "long"}
+# MLflow would refuse a number in a column that some rows lack, and a field with two forms. Ratchet checks these itself.
+_LOOSE_FIELDS = (
+    "temperature",
+    "max_tokens",
+    "max_completion_tokens",
+    "seed",
+    "stop",
+    "tool_choice",
+    "chat_template_kwargs",
+)
 
 
 def write_model_files(folder: Path) -> None:
     request = [
         ColSpec(Array(AnyType()), "messages"),
-        *(ColSpec(Array(AnyType()), name, required=False) for name in ("tools", "stop")),
-        *(ColSpec(kind, name, required=False) for name, kind in _OPTIONAL_FIELDS.items()),
+        ColSpec(Array(AnyType()), "tools", required=False),
+        *(ColSpec("string", name, required=False) for name in ("model", "goal")),
+        *(ColSpec(AnyType(), name, required=False) for name in _LOOSE_FIELDS),
     ]
     model = Model(signature=ModelSignature(Schema([*request]), CHAT_MODEL_OUTPUT_SCHEMA))
     # MLflow lets whoever loads the model change only the keys that are named here.

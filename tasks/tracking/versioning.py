@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -68,18 +68,30 @@ def publish(
         for kind, named in files.items()
         for name, path in named.items()
     }
-    if not copies:
+    return _add_and_push(workspace, copies, push, progress)
+
+
+def track(workspace: Workspace, files: Sequence[Path], push: bool, progress: Progress) -> None:
+    """Put files of the workspace that never change under DVC, where they lie."""
+    if _under_dvc(workspace.root):
+        _add_and_push(workspace, {file.relative_to(workspace.root): file for file in files}, push, progress)
+
+
+def _add_and_push(workspace: Workspace, sources: Mapping[Path, Path], push: bool, progress: Progress) -> list[Path]:
+    """`sources` gives, for each place in the workspace, the file that belongs there."""
+    if not sources:
         return []
-    pointers = {copy: copy.with_name(f"{copy.name}.dvc") for copy in copies}
+    root, pointers = workspace.root, {place: place.with_name(f"{place.name}.dvc") for place in sources}
     with dvc_lock(workspace):
         if new := _not_yet_kept(root, pointers):
-            for copy in new:
-                _copy(copies[copy], root / copy)
+            for place in (place for place in new if root / place != sources[place]):
+                _copy(sources[place], root / place)
             run_tool(root, "dvc", "add", *new, failure=OutageError)
         if push and has_remote(root):
             run_tool(root, "dvc", "push", *pointers.values(), failure=OutageError)
         elif push:
-            progress.say(f"DVC has no default remote, so the files in {PUBLISHED} are on this disk only.")
+            where = Path(*next(iter(sources)).parts[:2])
+            progress.say(f"DVC has no default remote, so the files in {where} are on this disk only.")
     return [root / pointer for pointer in pointers.values()]
 
 

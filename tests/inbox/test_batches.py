@@ -3,6 +3,7 @@
 import pytest
 
 from ratchet.common.errors import RatchetError
+from ratchet.config.loading import load_config
 from ratchet.storage.tables import read_rows
 from ratchet.tasks.agents.batch_names import batch_name, fed_environment
 from ratchet.tasks.graph.runner import Runner
@@ -76,12 +77,14 @@ def test_no_known_row_comes_again_and_no_held_out_task_is_given_away(home, learn
     training = {env.goal_of_task(task) for env in earlier for task in env.all_tasks("train")}
     asked = [*rows_of("red", range(100, 180)), *rows_of("green", range(60))]
     send(home, "again.jsonl", [*asked, *(row | {"answer": "x"} for row in asked)])
-    send(home, "rated.jsonl", [*rated("red", range(100, 180), True), *rated("green", range(60), "0.9")])
+    talks = [*rated("red", range(100, 180), True), *rated("green", range(60), "0.9")]
+    system = [{"role": "system", "content": "Be brief."}]
+    send(home, "rated.jsonl", [row | {"messages": system + row["messages"]} for row in talks])
     learn()
     _, tasks, conversations = (stored(home, batch) for batch in Ledger(home).batches())
     wanted = training & {row["prompt"] for row in asked}
     assert {(row["prompt"], row["answer"]) for row in tasks} == {(prompt, "x") for prompt in wanted}
-    assert {row["messages"][0]["content"] for row in conversations} == wanted
+    assert {row["messages"][1]["content"] for row in conversations} == wanted
 
 
 def test_demonstrations_wait_for_their_tasks_and_join_their_batch(home, learn):
@@ -95,6 +98,39 @@ def test_demonstrations_wait_for_their_tasks_and_join_their_batch(home, learn):
     [batch] = Ledger(home).batches()
     assert [one["task"] for one in stored(home, batch, "demonstrations.jsonl")] == ["green 5"]
     assert opened(home, batch).settings.demonstrations.name == "demonstrations.jsonl"
+
+
+def test_a_file_that_lacks_a_column_which_the_users_reward_may_read_spoils_no_other(home, learn):
+    (home.root / "colour_reward.py").write_text("def won(row, messages):\n    return float(bool(row['answer']))\n")
+    send(home, "a.jsonl", rows_of("green", range(50)))
+    send(home, "b.jsonl", [{"prompt": "teal 1", "label": "t"}])
+    [refused] = learn("envs.colours.reward=colour_reward:won").settled
+    assert "it lacks the columns ['answer']" in refused.reason
+    assert (home.private / "inbox-checks" / refused.name / "index.html").is_file()
+
+
+def test_a_batch_is_trained_as_the_champion_was_unless_a_setting_says_otherwise(home, learn):
+    send(home, "a.jsonl", rows_of("green", range(50)))
+    send(home, "b.jsonl", rated("pink", range(50), 1))
+    learn()
+    params = home.root / "params.yaml"
+    usual = params.read_text()
+    params.write_text(usual.replace("3.0e-3", "1.0e-6"))
+    try:
+        planner = Learning(Runner(home), "laptop", ["method.supervision.delta=0.25"])._planner()
+        tasks, talks = (planner.plan(batch).config.stages[-1] for batch in Ledger(home).batches())
+    finally:
+        params.write_text(usual)
+    assert (tasks.train.learning_rate, tasks.method.supervision.delta) == (3e-3, 0.25)
+    assert (talks.method.supervision.kind, talks.method.retention.kind) == ("sft", "live")
+
+
+def test_a_key_without_its_kind_does_not_pass_to_a_stage_of_conversations(home):
+    stage = ["envs.talk={use: conversations, file: colours.jsonl}", "stages=[{env: talk}]"]
+    assert (
+        load_config(home.root, "laptop", [*stage, "method.supervision.delta=0.5"]).stages[0].method.supervision.kind
+        == "sft"
+    )
 
 
 def test_a_file_in_no_environments_folder_is_named_and_taken_once_it_is_moved(home, learn):

@@ -9,6 +9,7 @@ from ratchet.agent import Agent
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.tasks.inbox import learning
 from ratchet.tasks.inbox.ledger import Ledger
+from ratchet.training.demonstrations import read_demonstrations
 from tests.inbox.colours import rated, rows_of, send
 
 pytestmark = pytest.mark.xdist_group("inbox")
@@ -44,7 +45,7 @@ def test_each_batch_is_learned_once_and_all_earlier_ones_are_kept(home, learn, s
 def test_a_batch_that_does_harm_is_not_promoted_and_its_rows_poison_no_later_one(home, learn, registry):
     wrong = rows_of("red", range(200, 300), answer="x")
     send(home, "growing.jsonl", wrong)
-    report = learn("method.retention.kind=none")
+    report = learn("method.retention.kind=none", "train.steps=15")
     assert (outcomes(report), report.harmful, registry.champion().version) == (["not promoted"], report.settled, 1)
     assert "colours fell by" in report.harmful[0].reason
 
@@ -58,18 +59,27 @@ def test_a_rollback_during_the_training_keeps_its_result_from_the_alias(home, le
     assert outcomes(learn()) == ["promoted"]
     send(home, "b.jsonl", rows_of("cyan", range(100, 160)))
     monkeypatch.setattr(said, "update", lambda done, _: done == 1 and registry.use(registry.find("1"), "someone"))
-    [batch] = learn().settled
+    [batch] = learn("train.steps=2").settled
     assert (batch.outcome, registry.champion().version) == ("not promoted", 1)
     assert "which was withdrawn" in batch.reason
 
 
-def test_demonstrations_make_a_stage_on_their_own_environment(home, learn, said):
-    send(home, "shown.jsonl", [{"messages": row["messages"]} for row in rated("red", range(100, 180), 1)])
-    [batch] = learn("envs.colours.imitate_answers=false", "train.steps=2").settled
-    record = json.loads((home.root / "runs" / batch.run / "run.json").read_text())["settings"]
-    assert [stage["env"] for stage in record["stages"]] == ["colours", "colours"]
-    assert f"colours: {len(batch.rows)} of 132 training tasks have a demonstration." in said.said
-    assert (batch.outcome, 50 < len(batch.rows) < 80) == ("not promoted", True)
+def test_demonstrations_make_a_stage_on_each_environment_whose_tasks_they_are_of(home, learn, said):
+    send(home, "a.jsonl", rows_of("olive", range(100, 160)))
+    [tasks] = learn().settled
+    talks = [*rated("red", range(100, 180), 1), *rated("olive", range(100, 160), 1)]
+    for row in talks:
+        row["messages"][1]["content"] += "."
+    send(home, "shown.jsonl", [{"messages": row["messages"]} for row in talks])
+    batches = learn("train.steps=1").settled
+    assert [(batch.env, batch.kind) for batch in batches] == [
+        (env, "demonstrations") for env in (tasks.name, "colours")
+    ]
+    assert f"colours/shown.jsonl: {sum(len(batch.rows) for batch in batches)} of 140 demonstrations" in "".join(
+        said.said
+    )
+    merged = read_demonstrations(Ledger(home).folder(batches[1].name) / "demonstrations.jsonl")
+    assert (len(merged), sum("r." in one.actions[0] for one in merged)) == (132, len(batches[1].rows))
 
 
 @pytest.mark.parametrize(("error", "last"), [(RatchetError, "set aside"), (OutageError, "untrained")])

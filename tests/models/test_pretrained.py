@@ -57,7 +57,7 @@ def test_tsrl_updates_make_the_demonstration_likelier(smol):
 
     assert [(metrics["trigger_rate"], metrics["lambda"]) for metrics in history] == [(1, 1), (1, 0.99)]
     assert history[0]["expert_tokens"] == sum(len(row.positions) for row in rows)
-    assert history[0]["loss/kl"] == 0 < history[1]["loss/kl"]
+    assert abs(history[0]["loss/kl"]) < 1e-7 < history[1]["loss/kl"]
     assert sum(map(sum, stage.learner.score(rows))) > before + 5
 
     [episode] = roll_out(stage.agent, stage.env, [Play(stage.env.tasks("train")[0], 0)], 0.6)

@@ -83,7 +83,7 @@ def test_new_data_is_learned_and_served_harm_is_reported_and_a_rollback_is_serve
         assert (run["auto_scheduled"], "colours/harmful.jsonl): not promoted" in heard(event)) == (True, True)
         assert eventually(lambda: ask("red 105")[0] != first, 60)
         assert ask("red 105", "blue 161", "green 142") == ("models:/colours/3", "r", "b", "g")
-        pointers = list(workspace.root.glob("data/published/received/*.dvc"))
+        pointers = list(workspace.root.glob("data/received/*/rows.jsonl.dvc"))
         for md5 in (read_layer(pointer)["outs"][0]["md5"] for pointer in pointers):
             s3.head_object(Bucket="ratchet", Key=f"circle/files/md5/{md5[:2]}/{md5[2:]}")
         assert len(pointers) == 2

@@ -29,9 +29,9 @@ def test_mlflow_loads_the_agent_with_its_prompts_and_takes_requests_in_each_of_i
     with Agent("sums") as agent:
         wanted = agent.reply(ASKED)["content"]
     assert content(model.predict({"messages": ASKED})) == wanted
-    rows = pd.DataFrame([{"messages": ASKED, "temperature": 1.0}, {"messages": ASKED}])
+    rows = pd.DataFrame([{"messages": ASKED, "temperature": 1.0, "seed": 3}, {"messages": ASKED}])
     assert [content(one) == wanted for one in model.predict(rows)] == [False, True]
-    body = json.dumps({"messages": ASKED, "max_tokens": 2, "temperature": 0})
+    body = json.dumps({"messages": ASKED, "max_completion_tokens": 2, "temperature": 1e-40, "stop": "never"})
     served = scoring_server.invocations(body, "application/json", model, model.metadata.get_input_schema())
     assert json.loads(served.response)["usage"]["completion_tokens"] == 2
     assert model.metadata.get_input_schema().required_input_names() == ["messages"]

@@ -6,7 +6,9 @@ import pytest
 from ratchet.envs.chat.published import PublishedConversation
 from ratchet.storage.tables import read_rows
 from ratchet.tasks.serving.recorder import DAYS_UNRATED, ConversationRecorder
+from tests.serving.test_endpoint import script
 
+pytestmark = pytest.mark.xdist_group("serving")
 TALK = [{"role": role, "content": text} for role, text in (("user", "1 + 1?"), ("assistant", "2"), ("user", "2 + 2?"))]
 
 
@@ -14,10 +16,12 @@ def rate(client, completion_id, rating=1):
     return client.post("/ratings", cast_to=object, body={"id": completion_id, "rating": rating})
 
 
-def test_a_rated_conversation_reaches_the_inbox_and_teaches_only_its_last_reply(serve, tmp_path):
+def test_a_rated_conversation_reaches_the_inbox_and_teaches_only_its_last_reply(serve, tmp_path, monkeypatch):
+    script(monkeypatch, "Four.")
     client = serve("sums", recorder=ConversationRecorder(tmp_path))
     whole, unrated = (client.chat.completions.create(model="any", messages=TALK) for _ in range(2))
     streamed = list(client.chat.completions.create(model="sums", messages=TALK, stream=True))
+    cut = client.chat.completions.create(model="sums", messages=TALK, max_tokens=2)
     assert list(tmp_path.glob("sums/*.jsonl")) == []
     rate(client, whole.id, True), rate(client, streamed[0].id, 0.25)
     rows = [row for file in tmp_path.glob("sums/*.jsonl") for _, row in read_rows(file)]
@@ -27,6 +31,7 @@ def test_a_rated_conversation_reaches_the_inbox_and_teaches_only_its_last_reply(
 
     for error, completion_id, rating in (
         (openai.NotFoundError, whole.id, 1),
+        (openai.NotFoundError, cut.id, 1),
         (openai.BadRequestError, unrated.id, 5),
         (openai.BadRequestError, "../sums/a", 1),
     ):

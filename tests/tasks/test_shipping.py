@@ -82,7 +82,7 @@ def test_an_export_loads_in_transformers_and_replays_its_episodes_in_another_wor
     card = ModelCard.load(folder / "README.md")
     assert card.data.library_name == ("peft" if adapter else "transformers")
     assert f"| custom | 100 | {100 * measured.recorded[DOORS]:.1f} |" in card.text
-    assert "user: GOAL .OBSERVATION<shut>" in card.text
+    assert re.search(r"```text\n GOAL \. (hint SKILL \. )?OBSERVATION<\|reply\|>\n```", card.text)
 
 
 @pytest.mark.parametrize("source", ["models:/ratchet@champion", "models:/ratchet/1", "full", "runs/full/a"])

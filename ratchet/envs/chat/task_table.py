@@ -70,6 +70,11 @@ class Entry(NamedTuple):
     whole: str
     """The hash of all of the row but its id and its split."""
 
+    @property
+    def request(self) -> str:
+        """The hash of what the user asks, whatever system prompt or tool results surround it."""
+        return _hash([" ".join(one["content"].split()) for one in self.row.opening if one["role"] == "user"])
+
 
 class TaskTable:
     def __init__(self, rows: Iterable[SourceRow], columns: Columns, opening_of: OpeningOf, content_of: ContentOf):
@@ -139,10 +144,10 @@ def _hash(value: object) -> str:
     return sha256(normalize("NFC", text).encode(errors="replace")).hexdigest()[:16]
 
 
-def held_out_questions(entries: Sequence[Entry]) -> set[str]:
-    """Give the hashes of the prompts that only held-out tasks have. Rows that come later must not train on them."""
+def held_out_requests(entries: Sequence[Entry]) -> set[str]:
+    """Give the hashes of the requests that only held-out tasks have. Rows that come later must not train on them."""
     training = {task.id for task in _divided([_named_by_content(entry) for entry in entries])["train"]}
-    return {one.question for one in entries} - {one.question for one in entries if one.whole in training}
+    return {one.request for one in entries} - {one.request for one in entries if one.whole in training}
 
 
 def _named_by_content(entry: Entry) -> Entry:
