@@ -19,7 +19,6 @@ from ratchet.config.validation import validate
 from ratchet.config.workspace import Workspace
 from ratchet.llm.settings import LlmSettings
 from ratchet.results.run_folder import check_run_name
-from ratchet.storage.weights import require_unchanged_model
 from ratchet.tasks.agents.evaluation import Measured, measure
 from ratchet.tasks.agents.lookup import require_agent
 
@@ -94,8 +93,6 @@ def export(
     model = validate(ModelSettings, read_settings(workspace.root / PARAMS_FILE).get("model", {}), "model")
     agent = require_agent(run, workspace)
     agent = agent if env is None else agent.only_for(env)
-    for folder_of_weights in (agent.snapshot.model, *agent.snapshot.stage_models.values()):
-        require_unchanged_model(Path(folder_of_weights))
     from ratchet.tasks.agents.exporting import export_agent
 
     for need in export_agent(agent, folder, workspace.root, as_adapter, model.trust_remote_code):

@@ -181,7 +181,7 @@ def _over_own_method(layer: Layer, defaults: Layer, for_pocket: bool) -> Layer:
 
 
 def _stage(stage: _WrittenStage, number: int, defaults: Layer, layer: Layer) -> StageSettings:
-    own = overlay(overlay({"method": _KINDS}, layer), {"method": stage.method, "train": stage.train})
+    own = overlay(layer, {"method": stage.method, "train": stage.train})
     name = "+".join(re.split(r"[:/]", env)[-1] for env in stage.envs) if stage.name is None else stage.name
     values = _over_defaults(defaults, own)
     settings = {"env": stage.env, "name": name, "method": values["method"], "train": values.get("train", {})}

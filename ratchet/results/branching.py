@@ -18,7 +18,7 @@ from ratchet.storage.versions import refuse_newer
 
 CONDITIONS = ("seed", "prompt", "evaluation", "envs")
 """The settings, apart from the model, that an agent's score depends on."""
-_INHERITED_KEYS = (*CONDITIONS, "model", "engines", "probes")
+INHERITED_KEYS = (*CONDITIONS, "model", "engines", "probes")
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _of_run(origin: str, folder: Path, last: str | None) -> _Origin:
 def _plan_from(root: Path, profile: str, assignments: Sequence[str], origin: str) -> Plan:
     recorded = (found := _find_origin(root, origin)).settings
     refuse_newer(path for row in found.rows.values() for path in row.iterdir())
-    kept = {key: recorded[key] for key in _INHERITED_KEYS if key in recorded}
+    kept = {key: recorded[key] for key in INHERITED_KEYS if key in recorded}
     listed = resolve(layer := load_layer(root, profile, assignments, over_params=kept), root)
     # A base has had no stage, and a configuration needs one.
     was = resolve(recorded if recorded["stages"] else layer | {"model": recorded["model"]}, root).model

@@ -17,6 +17,7 @@ from ratchet.results.run_folder import AGENT_FILE
 from ratchet.skills.bank import BANK_FILE, Bank
 from ratchet.storage.disk import explaining_full_disk
 from ratchet.storage.files import replacing_folder, write_json, write_text
+from ratchet.storage.weights import require_unchanged_model
 from ratchet.tasks.agents.card_prompts import card_prompts
 from ratchet.tasks.agents.model_card import model_card
 from ratchet.tasks.agents.pinning import pin_base
@@ -30,6 +31,8 @@ def export_agent(
     snapshot, bank = agent.snapshot, agent.snapshot.read_bank()
     by_stage = {Path(STAGE_MODELS, stage): Path(model) for stage, model in snapshot.stage_models.items()}
     models = by_stage or {Path(): Path(snapshot.model)}
+    for model in models.values():
+        require_unchanged_model(model)
     _check_form(agent, any(map(is_adapter, models.values())), as_adapter)
     _check_folder(folder, models.values())
     bases = [base_of(model) for model in models.values() if is_adapter(model)]

@@ -22,7 +22,7 @@ from ratchet.skills.retrieval import retrieve_for_goal
 from ratchet.storage.files import first_problem
 from ratchet.tasks.agents.batch_names import fed_environment
 from ratchet.tasks.agents.evaluation import playing_config
-from ratchet.tasks.agents.stored_agent import StoredAgent
+from ratchet.tasks.agents.stored_agent import StoredAgent, recorded_envs
 from ratchet.training.rollout import PromptedPolicy
 from ratchet.training.settings import EvaluationSettings
 
@@ -58,8 +58,8 @@ class Prompter:
 
     def env_or_newest(self, env: str | None) -> str:
         if env is None:
-            trained = (stage["env"] for stage in reversed(self.stored.record.settings["stages"]))
-            newest = next((one if isinstance(one, str) else one[0] for one in trained), None) or self.stored.envs[0]
+            stages = self.stored.record.settings["stages"]
+            newest = (recorded_envs(stages[-1]) if stages else self.stored.envs)[0]
             return fed_environment(newest, self.stored.envs)
         if env not in (known := self.stored.envs):
             listed = ", ".join(known)

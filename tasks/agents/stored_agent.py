@@ -25,6 +25,11 @@ from ratchet.tasks.agents.snapshot import Snapshot
 _PLAYED_WITH = (*CONDITIONS, "model")
 
 
+def recorded_envs(stage: Layer) -> list[str]:
+    """Give the environments of a stage as a record has it, which is one name or a list."""
+    return [stage["env"]] if isinstance(stage["env"], str) else list(stage["env"])
+
+
 class EnvScore(BaseModel):
     success: float
     episodes: int
@@ -100,9 +105,11 @@ class StoredAgent:
     @property
     def envs(self) -> list[str]:
         """The environments that it was measured on, or else trained on. A base that was not measured lists its own."""
-        named = (stage["env"] for stage in self.record.settings["stages"])
-        trained = (env for one in named for env in ([one] if isinstance(one, str) else one))
-        return list(self.record.scores or dict.fromkeys(trained) or self.env_probes)
+        return list(self.record.scores or self.trained_envs or self.env_probes)
+
+    @property
+    def trained_envs(self) -> list[str]:
+        return list(dict.fromkeys(env for stage in self.record.settings["stages"] for env in recorded_envs(stage)))
 
     @property
     def env_probes(self) -> list[str]:

@@ -44,8 +44,8 @@ class KeptSamplers:
         with loading(f"the model {source}"):
             build, stamp = build_of(source, model), stamp_of(Base(str(source)))
         empty_pool(with_garbage=True)
-        running = self._reused(source, build, stamp, confirm)
-        if not running:
+        had_some, running = self.has_some, self._reused(source, build, stamp, confirm)
+        if had_some and not running:
             # The check of the samplers that were given up may have left its model in torch's pool.
             empty_pool(with_garbage=True)
         with running.cleanup if running else ExitStack() as cleanup:

@@ -132,7 +132,6 @@ class BatchMaker:
         if docs and any(docs.iterdir()):
             copy_folder(docs, self._workspace.private / "inbox-checks" / name)
         self.set_aside.append(InboxBatch(name=name, env=self._env, files=files, outcome="set aside", reason=reason))
-        self._ledger.save(self.set_aside[-1])
 
 
 def _batch(env: str, kind: RowKind, files: Sequence[ReceivedFile], rows: list[str]) -> InboxBatch:

@@ -9,15 +9,14 @@ from ratchet.config.loading import explaining, load_layer, resolve
 from ratchet.config.migrations import upgraded
 from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
-from ratchet.results.branching import CONDITIONS, Plan, without_trust
+from ratchet.results.branching import INHERITED_KEYS, Plan, without_trust
 from ratchet.skills.bank import BANK_FILE, Bank
 from ratchet.storage.files import write_json
 from ratchet.storage.store import fingerprint
 from ratchet.tasks.agents.batch_names import fed_environment
-from ratchet.tasks.agents.stored_agent import StoredAgent
+from ratchet.tasks.agents.stored_agent import StoredAgent, recorded_envs
 from ratchet.tasks.inbox.ledger import DEMONSTRATIONS, RECEIVED, ROWS, InboxBatch
 
-_FROM_CHAMPION = (*CONDITIONS, "model", "engines", "probes")
 _SOURCES = ("hub", "reasoning_gym")
 _NO_SKILLS = {"skills": {"kind": "none"}}
 
@@ -28,7 +27,7 @@ class Planner:
         agent = StoredAgent.of(champion)
         self._recorded, self._bank = without_trust(upgraded(agent.record.settings)), agent.snapshot.read_bank()
         stages = self._recorded["stages"]
-        self.trained = list(dict.fromkeys(env for stage in stages for env in _envs_of(stage)))
+        self.trained = agent.trained_envs
         """The environments that the champion has been trained on."""
         # Every row of a run is measured on each new environment, so a row for each earlier stage would cost ever more.
         # The one row has the last stage's name, which routes refer to.
@@ -62,11 +61,15 @@ class Planner:
     def _layer_for(self, env: str) -> Layer:
         """The method is that with which the champion last learned `env`, unless the profile or a --set changes it."""
         recorded, family = self._recorded, fed_environment(env, self.trained)
-        own = [one for one in recorded["stages"] if family in (fed_environment(e, self.trained) for e in _envs_of(one))]
+        own = [
+            one
+            for one in recorded["stages"]
+            if family in (fed_environment(e, self.trained) for e in recorded_envs(one))
+        ]
         last = _last_rewarded(own or recorded["stages"])
         # A first stage often has no retention, since it has nothing to protect.
         method = {axis: kind for axis, kind in last["method"].items() if (axis, kind["kind"]) != ("retention", "none")}
-        under = {key: recorded[key] for key in _FROM_CHAMPION} | {"method": method | _NO_SKILLS, "train": last["train"]}
+        under = {key: recorded[key] for key in INHERITED_KEYS} | {"method": method | _NO_SKILLS, "train": last["train"]}
         with explaining(self._root, self._profile, self._assignments):
             layer = load_layer(self._root, self._profile, self._assignments, under)
         # A profile still names the demonstrations from before more were received.
@@ -104,10 +107,6 @@ class Planner:
     def _resolved(self, layer: Layer, stages: list[Layer]) -> Config:
         with explaining(self._root, self._profile, self._assignments):
             return resolve(layer | {"stages": stages}, self._root)
-
-
-def _envs_of(stage: Layer) -> list[str]:
-    return [stage["env"]] if isinstance(stage["env"], str) else list(stage["env"])
 
 
 def _last_rewarded(stages: Sequence[Layer]) -> Layer:
