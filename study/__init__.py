@@ -1,1 +1,1 @@
-"""The study of docs/study.md: its plan, the running of it, its results and its page."""
+"""The study of study/README.md: its plan, the running of it, its results and its page."""

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ratchet.results.comparison import ACC, FORGETTING, NEW_TASKS, Difference
+from ratchet.results.intervals import LEVEL
 from study.evidence import DRIFT, TURNS, WITHHELD, Experiment, holm, p_value
 
-SHOWED, NOT_SHOWN, REVERSED = "showed", "did not show", "the opposite showed"
+SHOWN, REVERSED, BOUNDED = "shown", "reversed", "bounded"
 _ALFWORLD = "alfworld"
 
 
@@ -20,14 +21,16 @@ class Claim:
     measure: str
     direction: int = 1
     """The sign that it gives the arm's value less the other's."""
+    effect: str = "gain"
+    """What the verdict calls a difference in the claim's direction."""
 
 
 CLAIMS = (
     Claim("TSRL", "It learns new tasks better than GRPO", "chain", "tsrl", "grpo", NEW_TASKS),
     Claim("TSRL", "… and than SFT", "chain", "tsrl", "sft", NEW_TASKS),
     Claim("TSRL", "… and than SFT→GRPO", "chain", "tsrl", "sft-grpo", NEW_TASKS),
-    Claim("TSRL", "SFT forgets more than GRPO", "chain", "sft", "grpo", FORGETTING),
-    Claim("TSRL", "TSRL forgets no more than GRPO †", "chain", "tsrl", "grpo", FORGETTING, -1),
+    Claim("TSRL", "SFT forgets more than GRPO", "chain", "sft", "grpo", FORGETTING, effect="excess"),
+    Claim("TSRL", "TSRL forgets less than GRPO †", "chain", "tsrl", "grpo", FORGETTING, -1),
     Claim("TSRL", "It forgets less than SFT †", "chain", "tsrl", "sft", FORGETTING, -1),
     Claim("TSRL", "… and than SFT→GRPO", "chain", "tsrl", "sft-grpo", FORGETTING, -1),
     Claim("TSRL", "… and from WebShop to ALFWorld too", "reversed", "tsrl", "sft-grpo", FORGETTING, -1),
@@ -45,7 +48,7 @@ CLAIMS = (
     Claim("SLIM", "Writing new skills helps", "alfworld", "slim", "no-expand", _ALFWORLD),
     Claim("TRIAGE", "It beats GRPO", "alfworld", "triage", "grpo", _ALFWORLD),
     Claim("TRIAGE", "Punishing regression helps", "alfworld", "triage", "lenient", _ALFWORLD),
-    Claim("TRIAGE", "A weak judge (shuffled roles) is worse than none", "alfworld", "shuffled", "grpo", _ALFWORLD, -1),
+    Claim("TRIAGE", "Shuffled roles are worse than no judge", "alfworld", "shuffled", "grpo", _ALFWORLD, -1, "loss"),
     Claim("TRIAGE", "TRIAGE's won episodes are shorter than GRPO's", "alfworld", "triage", "grpo", TURNS, -1),
     Claim("Ratchet", "TRIAGE beats a scalar from the same judge", "alfworld", "triage", "scalar", _ALFWORLD),
     Claim("Ratchet", "… and shuffled roles", "alfworld", "triage", "shuffled", _ALFWORLD),
@@ -58,12 +61,32 @@ class Finding:
     claim: Claim
     difference: Difference
     holm_p: float
+    bound: float | None
+    """The largest effect in the claim's direction that the runs leave possible. None if it is shown or reversed."""
 
     @property
     def verdict(self) -> str:
-        if abs(self.difference.change) <= self.difference.half_width:
-            return NOT_SHOWN
-        return SHOWED if self.difference.change * self.claim.direction > 0 else REVERSED
+        if self.bound is not None:
+            return BOUNDED
+        return SHOWN if self.difference.change * self.claim.direction > 0 else REVERSED
+
+
+def judge(tested: Mapping[Claim, Difference], untested: int = 0) -> list[Finding]:
+    """Decide the claims together by Holm's procedure, and bound each one that it leaves undecided.
+
+    A bound is the end of the interval at the level at which the procedure stopped, so it is never below zero. Claims
+    that are still `untested` count as undecided, or an unfinished study would show more than the finished one.
+    """
+    adjusted = holm([*map(p_value, tested.values()), *[1.0] * untested])
+    undecided = sum(p > 1 - LEVEL for p in adjusted)
+
+    def finding(claim: Claim, difference: Difference, p: float) -> Finding:
+        if p <= 1 - LEVEL:
+            return Finding(claim, difference, p, None)
+        margin = float(difference.variance.half_width(1 - (1 - LEVEL) / undecided))
+        return Finding(claim, difference, p, difference.change * claim.direction + margin)
+
+    return [finding(claim, tested[claim], p) for claim, p in zip(tested, adjusted[: len(tested)], strict=True)]
 
 
 def findings(experiments: Mapping[str, Experiment]) -> list[Finding]:
@@ -73,5 +96,4 @@ def findings(experiments: Mapping[str, Experiment]) -> list[Finding]:
         if (own := experiments.get(claim.experiment))
         and (difference := own.difference(claim.arm, claim.against, claim.measure))
     }
-    adjusted = holm(list(map(p_value, tested.values())))
-    return [Finding(claim, difference, p) for (claim, difference), p in zip(tested.items(), adjusted, strict=True)]
+    return judge(tested, len(CLAIMS) - len(tested))

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
+import numpy as np
 from scipy.optimize import brentq
 
 from ratchet.results.comparison import Difference, compare, mean_cost
-from ratchet.results.intervals import half_width, variance_parts
+from ratchet.results.intervals import Variance
 from ratchet.results.measured import Arm, Cost
 from study.plan import EXPERIMENTS, SEEDS, experiment
 from study.records import Record, Results
@@ -40,7 +41,7 @@ class Experiment:
     records: dict[str, list[Record]]
     """For each arm, one for each seed."""
     _compared: dict[tuple[str, str], Sequence[Difference]] = field(default_factory=dict)
-    """One bootstrap gives every measure of a pair."""
+    """One comparison gives every measure of a pair."""
 
     @property
     def baseline(self) -> str:
@@ -57,8 +58,8 @@ class Experiment:
         """None where the measure does not apply to both."""
         if measure in BY_SEED:
             theirs, ours = (list(map(BY_SEED[measure], self.records[side])) for side in (against, arm))
-            parts = variance_parts([our - their for our, their in zip(ours, theirs, strict=True)])
-            return Difference(arm, measure, fmean(theirs), fmean(ours), parts, len(ours), tasks=0)
+            variance = Variance.over_seeds(np.subtract(ours, theirs))
+            return Difference(arm, measure, fmean(theirs), fmean(ours), variance, len(ours), tasks=0)
         if (pair := (against, arm)) not in self._compared:
             self._compared[pair] = compare([self._arm(name) for name in pair]).differences
         return next((one for one in self._compared[pair] if one.measure == measure), None)
@@ -80,7 +81,7 @@ def p_value(difference: Difference) -> float:
     """The p at which the 1 − p interval just reaches zero."""
 
     def room(p: float) -> float:
-        return abs(difference.change) - half_width(difference.parts, 1 - p)
+        return abs(difference.change) - float(difference.variance.half_width(1 - p))
 
     if not difference.change:
         return 1.0

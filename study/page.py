@@ -1,4 +1,4 @@
-"""Fills in docs/study.md and draws its plot, from the results alone."""
+"""Fills in study/README.md and draws its plot, from the results alone."""
 
 from pathlib import Path
 
@@ -6,18 +6,18 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ratchet.storage.files import write_text
 from study import tables
-from study.claims import findings
+from study.claims import CLAIMS, findings
 from study.evidence import Experiment, finished_experiments
 from study.plan import EXPERIMENTS
 from study.plot import draw
 from study.records import COMMITTED, Results
 
-PAGE, PLOT = "study.md", "pictures/study.png"
+PAGE, PLOT = "README.md", "study.png"
 _HERE = Path(__file__).resolve().parent
 
 
 def page_folder(results: Results) -> Path:
-    return _HERE.parent / "docs" if results.folder == COMMITTED else results.folder
+    return _HERE if results.folder == COMMITTED else results.folder
 
 
 def page_text(results: Results, experiments: dict[str, Experiment]) -> str:
@@ -27,6 +27,7 @@ def page_text(results: Results, experiments: dict[str, Experiment]) -> str:
         results=results,
         experiments=experiments,
         unfinished=[name for name in EXPERIMENTS if name not in experiments],
+        claims=CLAIMS,
         findings=findings(experiments),
         sweep=results.finished_sweep(),
         setups=results.finished_setups(),

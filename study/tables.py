@@ -1,12 +1,13 @@
 """The page's tables, in Markdown."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from ratchet.results.comparison import ACC, FORGETTING, NEW_TASKS, Difference
 from ratchet.results.measured import Cost
 from ratchet.results.probe_comparison import UNCLEAR
-from study.claims import NOT_SHOWN, Finding
+from study.claims import Finding
 from study.evidence import DRIFT, TURNS, WITHHELD, Experiment
 from study.plan import ANNEAL, ANNEAL_STEPS, DELTA, DELTAS, LEARNING_RATES, METHODS, SETUPS
 from study.records import Record, Results, SweepRecord, Trial
@@ -15,6 +16,7 @@ ENV_TITLES = {"alfworld": "ALFWorld", "webshop": "WebShop", "scienceworld": "Sci
 _COST_TITLES = ("Episodes", "Expert tokens", "Seconds")
 # Every other measure is a share, and is given in percent.
 _AS_THEY_ARE = {TURNS: ".1f", DRIFT: ".3f"}
+_UNITS = {TURNS: "turns", DRIFT: "nats"}
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -83,13 +85,25 @@ def one_environment(experiment: Experiment) -> str:
     return table(("Method", "Success", "Skills withheld", "Turns to win", *_COST_TITLES), map(row, experiment.records))
 
 
+def verdict(finding: Finding) -> str:
+    if finding.bound is None:
+        return f"**{finding.verdict}**"
+    measure = finding.claim.measure
+    # Rounded up, or the sentence could claim more than the interval does.
+    step = 0.1 if measure == TURNS else 0.001
+    # No share can rise by more than 100 points, but forgetting can be negative.
+    most = math.inf if measure in _UNITS else 2 if measure == FORGETTING else 1
+    bound = figure(min(math.ceil(finding.bound / step) * step, most), measure)
+    return f"{finding.verdict}: any {finding.claim.effect} is under {bound} {_UNITS.get(measure, 'points')}"
+
+
 def claims(findings: Sequence[Finding]) -> str:
     rows = (
         [
             one.claim.source,
             one.claim.text,
             change(one.difference),
-            _bold(one.verdict, one.verdict != NOT_SHOWN),
+            verdict(one),
             f"{one.holm_p:.2f}" if one.holm_p >= 0.01 else "<0.01",
         ]
         for one in findings

@@ -18,7 +18,7 @@ from ratchet.config.workspace import Workspace
 from ratchet.training.loop import run_step
 from tests.helpers import REPOSITORY, code_blocks, stage_of
 
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"), REPOSITORY / "study/README.md"])
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 
 

@@ -10,6 +10,7 @@ from rich.table import Table
 
 from ratchet.cli.terminal import plain_console
 from ratchet.common.errors import RatchetError, suggestion
+from ratchet.config.operations import DETECT_POINTS
 from ratchet.config.workspace import Workspace
 from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import Comparison, compare
@@ -17,6 +18,7 @@ from ratchet.results.comparison_formats import FORMATS, tables
 from ratchet.storage.files import write_text
 
 TERMINAL = "terminal"
+DETECT_HELP = "Say how many seeds a difference of this many percentage points needs."
 
 
 def compare_runs(
@@ -25,12 +27,15 @@ def compare_runs(
         typer.Argument(metavar="RUN...", help="A run, a study, STUDY/METHOD, DVC's outputs, or seeds as NAME=RUN,RUN."),
     ],
     baseline: Annotated[str | None, typer.Option(metavar="NAME", help="By default, the first.")] = None,
-    printed: Annotated[str, typer.Option("--format", help="terminal, html, markdown, csv or latex.")] = "terminal",
+    printed: Annotated[str, typer.Option("--format", help=f"{TERMINAL}, {', '.join(FORMATS)}.")] = TERMINAL,
     files: Annotated[
         list[Path],
-        typer.Option("--output", metavar="FILE", help="Also write a .html, .md, .csv or .tex. May be repeated."),
+        typer.Option("--output", metavar="FILE", help="Also write a .html, .md, .csv, .json or .tex. May be repeated."),
     ] = [],
+    detect: Annotated[float, typer.Option(metavar="POINTS", help=DETECT_HELP)] = DETECT_POINTS,
 ) -> None:
+    if not 0 < detect <= 100:
+        raise RatchetError(f"--detect is in percentage points, above 0 and at most 100. It cannot be {detect:g}.")
     if printed not in (known := [TERMINAL, *FORMATS]):
         raise RatchetError(f"There is no format {printed!r}.{suggestion(printed, known)} Use {', '.join(known)}.")
     writers = dict(FORMATS.values())
@@ -41,7 +46,7 @@ def compare_runs(
     arms = find_arms(runs, workspace.root if workspace else None)
     if baseline is not None and baseline not in (titles := [arm.name for arm in arms]):
         raise RatchetError(f"--baseline must be one of {', '.join(titles)}.{suggestion(baseline, titles)}")
-    comparison = compare(sorted(arms, key=lambda arm: arm.name != baseline))
+    comparison = compare(sorted(arms, key=lambda arm: arm.name != baseline), detect)
     for file in files:
         write_text(file, writers[file.suffix.lower()](comparison))
     if printed == TERMINAL:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli.compare import show_comparison
+from ratchet.cli.compare import DETECT_HELP, show_comparison
 from ratchet.cli.options import Assignments, Name, Profile
 from ratchet.cli.run import run_flow
 from ratchet.cli.terminal import plain_console
@@ -27,7 +27,7 @@ def sweep(
     workers: Annotated[int | None, typer.Option(min=1, help="Trials at once, each in a process.")] = None,
 ) -> None:
     workspace, console = Workspace.find(), plain_console()
-    settings = [*settings, *_counts("sweep", trials=trials, workers=workers)]
+    settings = [*settings, *_assignments("sweep", trials=trials, workers=workers)]
     if name is not None:
         check_run_name(name)
     with explaining(workspace.root, profile, settings):
@@ -47,9 +47,10 @@ def study(
     settings: Assignments = [],
     seeds: Annotated[int | None, typer.Option(min=1, help="How many, from 0. By default, 3.")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Runs at once, each in a process.")] = None,
+    detect: Annotated[float | None, typer.Option(metavar="POINTS", help=f"{DETECT_HELP} By default, 5.")] = None,
 ) -> None:
     workspace, console = Workspace.find(), plain_console()
-    settings = [*settings, *_counts("study", seeds=seeds, workers=workers)]
+    settings = [*settings, *_assignments("study", seeds=seeds, workers=workers, detect=detect)]
     if name is not None:
         check_run_name(name)
     with explaining(workspace.root, profile, settings):
@@ -58,9 +59,9 @@ def study(
         check_before_start(workspace, config)
     folder = run_flow(workspace, console, "study:study", profile, name, list(settings), list(methods))
     console.print()
-    show_comparison(console, compare(study_arms(folder, asked.methods)))
+    show_comparison(console, compare(study_arms(folder, asked.methods), asked.settings.detect))
     console.print(f"Comparison: {folder / 'comparison.html'}", soft_wrap=True)
 
 
-def _counts(section: str, **counts: int | None) -> list[str]:
-    return [f"{section}.{key}={count}" for key, count in counts.items() if count]
+def _assignments(section: str, **options: float | None) -> list[str]:
+    return [f"{section}.{key}={value}" for key, value in options.items() if value is not None]

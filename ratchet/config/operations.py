@@ -9,6 +9,9 @@ from ratchet.common.settings import Settings
 Choice = bool | int | float | str | None
 
 
+MOST_SEEDS, DETECT_POINTS = 1000, 5.0
+
+
 class CheckSettings(Settings):
     min_coverage: float | None = Field(default=None, ge=0, le=1)
     """Share of training tasks that must have a demonstration. By default 0.1 if an expert records them, else 0."""
@@ -80,10 +83,12 @@ class SweepSettings(Settings):
 class StudySettings(Settings):
     methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """The methods to compare: each has a name and the settings that it overrides. The first is the baseline."""
-    seeds: Annotated[int, Field(ge=1, le=1000)] | Annotated[tuple[int, ...], Field(min_length=1)] = 3
+    seeds: Annotated[int, Field(ge=1, le=MOST_SEEDS)] | Annotated[tuple[int, ...], Field(min_length=1)] = 3
     """The seeds to run each method with: a list, or a number N for the seeds 0 to N − 1."""
     workers: PositiveInt = 1
     """Number of runs that train at the same time, each in its own process on this machine."""
+    detect: Annotated[float, Field(gt=0, le=100)] = DETECT_POINTS
+    """The size of difference, in percentage points, for which the comparison says how many seeds would be needed."""
 
     @property
     def seed_list(self) -> list[int]:

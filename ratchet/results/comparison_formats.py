@@ -1,19 +1,23 @@
-"""A comparison as tables, and those as HTML, Markdown, CSV and LaTeX."""
+"""A comparison as tables, and those as HTML, Markdown, CSV, JSON and LaTeX."""
 
 import csv
 import io
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
 from datetime import timedelta
 
+from pydantic_core import to_json
+
 from ratchet.common.text import for_latex, for_markdown, for_spreadsheet
+from ratchet.config.operations import MOST_SEEDS
 from ratchet.probes.readings import metric_name
 from ratchet.results.abilities import in_unit
 from ratchet.results.comparison import Comparison, Difference, mean_cost
 from ratchet.results.measured import Cost
 from ratchet.results.pages import render_page
+from ratchet.results.power import POWER, has_too_few_tasks, seeds_needed
 from ratchet.results.probe_comparison import ProbeDifference
 from ratchet.skills.evidence import counted
 
@@ -41,8 +45,23 @@ def tables(comparison: Comparison) -> Iterator[Table]:
             title = f"{arm.name} against {baseline.name} on general ability: loss in nats a token, accuracy in %"
             columns = ("probe", "base", baseline.name, arm.name, "difference", "95% interval", "verdict")
             yield Table(title, columns, list(map(_probe_row, probes)), "lrrrrrl")
+    if planned := [one for one in comparison.differences if one.seeds > 1]:
+        yield _seeds_table(planned, comparison.detect)
     rows = [(arm.name, *_cost_cells(mean_cost(arm))) for arm in comparison.arms]
     yield Table("Cost of training, for one seed", ("", "episodes", "expert tokens", "time"), rows, "lrrr")
+
+
+def _seeds_table(differences: Sequence[Difference], points: float) -> Table:
+    def cell(one: Difference) -> str:
+        if needed := seeds_needed(one.variance, points / 100):
+            return str(needed)
+        return "too few tasks" if has_too_few_tasks(one.variance, points / 100) else f"over {MOST_SEEDS}"
+
+    cells = {(one.measure, one.arm): cell(one) for one in differences}
+    measures, arms = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    rows = [(measure, *(cells.get((measure, arm), "") for arm in arms)) for measure in measures]
+    title = f"Seeds needed in all to show a {points:g}-point difference, with {POWER:.0%} power"
+    return Table(title, ("measure", *arms), rows, "l" + "r" * len(arms))
 
 
 def _cost_cells(cost: Cost) -> tuple[str, ...]:
@@ -119,9 +138,38 @@ def as_csv(comparison: Comparison) -> str:
     return text.getvalue()
 
 
+def as_json(comparison: Comparison) -> str:
+    """Values are fractions, or nats for a loss. What is not known, such as the seeds needed after one seed, is null."""
+    size = comparison.detect / 100
+
+    def shared(one: Difference | ProbeDifference) -> dict[str, object]:
+        low, high = one.interval
+        values = {"value": one.value, "baseline_value": one.baseline, "difference": one.change}
+        interval = {"low": low, "high": high, "verdict": one.verdict}
+        return {"run": one.arm, "measure": one.measure, **values, **interval, "seeds": one.seeds}
+
+    def planned(one: Difference) -> dict[str, object]:
+        return {
+            "seeds_needed": seeds_needed(one.variance, size) if one.seeds > 1 else None,
+            "too_few_tasks": has_too_few_tasks(one.variance, size) if one.seeds > 1 else None,
+        }
+
+    whole = {
+        "baseline": comparison.arms[0].name,
+        "detect": size,
+        "power": POWER,
+        "differences": [shared(one) | {"tasks": one.tasks} | planned(one) for one in comparison.differences],
+        "probes": [{"probe": one.probe} | shared(one) | {"items": one.items} for one in comparison.probes],
+        "costs": {arm.name: asdict(mean_cost(arm)) for arm in comparison.arms},
+        "notes": comparison.notes,
+    }
+    return to_json(whole, indent=1, inf_nan_mode="null").decode() + "\n"
+
+
 FORMATS: dict[str, tuple[str, Callable[[Comparison], str]]] = {
     "html": (".html", as_html),
     "markdown": (".md", as_markdown),
     "csv": (".csv", as_csv),
+    "json": (".json", as_json),
     "latex": (".tex", as_latex),
 }

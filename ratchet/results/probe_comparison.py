@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ratchet.probes.readings import Measure, ProbeReading
-from ratchet.results.intervals import half_width, variance_parts
+from ratchet.results.intervals import Values, Variance
 from ratchet.results.measured import MeasuredRun
 
 UNCLEAR = "no clear difference"
-_RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -55,21 +53,19 @@ def probe_differences(arm: str, pairs: Sequence[tuple[MeasuredRun, MeasuredRun]]
     for probe, reading in baselines[0].probes[-1].items():
         if not (items := common_items([*baselines, *others], probe)):
             continue
-        even = np.full(len(items), 1 / len(items))
-        # Row 0 weighs all items equally. The others are bootstrap resamples, shared by every run.
-        weights = np.vstack([even, np.random.default_rng(0).multinomial(len(items), even, _RESAMPLES)])
         base, theirs, ours = (
-            np.array([_values(run.probes[row][probe], items, weights) for run in runs])
+            np.array([_values(run.probes[row][probe], items) for run in runs])
             for runs, row in ((baselines, 0), (baselines, -1), (others, -1))
         )
-        change = ours - theirs
-        parts = variance_parts(change[:, 0].tolist(), [(float(change[:, 1:].mean(0).var()), len(items))])
-        means = [float(side[:, 0].mean()) for side in (base, theirs, ours)]
+        half_width = float(Variance.over_seeds_and_tasks([ours - theirs]).half_width())
+        means = [float(side.mean()) for side in (base, theirs, ours)]
         yield ProbeDifference(
-            arm, probe, reading.measure, means[0], means[1], means[2], half_width(parts), len(pairs), len(items)
+            arm, probe, reading.measure, means[0], means[1], means[2], half_width, len(pairs), len(items)
         )
 
 
-def _values(reading: ProbeReading, items: Sequence[str], weights: NDArray[np.float64]) -> NDArray[np.float64]:
-    totals, counts = (weights @ np.array([reading.items[item] for item in items])).T
-    return np.asarray(totals / counts)
+def _values(reading: ProbeReading, items: Sequence[str]) -> Values:
+    """Give each item a value, so that their mean has the value and the variance of the probe's ratio of two sums."""
+    totals, counts = np.array([reading.items[item] for item in items]).T
+    ratio = totals.sum() / counts.sum()
+    return np.asarray(ratio + (totals - ratio * counts) / counts.mean())

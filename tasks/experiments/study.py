@@ -105,7 +105,7 @@ def conclude_study(started: StartedStudy, tracked: TrackedRun, failures: Sequenc
     if failures:
         lines = [f"{len(failures)} of the study's runs failed. `ratchet compare {started.folder.name}` has the others."]
         raise RatchetError("\n".join([*lines, *failures]))
-    comparison = compare(study_arms(started.folder, started.methods))
+    comparison = compare(study_arms(started.folder, started.methods), started.study().settings.detect)
     for suffix, writer in FORMATS.values():
         write_text(file := started.folder / f"{COMPARISON}{suffix}", writer(comparison))
         tracked.log_file(file)

@@ -1,8 +1,8 @@
 import csv
 import io
+import json
 import re
 
-import numpy as np
 import pytest
 from scipy.stats import binomtest
 
@@ -10,9 +10,9 @@ from ratchet.cli.compare import compare_runs
 from ratchet.common.errors import RatchetError
 from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import UNCLEAR, compare
-from ratchet.results.comparison_formats import as_csv, as_html, as_latex, as_markdown
+from ratchet.results.comparison_formats import as_csv, as_html, as_json, as_latex, as_markdown
 from ratchet.results.history import write_history
-from ratchet.results.intervals import half_width, success_interval, variance_parts
+from ratchet.results.intervals import success_interval
 from tests.results.measured_runs import STEP, write_run
 
 NONE, HALF, ALL = "0" * 40, "10" * 20, "1" * 40
@@ -38,21 +38,6 @@ def test_a_success_rate_has_wilsons_interval(wins, tasks):
     assert success_interval(wins / tasks, tasks) == pytest.approx(binomtest(wins, tasks).proportion_ci(method="wilson"))
 
 
-@pytest.mark.parametrize(
-    ("seeds", "seed_spread", "sizes"), [(1, 0, [100]), (3, 0, [100]), (3, 0.1, [100]), (1, 0, [200, 4])]
-)
-def test_equal_methods_are_called_different_about_once_in_twenty_at_most(seeds, seed_spread, sizes):
-    rng, alarms = np.random.default_rng(0), []
-    for _ in range(1000):
-        luck = rng.normal(0, seed_spread, (2, seeds, 1))
-        wins = [rng.random((2, seeds, tasks)) < rng.uniform(0.2, 0.8, tasks) + luck for tasks in sizes]
-        changes = [ours * 1.0 - theirs for ours, theirs in wins]
-        by_seed = np.mean([change.mean(1) for change in changes], 0)
-        by_env = [(change.mean(0).var() / tasks, tasks) for change, tasks in zip(changes, sizes, strict=True)]
-        alarms.append(abs(by_seed.mean()) > half_width(variance_parts(by_seed.tolist(), by_env)))
-    assert np.mean(alarms) < 0.06
-
-
 def test_the_measures_are_those_of_the_runs_own_metrics(workspace):
     stages = [{"env": env, "name": f"s{number}"} for number, env in enumerate(["alfworld", "webshop", "webshop"])]
     for name in "ab":
@@ -72,8 +57,8 @@ def test_each_measure_has_its_difference_and_verdict(chains):
         "alfworld": (0.5, 1.0, "better"),
         "webshop": (0.5, 0.5, UNCLEAR),
     }
-    # t for 39 degrees of freedom, a variance of 0.25 / 40, and the floor of 2 / 40².
-    assert found["alfworld"].half_width == pytest.approx(2.023 * (0.25 / 40 + 2 / 1600) ** 0.5, rel=0.05)
+    # t for 39 degrees of freedom, and a variance of 0.25 / 39.
+    assert found["alfworld"].half_width == pytest.approx(2.023 * (0.25 / 39) ** 0.5, rel=0.01)
     assert by_measure(compared(chains, "keeps", "forgets"))["forgetting"].verdict == "worse"
 
 
@@ -162,6 +147,31 @@ def test_every_format_has_the_same_figures_and_keeps_names_as_text(chains):
     assert (interval in page, UNCLEAR in page, "<i>" in page) == (True, True, False)
 
 
+def test_one_seed_gives_no_advice_on_seeds(chains):
+    comparison = compared(chains, "forgets", "keeps")
+    acc = json.loads(as_json(comparison))["differences"][0]
+    assert (acc["measure"], acc["difference"], acc["seeds_needed"], acc["too_few_tasks"]) == ("ACC", 0.25, None, None)
+    assert ("Seeds needed" in as_markdown(comparison), "two seeds or more" in comparison.notes[0]) == (False, True)
+
+
+def test_the_command_says_how_many_seeds_a_named_difference_needs(workspace, monkeypatch, capsys):
+    for seed in range(3):
+        write_run(workspace.root, f"a{seed}", [NONE], [NONE], seed=seed)
+        write_run(workspace.root, f"b{seed}", [NONE], [("1" * (14 + 6 * seed)).ljust(40, "0")], seed=seed)
+    monkeypatch.chdir(workspace.root)
+
+    def advice(**size):
+        compare_runs(["a=a0,a1,a2", "b=b0,b1,b2"], None, "terminal", [file := workspace.root / "out.json"], **size)
+        printed = re.search(r"(?s)show a (\S+)-point.*?alfworld +(\w[\w ]*?) *\n", capsys.readouterr().out)
+        [written] = json.loads(file.read_text())["differences"]
+        return *printed.groups(), written["seeds_needed"], written["too_few_tasks"]
+
+    assert advice() == ("5", "too few tasks", None, True)
+    size, printed, written, too_few = advice(detect=30)
+    assert (size, int(printed), too_few) == ("30", written, False)
+    assert written > advice(detect=60)[2] >= 3
+
+
 def test_the_command_prints_and_writes(chains, monkeypatch, capsys):
     monkeypatch.chdir(chains.root)
     compare_runs(["keeps", "runs/forgets"], "runs/forgets", "terminal", [chains.root / "out/a.MD"])
@@ -179,6 +189,8 @@ def test_the_command_prints_and_writes(chains, monkeypatch, capsys):
         (["forgets", "b=forgets,keeps"], {}, "the same seed"),
         (["forgets", "keeps"], {"baseline": "keep"}, "Did you mean keeps?"),
         (["forgets", "keeps"], {"printed": "tex"}, "Did you mean latex?"),
+        (["forgets", "keeps"], {"detect": 0}, "--detect is in percentage points"),
+        (["forgets", "keeps"], {"detect": float("nan")}, "--detect is in percentage points"),
     ],
 )
 def test_bad_input_is_named(chains, monkeypatch, names, options, message):

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from scipy.stats import ttest_1samp
 
@@ -8,11 +9,11 @@ from ratchet.config.layers import flatten, overlay, read_settings
 from ratchet.config.loading import PARAMS_TEMPLATE, resolve
 from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import FORGETTING, Difference, compare
-from ratchet.results.intervals import variance_parts
+from ratchet.results.intervals import Variance
 from ratchet.results.measured import Arm
 from ratchet.storage.store import identity
-from study import plan
-from study.claims import CLAIMS, NOT_SHOWN, REVERSED, SHOWED, Claim, Finding, findings
+from study import plan, tables
+from study.claims import BOUNDED, CLAIMS, REVERSED, SHOWN, Claim, findings, judge
 from study.evidence import finished_experiments, holm, p_value
 from study.page import PAGE, PLOT, page_folder, page_text, write_page
 from study.records import COMMITTED, Results
@@ -27,7 +28,13 @@ def experiments():
 
 
 def over_seeds(*changes):
-    return Difference("arm", FORGETTING, 0.0, sum(changes) / len(changes), variance_parts(changes), len(changes), 0)
+    return Difference("arm", FORGETTING, 0.0, np.mean(changes), Variance.over_seeds(np.array(changes)), len(changes), 0)
+
+
+def judged(*changes, untested=0):
+    """Each claim is that a method forgets less, and has these differences over its seeds."""
+    claims = [Claim("", str(number), "chain", "a", "b", FORGETTING, direction=-1) for number in range(len(changes))]
+    return judge({claim: over_seeds(*own) for claim, own in zip(claims, changes, strict=True)}, untested)
 
 
 def kept_run(workspace, results, arm, *rows):
@@ -67,13 +74,30 @@ def test_holms_correction_keeps_the_order_and_stops_at_one():
     assert holm([0.04, 0.01, 0.03, 0.7, 0.6]) == pytest.approx([0.12, 0.05, 0.12, 1, 1])
 
 
-@pytest.mark.parametrize(
-    ("changes", "verdict"),
-    [((-0.1, -0.11, -0.12), SHOWED), ((0.1, 0.11, 0.12), REVERSED), ((-0.1, -0.3, 0), NOT_SHOWN)],
-)
-def test_a_verdict_follows_the_interval_and_the_claims_direction(changes, verdict):
-    claim = Claim("", "It forgets less", "chain", "a", "b", FORGETTING, direction=-1)
-    assert Finding(claim, over_seeds(*changes), 1).verdict == verdict
+def test_a_claim_is_shown_or_reversed_or_bounded_at_the_level_where_holm_stopped():
+    spread = np.tile([-0.02, 0.02], 4)
+    found = judged(spread - 0.1, spread + 0.1, spread - 0.02, spread + 0.01)
+    assert [one.verdict for one in found] == [SHOWN, REVERSED, BOUNDED, BOUNDED]
+    # Two claims are left, so their intervals are at 97.5%.
+    ends = [ttest_1samp(gain + spread, 0).confidence_interval(0.975).high for gain in (0.02, -0.01)]
+    assert [one.bound for one in found[2:]] == pytest.approx(ends)
+    assert [tables.verdict(one) for one in found[1:3]] == ["**reversed**", "bounded: any gain is under 4.2 points"]
+
+
+def test_a_claim_that_would_be_shown_alone_must_allow_for_those_still_to_be_tested():
+    changes = np.tile([-0.04, 0], 4)
+    assert [judged(changes, untested=count)[0].verdict for count in (0, 7)] == [SHOWN, BOUNDED]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gains", [[0] * 8, [0.1] * 4 + [0, 0, 0.01, -0.01], [0.02] * 8])
+def test_about_one_study_in_twenty_at_most_has_any_wrong_verdict_among_eight(gains):
+    def is_wrong(one, gain):
+        assert one.bound is None or one.bound >= 0
+        return gain > one.bound if one.verdict == BOUNDED else gain <= 0 if one.verdict == SHOWN else gain >= 0
+
+    studies = np.random.default_rng(0).normal(-np.array(gains)[:, None], 0.03, (200, 8, 8))
+    assert np.mean([any(map(is_wrong, judged(*study), gains)) for study in studies]) < 0.08
 
 
 def test_every_claim_of_a_finished_experiment_is_tested(experiments):

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from ratchet.common.errors import RatchetError
@@ -45,6 +47,7 @@ def test_a_name_is_its_kinds_and_no_others_under_the_shared_settings(workspace):
         (["study.methods={a: {}, b: {seed: 1}}"], [], "cannot set seed"),
         (["study.methods={a: {}, b: {train: {steps: 4}}}"], [], "come to the same settings"),
         (["study.seeds=0"], [], "study.seeds"),
+        (["study.detect=0"], [], "study.detect"),
     ],
 )
 def test_a_slip_in_any_method_is_refused_before_the_first_runs(workspace, settings, methods, message):
@@ -61,10 +64,11 @@ def test_a_study_shares_what_it_can_resumes_and_grows(home):
     assert [(one.arm, one.seeds, one.tasks) for one in comparison.differences] == [("tsrl+guard", 1, 10)]
     assert mean_cost(comparison.arms[0]).episodes == 2 * 4 * 4 * 4
 
-    study_plainly(home, *SMALL, methods=("tsrl", "sft"), progress=(grown := Noted()))
+    study_plainly(home, *SMALL, "study.detect=10", methods=("tsrl", "sft"), progress=(grown := Noted()))
     [folder] = home.root.glob("runs/study-laptop-*")
     assert grown.trained() == ["a", "b"]
-    assert {file.suffix for file in folder.glob("comparison.*")} == {".html", ".md", ".csv", ".tex"}
+    assert {file.suffix for file in folder.glob("comparison.*")} == {".html", ".md", ".csv", ".json", ".tex"}
+    assert json.loads((folder / "comparison.json").read_text())["detect"] == 0.1
     tsrl, sft = compare(find_arms([f"{folder.name}/tsrl+guard", f"{folder.name}/sft"], home.root)).arms
     assert (mean_cost(sft).episodes, mean_cost(sft).expert_tokens > mean_cost(tsrl).expert_tokens) == (0, True)
 
