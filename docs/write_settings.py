@@ -24,7 +24,7 @@ PAGE = Path(__file__).with_name("settings.md")
 _HEAD = """\
 # Settings
 
-Every key of `params.yaml`, a profile or `--set`. [Configuration](configuration.md) says how they combine, and
+Every key of `params.yaml`, a profile or `--set`. [Running](running.md#settings) says how they combine, and
 `ratchet run --dry-run` prints the values of a run. "Pocket" and "pretrained" mark a default that depends on the model.
 Kinds in brackets are those that take the key. A `kind` defaults as here unless `params.yaml` names one.
 `pocket_method` takes the keys of `method`, and lies under it while the model is the pocket model.

@@ -1,6 +1,8 @@
 # Ratchet's services on one GPU host. In a workspace, with INFRA the path of this folder:
 #   source "$("$INFRA/compose-env.sh")" && docker compose -f "$INFRA/compose.yaml" up --build --detach
-# The first command generates the secrets, once. See docs/services.md.
+# The first command generates the secrets, once, and points that shell's clients at the containers. See docs/operating.md.
+# It needs Compose 2.24 or later and the NVIDIA Container Toolkit. Without a GPU, remove the worker's `deploy` section.
+# The data lies in two volumes, apart from that of start-local.sh. Build again after changing Ratchet's code.
 name: ratchet
 
 # The servers run from the worker's image too, so that they have the clients' versions: those in uv.lock.

@@ -1,5 +1,9 @@
 # A Ray cluster on GPU machines that you can reach by SSH. Copy this file, fill in the addresses, the user and the
-# path of the virtual environment, and run `ray up` on it. See docs/starting-a-cluster.md.
+# path of the virtual environment, and then (see docs/scaling.md):
+#   ray up ray-cluster.yaml
+#   ray exec ray-cluster.yaml --tmux 'cd WORKSPACE && ratchet run --profile cluster'
+#   ray down ray-cluster.yaml
+# `ray up` stops any Ray that is running on those machines, and adds two lines to the user's ~/.bashrc.
 cluster_name: ratchet
 
 # Without a token, whoever can reach Ray's ports can run code on every node. `ray up` makes one and hands it out.

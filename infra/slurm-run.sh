@@ -2,7 +2,13 @@
 # Starts Ray on every node of a Slurm allocation, and runs `ratchet run ARGUMENTS` on it. In a workspace that all the
 # nodes share, with Ratchet's virtual environment active:
 #   sbatch --nodes=1 --gpus-per-node=8 CHECKOUT/infra/slurm-run.sh --profile cluster
-# See docs/starting-a-cluster.md.
+# The run is named slurm-JOBID unless you give --name. See docs/scaling.md.
+#
+# 15 minutes before the time limit, the run saves its step, and the job requeues itself and resumes. For another notice,
+# give sbatch --signal=B:USR1@SECONDS and set RATCHET_NOTICE_SECONDS to match. A run that fails is not requeued.
+# `scancel --batch --signal=TERM JOBID` saves the step and ends the job; submit with --name slurm-JOBID to resume.
+# A plain scancel, preemption or a failed node costs the steps since the last checkpoint.
+# RAY_PORT (6379) is the head's port, and STARTUP_SECONDS (300) is how long the head may take to answer.
 #SBATCH --job-name=ratchet
 #SBATCH --exclusive
 #SBATCH --mem=0

@@ -1,6 +1,13 @@
 #!/usr/bin/env bash
 # Runs Postgres, S3, MLflow, a Prefect server and a Prefect worker on loopback, without Docker, until it is stopped.
-# Run it in a workspace, with Ratchet's virtual environment on the PATH. See docs/services.md.
+# Run it in a workspace, with Ratchet and its extras s3 and postgres on the PATH. See docs/operating.md.
+# `install-services.sh postgres seaweedfs` first installs those two, for which it needs micromamba, mamba or conda.
+#
+# The ports are PREFECT_PORT (4200), MLFLOW_PORT (5000), S3_PORT (8333), POSTGRES_PORT (5433), and SeaweedFS's own in
+# lib/services.sh. The bucket `ratchet` has mlflow/ for artifacts, store/ for shared results and dvc/ for a DVC remote.
+# .ratchet/services/ holds the data, logs/, the clients' variables in `env`, and `secrets`, which Postgres needs to open.
+# If a service dies or is not ready within STARTUP_SECONDS (300), the script names its log, stops the rest and exits 1.
+# Postgres refuses to run as root, so root needs user namespaces. In most containers, run this as another user.
 set -euo pipefail
 infra=$(cd "$(dirname "$0")" && pwd)
 source "$infra/lib/programs.sh"

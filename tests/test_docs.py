@@ -1,8 +1,9 @@
-"""The docs against the product. tests/flows/test_end_to_end.py runs the tutorial itself."""
+"""The docs against the product. tests/flows/test_end_to_end.py runs the quickstart and the README's example."""
 
 import re
 import shlex
 import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -34,7 +35,9 @@ def commands(page):
 def root(tmp_path, monkeypatch):
     for file in (PARAMS_TEMPLATE, *REPOSITORY.glob("examples/*.*")):
         shutil.copy(file, tmp_path)
-    for written in ("tickets.jsonl", "ticket-demonstrations.jsonl"):
+    for written in ("tickets", "ticket-demonstrations", "sums", "tasks", "chats", "exam"):
+        (tmp_path / f"{written}.jsonl").touch()
+    for written in ("handbook.txt", "facts.csv"):
         (tmp_path / written).touch()
     (tmp_path / "profiles").mkdir()
     (tmp_path / "profiles/NAME-best.yaml").write_text("{}")
@@ -60,11 +63,14 @@ def test_every_command_parses_and_its_settings_load(page, root):
                 assert Study(root, load_layer(*arguments), given["methods"] or ()).configs
 
 
-@pytest.mark.parametrize(("name", "planned"), [("comparing.md", Study), ("sweeps.md", Space)])
-def test_the_example_of_settings_loads(root, name, planned):
-    [example] = code_blocks(REPOSITORY / "docs" / name, "yaml")
-    (root / "example.yaml").write_text(example)
-    assert planned(root, load_layer(root, "example.yaml", ())).base.stages
+@each_page
+def test_every_example_of_settings_loads(page, root):
+    for example in code_blocks(page, "yaml"):
+        (root / "example.yaml").write_text(example)
+        if planned := {"study": Study, "sweep": Space}.get(example.partition(":")[0]):
+            assert planned(root, load_layer(root, "example.yaml", ())).base.stages
+        else:
+            assert load_config(root, "example.yaml", ()).stages
 
 
 @each_page
@@ -79,8 +85,20 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 
 def test_the_readme_lists_every_page():
     readme = (REPOSITORY / "README.md").read_text()
-    unlisted = [page.name for page in PAGES if f"({page.relative_to(REPOSITORY)})" not in readme]
-    assert unlisted == ["README.md"]
+    pages = [page.relative_to(REPOSITORY) for page in PAGES]
+    assert [str(page) for page in pages if len(page.parts) <= 2 and f"({page})" not in readme] == ["README.md"]
+
+
+def test_every_page_that_the_code_names_exists():
+    search = ["git", "grep", "-hoIE", r"\bdocs/[a-z/-]+\.md", "--", ":!tests/compatibility/fixtures"]
+    named = subprocess.run(search, cwd=REPOSITORY, capture_output=True, text=True, check=True).stdout.split()
+    assert {name for name in named if not (REPOSITORY / name).exists()} == set()
+
+
+def test_the_manual_has_at_most_20_pages_and_25000_words():
+    pages = set(REPOSITORY.glob("docs/**/*.md")) - {write_settings.PAGE}
+    assert len(pages) <= 20
+    assert sum(len(page.read_text().split()) for page in pages) <= 25_000
 
 
 def test_the_page_of_settings_is_current():

@@ -113,7 +113,7 @@ def test_every_format_has_a_fixture_of_its_present_version():
     assert PLACES.keys() == OPENERS.keys() == VERSIONS.keys()
     folders = list(FIXTURES.glob("*/"))
     newest = {name: max(version_of(place(one, name)) for one in folders if has(one, name)) for name in VERSIONS}
-    assert newest == VERSIONS, "Add a fixture, as docs/formats.md says."
+    assert newest == VERSIONS, "Add a fixture, as CONTRIBUTING.md says."
 
 
 @pytest.mark.parametrize("name", VERSIONS)

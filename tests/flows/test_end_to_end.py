@@ -135,7 +135,7 @@ def test_the_readmes_own_task_trains_a_pretrained_model_from_a_wheel(tmp_path, p
 
 @pytest.mark.xdist_group("tutorial")
 def test_the_tutorial_runs_from_a_wheel_with_no_connection_beyond_loopback_and_writes_down_no_key(tmp_path, programs):
-    page = REPOSITORY / "docs/getting-started.md"
+    page = REPOSITORY / "docs/quickstart.md"
     (home := tmp_path / "home").mkdir()
     (work := tmp_path / "work").mkdir()
     (work / "tasks.py").write_text("raise SystemExit('the wrong tasks')")

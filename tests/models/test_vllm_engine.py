@@ -1,4 +1,4 @@
-"""The sampler on a real vLLM engine, started by Ratchet and as a server. docs/vllm.md says how to run these."""
+"""The sampler on a real vLLM engine, started by Ratchet and as a server. CONTRIBUTING.md says how to run these."""
 
 import math
 import os
@@ -37,7 +37,7 @@ from ratchet.training.samples import rows_of
 from tests.helpers import DOORS, POCKET_PROMPT, REPOSITORY, TEXTS, doors, run_plainly
 from tests.loopback import run_on_loopback
 
-pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM: see docs/vllm.md")
+pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM: see CONTRIBUTING.md")
 FULL = ModelSettings(sampler_width=8)
 LORA = ModelSettings(sampler_width=8, lora={"rank": 4})
 EAGER = VllmSettings(options={"enforce_eager": True}, gpu_memory_share=0.15)
