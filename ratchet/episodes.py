@@ -44,6 +44,8 @@ class Episode:
     stop: Literal["done", "turn limit"]
     observations: tuple[Observation, ...] = ()
     """The observation before each turn, followed by the final observation."""
+    seed: int | None = None
+    """The seed with which the policy played the episode. It is None for one that an expert played."""
 
 
 @dataclass

@@ -34,24 +34,27 @@ class AuditSettings(Settings):
         return steps_taken % self.every == 0 or steps_taken == steps
 
 
-def units(skills: Iterable[Skill]) -> list[Unit]:
-    """Group skills for auditing: all general skills form the first unit, and each other skill is a unit alone."""
-    skills = list(skills)
-    general = [skill for skill in skills if skill.type == GENERAL]
-    return [*([general] if general else []), *([skill] for skill in skills if skill.type != GENERAL)]
+def units(skills: Sequence[Skill], general_together: bool) -> list[Unit]:
+    """Group skills for auditing. Each is a unit alone, unless the general ones are to form the first unit together."""
+    joined = [skill for skill in skills if general_together and skill.type == GENERAL]
+    return [*([joined] if joined else []), *([skill] for skill in skills if skill not in joined)]
 
 
 def longest_unaudited(candidates: Iterable[Unit], decisions: Iterable[Decision]) -> list[Unit]:
     """Sort units by their last audit in this stage's `decisions`, oldest first, and then by fewest audits."""
     last = {decision.skill: decision.step for decision in decisions if decision.measurement}
-    return sorted(candidates, key=lambda unit: (last.get(unit[0].id, -1), len(unit[0].current_measurements)))
+    return sorted(candidates, key=lambda unit: (last.get(unit[0].id, -1), len(unit[0].current_estimates)))
 
 
 @dataclass(frozen=True)
-class AuditResult:
-    unit: Unit
-    measurement: Measurement
-    tasks: Sequence[Task]
+class AuditRound:
+    """What the training loop gives a kind when an audit is due."""
+
+    play: PlayEpisodes
+    position: StagePosition
+    count_tokens: Callable[[str], int]
+    is_last: bool = False
+    """Whether the stage ends here. A skill written now would be evaluated without ever having been measured."""
 
 
 class Audit:
@@ -89,7 +92,7 @@ class Audit:
                     break
         return found
 
-    def measure(self, unit: Unit) -> AuditResult | None:
+    def measure(self, unit: Unit) -> Measurement | None:
         """Play tasks with and without the unit, which no skill replaces. Return None if no pair could be played."""
         routed, ids = self.routed(unit), {skill.id for skill in unit}
         without = [(task, [skill for skill in shown if skill.id not in ids]) for task, shown in routed.items()]
@@ -98,14 +101,11 @@ class Audit:
         if not pairs:
             return None
         helped, harmed = pairs.count((True, False)), pairs.count((False, True))
-        measurement = Measurement(
-            pairs=len(pairs), wins=helped + pairs.count((True, True)), helped=helped, harmed=harmed
-        )
-        return AuditResult(unit, measurement, list(routed))
+        return Measurement(pairs=len(pairs), wins=helped + pairs.count((True, True)), helped=helped, harmed=harmed)
 
-    def overlap(self, tasks: Iterable[Task], unit: Unit) -> float:
-        """The share of the tasks that were shown the unit."""
-        return fmean(any(skill is unit[0] for skill in self._shown[task]) for task in tasks)
+    def overlap(self, unit: Unit, other: Unit) -> float:
+        """The share of a unit's tasks that were also shown the other unit when the audit began."""
+        return fmean([any(skill is other[0] for skill in self._shown[task]) for task in self.routed(unit)] or [0])
 
     def _wins(self, arms: Sequence[tuple[Task, Sequence[Skill]]]) -> list[bool | None]:
         plays = [Play(task, derive_seed(self._seed, task.id), self._library.lines(shown)) for task, shown in arms]

@@ -35,6 +35,17 @@ class RetrievalSettings(Settings):
     """Minimum cosine similarity to the task's goal for retrieving a skill of the type `any`."""
 
 
+class Estimate(BaseModel):
+    """What some episodes say that a skill adds to the success rate."""
+
+    episodes: PositiveInt
+    success: float
+    """The success rate of the tasks that the skill is for."""
+    difference: float
+    variance: float
+    """The variance of `difference`."""
+
+
 class Measurement(BaseModel):
     """Pairs of episodes with the same task and seed, one with the skill and one without."""
 
@@ -53,6 +64,26 @@ class Measurement(BaseModel):
     def difference(self) -> float:
         return (self.helped - self.harmed) / self.pairs
 
+    @property
+    def estimate(self) -> Estimate:
+        # Half a pair is added each way, so that ties do not make the variance zero.
+        variance = (self.helped + self.harmed + 1 - self.pairs * self.difference**2) / self.pairs**2
+        return Estimate(episodes=2 * self.pairs, success=self.success, difference=self.difference, variance=variance)
+
+
+def pooled(measurement: Measurement | None, in_training: Estimate | None) -> Estimate | None:
+    """Combine what one audit has from validation pairs and from training episodes, in proportion to their sizes."""
+    if not (measurement and in_training):
+        return measurement.estimate if measurement else in_training
+    count = measurement.estimate.episodes + in_training.episodes
+    shares = [(part.episodes / count, part) for part in (measurement.estimate, in_training)]
+    return Estimate(
+        episodes=count,
+        success=sum(share * part.success for share, part in shares),
+        difference=sum(share * part.difference for share, part in shares),
+        variance=sum(share**2 * part.variance for share, part in shares),
+    )
+
 
 class Decision(BaseModel):
     """One decision about a skill, which is stored as a line of lifecycle.jsonl."""
@@ -65,6 +96,8 @@ class Decision(BaseModel):
     op: Operation
     reason: str
     measurement: Measurement | None = None
+    in_training: Estimate | None = None
+    """What withholding the skill from training episodes has shown since the audit before."""
     contribution: float | None = None
     """The moving average of the gain in success that audits have measured for the skill."""
     exposure: int = 0
@@ -99,29 +132,35 @@ class Skill(BaseModel):
     active: bool = True
     provenance: Provenance
     exposure: NonNegativeInt = 0
-    """How many validation tasks have been shown the skill, summed over audits."""
+    """How many validation tasks of audits, and training episodes that measured it, have been shown the skill."""
     history: list[Decision] = Field(default_factory=list)
     outdated: NonNegativeInt = 0
-    """Number of the skill's earliest measurements that no longer count, because the bank has since changed."""
+    """Number of the skill's earliest estimates that no longer count, because the bank has since changed."""
 
     @property
     def text(self) -> str:
         return " ".join(f"{self.title}: {self.principle} When: {self.when_to_apply}".split())
 
     @property
-    def measurements(self) -> list[Measurement]:
-        return [decision.measurement for decision in self.history if decision.measurement]
+    def estimates(self) -> list[Estimate]:
+        return [estimate for one in self.history if (estimate := pooled(one.measurement, one.in_training))]
 
     @property
-    def current_measurements(self) -> list[Measurement]:
-        return self.measurements[self.outdated :]
+    def current_estimates(self) -> list[Estimate]:
+        return self.estimates[self.outdated :]
+
+    @property
+    def is_unproven(self) -> bool:
+        """Whether the skill was written during training, and no audit has yet found that it helps."""
+        operations = {decision.op for decision in self.history}
+        return "expand" in operations and "retain" not in operations
 
     @property
     def contribution(self) -> float | None:
         return next((one.contribution for one in reversed(self.history) if one.contribution is not None), None)
 
     def outdate(self) -> None:
-        self.outdated = len(self.measurements)
+        self.outdated = len(self.estimates)
 
     def line(self, brief: bool) -> str:
         """Return the skill as a prompt shows it: on one line, so that it cannot pass for another part of the prompt."""

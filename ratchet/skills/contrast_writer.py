@@ -36,6 +36,13 @@ class Habit:
     times: int
     among_wins: float
     among_failures: float
+    among_other_wins: float
+    """Its share of the wins of other task types."""
+
+    @property
+    def is_particular(self) -> bool:
+        """Whether it marks this type's wins. What all wins share is often just how a won episode ends."""
+        return self.among_wins - self.among_other_wins > MIN_DIFFERENCE
 
     @property
     def difference(self) -> float:
@@ -59,6 +66,8 @@ class ContrastWriter:
             raise NoSkillError("won and lost episodes differ in no action that the bank does not name already")
         if request.brief and not good:
             raise NoSkillError("there is only a warning to give, and the pocket model would take it for advice")
+        if not (brief := _brief(request)) and request.brief:
+            raise NoSkillError("the bank's briefs already name every action that marks a won episode")
         sentences = [f"Be sure to {', and to '.join(map(str, good))}."] * bool(good)
         sentences += [f"Lost episodes tend to {' or '.join(map(str, bad))}: avoid that."] * bool(bad)
         examples = list(dict.fromkeys(shorten(attempt.goal, 200) for attempt in request.failures))[:2]
@@ -66,32 +75,37 @@ class ContrastWriter:
             title=shorten(f"{'Do' if good else 'Avoid'} {(good or bad)[0]} in {request.type}", 120),
             principle=" ".join(sentences),
             when_to_apply=f"Tasks such as: {' / '.join(examples)}",
-            brief=_brief(request),
+            brief=brief,
         )
         return draft, [*request.failures, *request.wins]
 
 
 def _brief(request: SkillRequest) -> str | None:
     """Write the short advice, without warnings, since the pocket model is drawn to every word that it is shown."""
-    good = [habit for habit in distinctive_habits(request, brief=True) if habit.difference > 0][:_ADVISED]
-    words = dict.fromkeys(word for habit in good for word in habit.pattern.split() if word != GAP)
-    return shorten(f"try {' '.join(words)}", 120, placeholder="") if words else None
+    told = {word for skill in request.existing if skill.type == request.type for word in words(skill.line(brief=True))}
+    good = [habit for habit in distinctive_habits(request, brief=True) if habit.difference > 0]
+    new = [habit for habit in good if not told.issuperset(words(habit.pattern))]
+    chosen = [habit for habit in new if habit.is_particular][:_ADVISED] or new[:1]
+    advised = dict.fromkeys(word for habit in chosen for word in words(habit.pattern))
+    return shorten(f"try {' '.join(advised)}", 120, placeholder="") if advised else None
 
 
 def distinctive_habits(request: SkillRequest, brief: bool) -> list[Habit]:
-    """Return each pattern's habit that best separates wins from failures, if clearly, largest difference first."""
+    """Return each pattern's habit that best separates wins from failures, if clearly, with the most telling first."""
     counts = _pattern_counts([*request.wins, *request.failures], brief)
     wins, failures = counts[: len(request.wins)], counts[len(request.wins) :]
+    others = _pattern_counts(request.other_wins, brief)
     habits: dict[str, Habit] = {}
     for pattern in sorted({pattern for count in counts for pattern in count} - {GAP, ""}):
         for times in _TIMES:
-            won, lost = (sum(count[pattern] >= times for count in side) for side in (wins, failures))
-            habit, pooled = Habit(pattern, times, won / len(wins), lost / len(failures)), (won + lost) / len(counts)
+            won, lost, shared = (sum(count[pattern] >= times for count in side) for side in (wins, failures, others))
+            habit = Habit(pattern, times, won / len(wins), lost / len(failures), shared / max(len(others), 1))
+            pooled = (won + lost) / len(counts)
             error = math.sqrt(pooled * (1 - pooled) * (1 / len(wins) + 1 / len(failures)))
             best = abs(habits[pattern].difference) if pattern in habits else 0
             if abs(habit.difference) > max(MIN_DIFFERENCE, MIN_STANDARD_ERRORS * error, best):
                 habits[pattern] = habit
-    return sorted(habits.values(), key=lambda habit: -abs(habit.difference))
+    return sorted(habits.values(), key=lambda habit: (not habit.is_particular, -abs(habit.difference)))
 
 
 def _pattern_counts(attempts: Sequence[Attempt], brief: bool) -> list[Counter[str]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ratchet.skills.bank import Bank, Decision, Skill
-from ratchet.skills.evidence import counted
+from ratchet.skills.evidence import counted, points
 
 _WORDING = ("type", "title", "principle", "when_to_apply", "brief")
 
@@ -25,6 +25,8 @@ def operation(decision: Decision) -> str:
 
 def account(decision: Decision) -> str:
     text = f"{decision.stage}, step {decision.step}: {operation(decision)}. {decision.reason}"
+    if trained := decision.in_training:
+        text += f" In the last {counted(trained.episodes, 'training episode')} it added {points(trained.difference)}."
     if seen := decision.measurement:
         text += f" This audit: of {counted(seen.pairs, 'pair')}, it won {seen.helped} and lost {seen.harmed}."
     return text

@@ -6,27 +6,34 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from ratchet.common.settings import Settings
-from ratchet.skills.bank import Measurement, Operation
+from ratchet.skills.bank import Estimate, Operation
+
+TELLING_SUCCESS = 0.25
+"""Below this success rate no skill can add much yet, so a skill must be shown to add even less before it is retired."""
 
 
 class RuleSettings(Settings):
     rule: Literal["confidence", "paper"] = "confidence"
-    """The rule for retiring a skill: `confidence` needs an upper bound below `keep`, and `paper` is SLIM's rule."""
+    """The rule for retiring a skill. `confidence` uses bounds, token costs and trials, and `paper` is SLIM's rule."""
     decay: float = Field(default=0.9, ge=0, le=1)
     """Decay of the moving average that gives a skill's contribution. A higher value weighs older audits more."""
     keep: float = 0.03
-    """A skill is retained if its contribution, the gain in success rate from showing it, is at least this."""
+    """A skill is retained if its contribution, the gain in success rate from showing it, less its cost reaches this."""
     retire: float = 0.001
-    """With `rule: paper`, a skill is retired once its contribution is below this for `patience` audits in a row."""
+    """A skill can be retired only while its contribution less its cost is below this."""
+    token_cost: NonNegativeFloat = 0.0002
+    """The success rate that each of a skill's prompt tokens costs. At 0.0002, 50 tokens must add one point."""
     confidence: float = Field(default=0.97, ge=0.5, lt=1)
     """Confidence level of the one-sided upper and lower bounds on a skill's contribution."""
+    trial_confidence: float = Field(default=0.9, ge=0.5, lt=1)
+    """A newly written skill stays only if it is worth more than its cost with this confidence."""
     patience: PositiveInt = 3
-    """Minimum number of audits of a skill before it can be retired."""
+    """Number of audits before a skill that does no clear harm can be retired. It is also the length of a trial."""
     min_exposure: NonNegativeInt = 30
-    """Minimum number of audit tasks that must have been shown a skill before it can be retired."""
+    """Minimum number of measured episodes that must have been shown a skill before it can be retired."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -39,51 +46,79 @@ class RuleSettings(Settings):
 class Evidence:
     audits: int
     contribution: float
+    error: float
+    """The standard error of the contribution."""
     low: float
     high: float
+    success: float
     streak: int
+    """Number of audits in a row, up to the last, after which the contribution was below `retire`."""
 
     @classmethod
-    def of(cls, measurements: Sequence[Measurement], settings: RuleSettings) -> Self:
+    def of(cls, estimates: Sequence[Estimate], settings: RuleSettings) -> Self:
         # Dividing by the weights' sum is the correction by 1 − decayⁿ of an average that starts at zero.
-        weight = total = variance = 0.0
+        weight = total = wins = variance = 0.0
         streak, decay = 0, settings.decay
-        for measurement in measurements:
-            weight = decay * weight + 1
-            total = decay * total + measurement.difference
-            variance = decay**2 * variance + _variance(measurement)
+        for one in estimates:
+            weight = decay * weight + one.episodes
+            total = decay * total + one.episodes * one.difference
+            wins = decay * wins + one.episodes * one.success
+            variance = decay**2 * variance + one.episodes**2 * one.variance
             streak = streak + 1 if total / weight < settings.retire else 0
-        mean, margin = total / weight, NormalDist().inv_cdf(settings.confidence) * math.sqrt(variance) / weight
-        return cls(len(measurements), mean, mean - margin, mean + margin, streak)
+        mean, error = total / weight, math.sqrt(variance) / weight
+        margin = NormalDist().inv_cdf(settings.confidence) * error
+        return cls(len(estimates), mean, error, mean - margin, mean + margin, wins / weight, streak)
+
+    @property
+    def shows_harm(self) -> bool:
+        return self.high < 0
 
     def __str__(self) -> str:
         bounds = f"bounds {points(self.low)} to {points(self.high)}"
         return f"Contribution {points(self.contribution)} points ({bounds}) over {counted(self.audits, 'audit')}"
 
 
-def _variance(measurement: Measurement) -> float:
-    """Estimate the paired difference's variance. Half a pair is added each way, so that ties do not make it zero."""
-    disagreeing = measurement.helped + measurement.harmed + 1
-    return (disagreeing - measurement.pairs * measurement.difference**2) / measurement.pairs**2
+def verdict(evidence: Evidence, exposure: int, tokens: int, settings: RuleSettings) -> tuple[Operation, str]:
+    """Decide about a skill that is not on trial."""
+    is_paper = settings.rule == "paper"
+    op, reason = _by_the_paper(evidence, settings) if is_paper else _by_confidence(evidence, tokens, settings)
+    if op == "retire" and exposure < settings.min_exposure:
+        return "hold", f"{reason} It stays, since it was shown only {exposure} of {settings.min_exposure} times."
+    return op, reason
 
 
-def verdict(evidence: Evidence, exposure: int, settings: RuleSettings) -> tuple[Operation, str]:
-    keep = points(settings.keep)
+def _by_the_paper(evidence: Evidence, settings: RuleSettings) -> tuple[Operation, str]:
     if evidence.contribution >= settings.keep:
-        return "retain", f"{evidence}, which reaches {keep}."
-    if settings.rule == "paper":
-        if evidence.streak < settings.patience:
-            return "hold", f"{evidence}: below {points(settings.retire)} for {evidence.streak} of {settings.patience}."
-        finding = f"below {points(settings.retire)} at {counted(evidence.streak, 'audit')} in a row"
-    else:
-        if evidence.high >= settings.keep:
-            return "hold", f"{evidence}: it may yet be worth {keep}."
-        if evidence.audits < settings.patience:
-            return "hold", f"{evidence}, and retiring takes {settings.patience}."
-        finding = f"even the upper bound is below {keep}"
-    if exposure < settings.min_exposure:
-        return "hold", f"{evidence}: {finding}, but it was shown only {exposure} of {settings.min_exposure} times."
-    return "retire", f"{evidence}: {finding}."
+        return "retain", f"{evidence}, which reaches {points(settings.keep)}."
+    if evidence.streak < settings.patience:
+        return "hold", f"{evidence}: below {points(settings.retire)} for {evidence.streak} of {settings.patience}."
+    return "retire", f"{evidence}: below {points(settings.retire)} at {counted(evidence.streak, 'audit')} in a row."
+
+
+def _by_confidence(evidence: Evidence, tokens: int, settings: RuleSettings) -> tuple[Operation, str]:
+    cost = tokens * settings.token_cost
+    worth_keeping = settings.keep + cost
+    if evidence.contribution >= worth_keeping:
+        return "retain", f"{evidence}, which reaches {points(worth_keeping)}."
+    if evidence.contribution - cost >= settings.retire:
+        return "hold", f"{evidence}, which pays for its {counted(tokens, 'token')}."
+    if evidence.shows_harm:
+        return "retire", f"{evidence}: it does harm."
+    if evidence.high >= worth_keeping * min(1, evidence.success / TELLING_SUCCESS):
+        return "hold", f"{evidence}: it may yet be worth {points(worth_keeping)}."
+    if evidence.audits < settings.patience:
+        return "hold", f"{evidence}, and retiring takes {settings.patience}."
+    return "retire", f"{evidence}: it does not pay for its {counted(tokens, 'token')}."
+
+
+def trial_verdict(evidence: Evidence, tokens: int, is_last: bool, settings: RuleSettings) -> tuple[Operation, str]:
+    """Decide about a newly written skill, which stays only if it is measured to help before its trial ends."""
+    at_least = evidence.contribution - NormalDist().inv_cdf(settings.trial_confidence) * evidence.error
+    if at_least > tokens * settings.token_cost:
+        return "retain", f"{evidence}: it has passed its trial."
+    if evidence.shows_harm or is_last or evidence.audits >= settings.patience:
+        return "retire", f"{evidence}: its trial has not shown that it helps."
+    return "hold", f"{evidence}: its trial goes on."
 
 
 def points(fraction: float) -> str:

@@ -26,7 +26,7 @@ _FILLER = frozenset(words("a an and are as at be by do for from in is it of on o
 
 class ExpansionSettings(Settings):
     below_success: float = Field(default=0.4, ge=0, le=1)
-    """A new skill may be written for a task type, or a skill's tasks, whose validation success is below this."""
+    """A new skill may be written for a task type, or a skill's tasks, whose success rate is below this."""
     min_failures: int = Field(default=20, ge=1, le=EPISODES_PER_TYPE)
     """Minimum number of failed training episodes of a weak task type or skill before a skill is written for it."""
     per_audit: PositiveInt = 2
@@ -43,13 +43,13 @@ class SkillGap:
 
     @classmethod
     def measured(cls, name: str, success: float, failures: Sequence[Attempt], weak_skill: Skill | None = None) -> Self:
-        reason = f"Validation success was {success:.0%} for {name}, and {len(failures)} training episodes had failed."
+        reason = f"Success was {success:.0%} for {name}, and {len(failures)} training episodes had failed."
         return cls(failures, reason, weak_skill)
 
 
 class Expander:
     def __init__(self, library: Library, settings: ExpansionSettings, writer: WriterSettings) -> None:
-        self._library, self._settings, self._writer = library, settings, writer.build()
+        self._library, self.settings, self._writer = library, settings, writer.build()
         self.experience = Experience()
         self.refused = 0
         """Number of attempts in the current audit that gave no new skill."""
@@ -66,22 +66,32 @@ class Expander:
         how_often = f"to its last {count} questions" if self._has_answered else f"in this stage, of {count} asked for"
         return OutageError(f"The skill writer gave no answer {how_often}: {last}.")
 
-    def expand_some(self, gaps: Iterable[SkillGap], position: StagePosition, limit: int | None = None) -> list[Skill]:
+    def expand_some(
+        self,
+        gaps: Iterable[SkillGap],
+        position: StagePosition,
+        limit: int | None = None,
+        one_trial_a_type: bool = False,
+    ) -> list[Skill]:
         """Write a skill for each gap in turn, up to the limit. The failures behind a new skill are then forgotten."""
-        most = min(self._settings.per_audit, self._settings.per_audit if limit is None else limit)
+        most = min(self.settings.per_audit, self.settings.per_audit if limit is None else limit)
         written: list[Skill] = []
         for gap in gaps:
             # Skills that are shown together share their failures, which one new skill answers for all.
             left = self.experience.still_kept(gap.failures)
-            is_open = left and len(left) >= min(len(gap.failures), self._settings.min_failures)
-            if len(written) < most and is_open and (skill := self._expand(replace(gap, failures=left), position)):
+            if len(written) >= most or not left or len(left) < min(len(gap.failures), self.settings.min_failures):
+                continue
+            task_type = Counter(failure.type for failure in left).most_common(1)[0][0]
+            on_trial = {skill.type for skill in self._library.bank.active(self._library.env) if skill.is_unproven}
+            if one_trial_a_type and task_type in on_trial:
+                continue
+            if skill := self._expand(replace(gap, failures=left), task_type, position):
                 written.append(skill)
                 self.experience.forget(left)
         return written
 
-    def _expand(self, gap: SkillGap, position: StagePosition) -> Skill | None:
+    def _expand(self, gap: SkillGap, task_type: str, position: StagePosition) -> Skill | None:
         library = self._library
-        task_type = Counter(failure.type for failure in gap.failures).most_common(1)[0][0]
         request = SkillRequest(
             task_type,
             [failure for failure in gap.failures if failure.type == task_type],
@@ -89,6 +99,7 @@ class Expander:
             gap.weak_skill,
             library.bank.of(library.env),
             library.brief,
+            [win for name, wins in self.experience.wins.items() if name != task_type for win in wins],
         )
         try:
             skill = self._write(request, position)
@@ -139,7 +150,7 @@ class Expander:
         same_title = skill.title.casefold().split() == other.title.casefold().split()
         # The pocket model sees only a skill's brief, which different principles can share.
         looks_the_same = other.type in (skill.type, GENERAL) and skill.line(brief) == other.line(brief)
-        return same_title or looks_the_same or cosine(embed, skill.text, other.text) >= self._settings.duplicate_cosine
+        return same_title or looks_the_same or cosine(embed, skill.text, other.text) >= self.settings.duplicate_cosine
 
 
 def _is_generic(skill: Skill, read: Sequence[Attempt]) -> bool:

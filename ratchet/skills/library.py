@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ratchet.envs.base import Environment, Task
-from ratchet.skills.bank import Bank, Decision, Measurement, Operation, Skill
+from ratchet.skills.bank import Bank, Decision, Estimate, Measurement, Operation, Skill
 from ratchet.skills.embeddings import Embedder
 from ratchet.skills.retrieval import Retriever
 
@@ -61,6 +61,7 @@ class Library:
         reason: str,
         measurement: Measurement | None = None,
         contribution: float | None = None,
+        in_training: Estimate | None = None,
     ) -> None:
         """Record a decision with its reason, and apply it. Every retirement and revival goes through here."""
         for skill in skills:
@@ -71,6 +72,7 @@ class Library:
                 op=op,
                 reason=reason,
                 measurement=measurement,
+                in_training=in_training,
                 contribution=contribution,
                 exposure=skill.exposure,
                 revived=op == "retain" and not skill.active,

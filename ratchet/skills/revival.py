@@ -1,34 +1,29 @@
 """Audits skills that earlier stages retired, and revives those that the policy needs again after forgetting."""
 
-from ratchet.skills.audit import Audit, AuditSettings, PlayEpisodes, longest_unaudited, units
+from collections.abc import Sequence
+
+from ratchet.skills.audit import Audit, Unit, longest_unaudited
 from ratchet.skills.bank import Skill
 from ratchet.skills.evidence import Evidence, RuleSettings, points
 from ratchet.skills.library import Library, StagePosition
 
 
+def revivable(skills: Sequence[Skill], stage: str) -> list[Skill]:
+    """Return the skills that earlier stages retired, apart from those that never passed their trial."""
+    return [skill for skill in skills if _retired_in(skill) not in (None, stage) and not skill.is_unproven]
+
+
 def audit_retired(
-    library: Library,
-    env: str,
-    play: PlayEpisodes,
-    settings: AuditSettings,
-    rule: RuleSettings,
-    slots: int,
-    position: StagePosition,
+    library: Library, retired: Sequence[Unit], audit: Audit, rule: RuleSettings, slots: int, position: StagePosition
 ) -> None:
-    retired = [skill for skill in library.bank.of(env) if _retired_in(skill) not in (None, position.stage)]
-    if not (retired and slots):
-        return
-    audit = Audit(library, env, play, settings, position)
-    waiting = longest_unaudited([unit for unit in units(retired) if audit.routed(unit)], library.decisions)
+    waiting = longest_unaudited([unit for unit in retired if audit.routed(unit)], library.decisions)
     # All are measured before any comes back, so that they are measured against the same set.
-    for result in list(filter(None, map(audit.measure, waiting[:slots]))):
-        evidence = Evidence.of([*result.unit[0].current_measurements, result.measurement], rule)
+    for unit, measurement in [(unit, found) for unit in waiting[:slots] if (found := audit.measure(unit))]:
+        evidence = Evidence.of([*unit[0].current_estimates, measurement.estimate], rule)
         needed = evidence.low >= rule.keep
         outcome = "it is revived: the lower bound reaches" if needed else "it stays retired: the lower bound misses"
         reason = f"{evidence} since it was retired, and {outcome} {points(rule.keep)}."
-        library.record(
-            result.unit, position, "retain" if needed else "hold", reason, result.measurement, evidence.contribution
-        )
+        library.record(unit, position, "retain" if needed else "hold", reason, measurement, evidence.contribution)
 
 
 def _retired_in(skill: Skill) -> str | None:

@@ -29,6 +29,8 @@ class SkillRequest:
     existing: Sequence[Skill]
     brief: bool = False
     """Whether the skill is for the pocket model."""
+    other_wins: Sequence[Attempt] = ()
+    """Won episodes of the other task types."""
 
 
 class NoSkillError(Exception):

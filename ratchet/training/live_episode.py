@@ -120,8 +120,8 @@ class LiveEpisode:
             self._hangs.note(error)
             return None
         stop: Literal["done", "turn limit"] = "done" if final.done else "turn limit"
-        outcome = (final.success, final.score, reward, stop)
-        return Episode(self.play.task, self.session.goal, tuple(self.turns), *outcome, (*self._observations, final))
+        outcome, seen = (final.success, final.score, reward, stop), (*self._observations, final)
+        return Episode(self.play.task, self.session.goal, tuple(self.turns), *outcome, seen, self.play.seed)
 
     def close(self) -> None:
         was_over, self.over = self.over, True

@@ -49,6 +49,10 @@ class Kind:
         """Lines for the task's prompt."""
         return ()
 
+    def skills_in(self, task: Task, seed: int) -> tuple[str, ...]:
+        """Lines for the prompt of the training episode or demonstration that has this seed."""
+        return self.skills_for(task)
+
     def before_step(self, stage: "Stage", step: Step) -> None:
         """Nothing has been played yet."""
 
@@ -112,6 +116,9 @@ class Stage:
     def skills_for(self, task: Task) -> tuple[str, ...]:
         return tuple(skill for kind in self.kinds for skill in kind.skills_for(task))
 
+    def skills_in(self, task: Task, seed: int) -> tuple[str, ...]:
+        return tuple(skill for kind in self.kinds for skill in kind.skills_in(task, seed))
+
     @cached_property
     def _training_tasks(self) -> dict[str, Task]:
         return {task.id: task for task in self.env.tasks("train")}
@@ -130,11 +137,12 @@ class Stage:
         return self._plays_at(step, {(0, place): task for place, task in enumerate(tasks)})
 
     def _plays_at(self, step: Step, placed: Mapping[tuple[int, int], Task]) -> list[Play]:
-        return [
-            Play(task, derive_seed(self.seed, self.name, step.number, *where, member), self.skills_for(task))
+        seeded = [
+            (task, derive_seed(self.seed, self.name, step.number, *where, member))
             for where, task in placed.items()
             for member in range(self._group_size(step))
         ]
+        return [Play(task, seed, self.skills_in(task, seed)) for task, seed in seeded]
 
     def _play(self, plays: Sequence[Play]) -> dict[Play, Episode]:
         episodes = roll_out(self.agent, self.env, plays, self.settings.temperature, note=self.note)
@@ -167,7 +175,7 @@ class Stage:
 
     def demonstration_rows(self, demonstration: Demonstration, least_score: float | None = None) -> list[Row]:
         task, agent = self._training_tasks[demonstration.task], self.agent
-        skills = self.skills_for(task)
+        skills = self.skills_in(task, derive_seed(self.seed, self.name, task.id))
         # Nearly all of this is the replay of the demonstration.
         with spending("environment"):
             return demonstration_rows(agent.codec, agent.prompt, self.env, task, demonstration, skills, least_score)

@@ -107,7 +107,8 @@ def test_slim_audits_every_stage_of_the_smoke_run_and_search_qa(root, smoke, cap
         lines = (root / "runs" / "slim" / env / "lifecycle.jsonl").read_text().splitlines()
         decisions = list(map(json.loads, lines))
         assert decisions
-        assert all(one["skill"].startswith(env) and one["step"] == 2 and one["measurement"] for one in decisions)
+        assert all(one["skill"].startswith(env) and one["step"] == 2 for one in decisions)
+        assert any(one["in_training"] for one in decisions)
 
 
 def test_a_dry_run_prints_the_resolved_settings_and_writes_nothing(tmp_path):

@@ -9,7 +9,6 @@ import pytest
 from pydantic import BaseModel
 from tokenizers import AddedToken
 
-from benchmarks.skill_audits import planted_skill
 from ratchet.cli import play, skills
 from ratchet.cli.terminal import TerminalProgress, plain_console, show_results
 from ratchet.common.text import for_spreadsheet
@@ -28,6 +27,7 @@ from ratchet.storage.files import write_json
 from ratchet.tasks.experiments.dvc_report import write_tables
 from ratchet.training.evaluation import Evaluation, Outcome
 from tests.helpers import completion, doors, serving
+from tests.skills.planted_world import planted_skill
 
 ESCAPES = "\x1b]0;title\x07\x9b2J\u202e"
 TEXT = f"[bold]:smile:[/x]\"'><img src=x onerror=y>{{{{ 6*7 }}}}{ESCAPES}"

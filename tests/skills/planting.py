@@ -1,8 +1,9 @@
 """Scripted episodes for the planted world."""
 
-from benchmarks.skill_audits import ENV, planted_library, scripted_policy
+from ratchet.skills.audit import AuditRound
 from ratchet.skills.experience import Attempt, Move
 from ratchet.skills.library import StagePosition
+from tests.skills.planted_world import ENV, planted_library, scripted_policy
 
 
 def attempts(task_type, success, *actions, count=24, skills=()):
@@ -29,10 +30,10 @@ def give_experience(kind, task_type, skills=()):
         kind.expander.experience.add(attempt)
 
 
-def run_audits(kind, chance, count=1, stage="stage", first=1):
+def run_audits(kind, chance, count=1, stage="stage", first=1, is_last=False):
     play = scripted_policy(0, chance)
     for number in range(first, first + count):
-        kind.audit(play, StagePosition(0, stage, 10 * number), may_expand=True)
+        kind.audit(AuditRound(play, StagePosition(0, stage, 10 * number), len, is_last))
 
 
 def active(kind):

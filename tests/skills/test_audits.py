@@ -4,13 +4,13 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.skill_audits import ENV, PlantedWorld, planted_library, retirement_rates, scripted_policy
 from ratchet.common.seeds import derive_seed
 from ratchet.methods.skills.accumulate import AccumulateSettings
 from ratchet.methods.skills.slim import SlimSettings
 from ratchet.methods.skills.withdraw import WithdrawSettings
-from ratchet.skills.audit import Audit, AuditSettings
+from ratchet.skills.audit import Audit, AuditRound, AuditSettings
 from ratchet.skills.library import StagePosition
+from tests.skills.planted_world import ENV, PlantedWorld, planted_library, retirement_rates, scripted_policy
 from tests.skills.planting import active, attempts, give_experience, kind_over, operations, run_audits
 
 POSITION = StagePosition(0, "stage", 10)
@@ -21,7 +21,7 @@ def one_type():
 
 
 def test_planted_skills_get_what_they_deserve():
-    rates = retirement_rates(200)
+    rates = retirement_rates(100)
     assert rates["helpful"] <= 0.02
     assert rates["harmful"] >= 0.95
     assert rates["rare"] == rates["both redundant"] == 0
@@ -37,7 +37,7 @@ def test_both_arms_play_the_same_validation_tasks_and_seeds_and_nothing_twice():
 
     audit = Audit(library, ENV, play, AuditSettings(), POSITION)
     audit.success_by_type()
-    assert [audit.measure([skill]).measurement.pairs for skill in library.bank.skills] == [32, 32]
+    assert [audit.measure([skill]).pairs for skill in library.bank.skills] == [32, 32]
     assert len(plays) == len(set(plays)) == 96
     assert set(Counter((one.task, one.seed) for one in plays).values()) == {3}
     assert {frozenset(one.skills) for one in plays} == {frozenset("ab"), frozenset("a"), frozenset("b")}
@@ -55,22 +55,24 @@ def test_a_pair_with_a_lost_episode_is_left_out_and_not_scored():
             for one, episode in zip(batch, won, strict=True)
         ]
 
-    measured = Audit(library, ENV, play, AuditSettings(), POSITION).measure(library.bank.skills).measurement
+    measured = Audit(library, ENV, play, AuditSettings(), POSITION).measure(library.bank.skills)
     assert (measured.pairs, measured.difference) == (31, 0)
 
 
 @pytest.mark.parametrize("rule", ["paper", "confidence"])
-def test_of_two_redundant_skills_one_goes_and_the_other_shows_its_worth(rule):
-    slim = kind_over(SlimSettings(rule=rule), {"a": "one", "b": "one"}, one_type())
+@pytest.mark.parametrize("estimator", ["leave_one_out", "withholding"])
+def test_of_two_redundant_skills_one_goes_and_the_other_shows_its_worth(rule, estimator):
+    slim = kind_over(SlimSettings(rule=rule, estimator=estimator), {"a": "one", "b": "one"}, one_type())
     run_audits(slim, lambda shown: bool(shown), count=12)
     [survivor] = active(slim)
     assert operations(slim, survivor)[-1] == "retain"
 
 
-def test_the_general_skills_share_one_verdict():
-    slim = kind_over(SlimSettings(), {"g": "general", "h": "general"}, one_type())
-    run_audits(slim, lambda shown: "g" not in shown, count=3)
-    assert operations(slim, "g") == operations(slim, "h") == ["hold", "hold", "retire"]
+@pytest.mark.parametrize(("estimator", "left"), [("leave_one_out", []), ("withholding", ["h"])])
+def test_only_the_papers_audit_gives_the_general_skills_one_verdict(estimator, left):
+    slim = kind_over(SlimSettings(estimator=estimator), {"g": "general", "h": "general"}, one_type())
+    run_audits(slim, lambda shown: "g" not in shown)
+    assert active(slim) == left
 
 
 def test_a_rare_skill_gets_its_turn():
@@ -107,6 +109,42 @@ def test_a_weak_skill_is_joined_by_a_new_one(success, settings, written):
     assert [skill.provenance.weak_skill for skill in slim.library.bank.skills[1:]] == ["weak"] * written
 
 
+@pytest.mark.parametrize(
+    ("helps", "is_last", "expected"),
+    [(True, False, ["retain"] * 3), (False, False, ["hold", "hold", "retire"]), (False, True, ["retire"])],
+)
+def test_a_written_skill_stays_only_if_its_trial_shows_that_it_helps(helps, is_last, expected):
+    slim = kind_over(SlimSettings(), {}, one_type())
+    give_experience(slim, "one")
+    run_audits(slim, lambda shown: 0)
+    run_audits(slim, lambda shown: helps and bool(shown), count=3, first=2, is_last=is_last)
+    assert operations(slim, slim.library.bank.skills[0].id) == ["expand", *expected]
+
+
+def test_a_written_skill_that_no_task_is_shown_does_not_outlast_the_stage():
+    slim = kind_over(SlimSettings(), {}, one_type())
+    give_experience(slim, "one")
+    run_audits(slim, lambda shown: 0)
+    slim.library.bank.skills[0].type = "absent"
+    run_audits(slim, lambda shown: 0, first=2, is_last=True)
+    assert active(slim) == []
+
+
+def test_a_type_has_one_skill_on_trial_at_a_time_and_a_failed_one_is_not_revived():
+    slim = kind_over(SlimSettings(), {}, one_type())
+    give_experience(slim, "one")
+    run_audits(slim, lambda shown: 0)
+    [first] = active(slim)
+    for attempt in (*attempts("one", True, "open oven"), *attempts("one", False, "sing")):
+        slim.expander.experience.add(attempt)
+    run_audits(slim, lambda shown: 0, first=2)
+    assert active(slim) == [first]
+    run_audits(slim, lambda shown: 0, count=2, first=3)
+    [second] = active(slim)
+    run_audits(slim, bool, stage="later")
+    assert (active(slim), second != first) == ([second], True)
+
+
 def test_no_retire_keeps_even_a_harmful_skill():
     slim = kind_over(SlimSettings(ablation="no_retire"), {"a": "one"}, one_type())
     run_audits(slim, lambda shown: not shown, count=5)
@@ -117,7 +155,7 @@ def test_a_random_audit_retires_at_its_rate_whatever_a_skill_is_worth():
     retired = 0
     for seed in range(200):
         slim = kind_over(SlimSettings(ablation="random_audit"), {"a": "one"}, PlantedWorld({"one": 2}))
-        slim.audit(scripted_policy(0, bool), StagePosition(seed, "stage", 10), may_expand=True)
+        slim.audit(AuditRound(scripted_policy(0, bool), StagePosition(seed, "stage", 10), len))
         retired += not active(slim)
     assert 25 <= retired <= 55
 

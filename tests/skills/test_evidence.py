@@ -6,12 +6,12 @@ from ratchet.skills.evidence import Evidence, RuleSettings, verdict
 CONFIDENCE, PAPER = RuleSettings(), RuleSettings(rule="paper")
 
 
-def audits(*helped_and_harmed):
-    return [Measurement(pairs=32, wins=16, helped=helped, harmed=harmed) for helped, harmed in helped_and_harmed]
+def audits(*helped_and_harmed, wins=16):
+    return [Measurement(pairs=32, wins=wins, helped=up, harmed=down).estimate for up, down in helped_and_harmed]
 
 
-def decide(measurements, rule, exposure=100):
-    return verdict(Evidence.of(measurements, rule), exposure, rule)[0]
+def decide(measurements, rule, exposure=100, tokens=0):
+    return verdict(Evidence.of(measurements, rule), exposure, tokens, rule)[0]
 
 
 def test_the_average_is_the_papers_with_its_bias_corrected():
@@ -30,7 +30,7 @@ def test_the_bounds_against_numbers_worked_by_hand():
     ("measurements", "paper", "confidence"),
     [
         (audits((1, 0)), "retain", "retain"),
-        (audits((0, 9), (0, 9)), "hold", "hold"),
+        (audits((0, 9), (0, 9)), "hold", "retire"),
         (audits((0, 9), (0, 9), (0, 9)), "retire", "retire"),
         (audits((5, 6), (5, 6), (5, 6)), "retire", "hold"),
         (audits((5, 6), (7, 5), (5, 7), (5, 6)), "hold", "hold"),
@@ -46,3 +46,14 @@ def test_the_two_rules(measurements, paper, confidence):
 def test_a_skill_that_was_hardly_shown_is_not_retired(rule):
     harmful = audits(*[(0, 9)] * 3)
     assert (decide(harmful, rule, exposure=29), decide(harmful, rule, exposure=30)) == ("hold", "retire")
+
+
+@pytest.mark.parametrize(("tokens", "decision"), [(10, "retain"), (100, "hold"), (400, "retire")])
+def test_a_skill_must_pay_for_its_tokens_except_under_the_papers_rule(tokens, decision):
+    adds_three_points = audits(*[(2, 0), (1, 0), (1, 0), (1, 0)] * 2)
+    assert decide(adds_three_points, CONFIDENCE, tokens=tokens) == decision
+    assert decide(adds_three_points, PAPER, tokens=tokens) == "retain"
+
+
+def test_a_policy_that_never_wins_retires_nothing():
+    assert decide(audits(*[(0, 0)] * 50, wins=0), CONFIDENCE, tokens=100) == "hold"

@@ -3,12 +3,12 @@ import subprocess
 
 import pytest
 
-from benchmarks.skill_audits import planted_skill
 from ratchet.common.errors import RatchetError
 from ratchet.skills.agent_skills import write_folders
 from ratchet.skills.formats import read_bank
 from ratchet.skills.seeding import corrupted, shipped_skills
 from tests.helpers import RATCHET
+from tests.skills.planted_world import planted_skill
 
 PUBLISHED = [
     "slim/alfworld/skills.json",

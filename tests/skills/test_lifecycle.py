@@ -4,11 +4,12 @@ import random
 
 import pytest
 
-from benchmarks.skill_audits import PlantedWorld, planted_library, scripted_policy
 from ratchet.methods.skills.slim import SlimSettings
+from ratchet.skills.audit import AuditRound
 from ratchet.skills.formats import read_bank
 from ratchet.skills.library import StagePosition
 from ratchet.storage.files import write_json
+from tests.skills.planted_world import PlantedWorld, planted_library, scripted_policy
 from tests.skills.planting import give_experience
 
 TYPES = ("one", "two", "three")
@@ -21,6 +22,7 @@ def lived(seed):
     settings = SlimSettings(
         rule=draw.choice(["paper", "confidence"]),
         ablation=draw.choice(["none", "none", "none", "no_retire", "no_expand", "random_audit", "fixed_size"]),
+        estimator=draw.choice(["withholding", "leave_one_out"]),
         patience=draw.randint(1, 3),
         min_exposure=draw.choice([0, 20]),
     )
@@ -32,9 +34,11 @@ def lived(seed):
         for step in range(1, 6):
             # Now and then the environment breaks down.
             kind.audit(
-                lambda env, plays, play=play: [one if draw.random() > 0.05 else None for one in play(env, plays)],
-                StagePosition(seed, stage, step),
-                may_expand=True,
+                AuditRound(
+                    lambda env, plays, play=play: [one if draw.random() > 0.05 else None for one in play(env, plays)],
+                    StagePosition(seed, stage, step),
+                    len,
+                )
             )
     return settings, types, library
 
@@ -74,8 +78,8 @@ def test_no_skill_is_retired_early_or_revived_in_the_stage_that_retired_it(lives
                 assert decision.stage != retired_in, seed
                 if decision.op == "retire":
                     retired_in = decision.stage
-                    if settings.ablation not in ("random_audit", "fixed_size"):
-                        assert audits >= settings.patience, seed
+                    if settings.ablation not in ("random_audit", "fixed_size") and not skill.is_unproven:
+                        assert audits >= settings.patience or decision.reason.endswith("it does harm."), seed
                         assert decision.exposure >= settings.min_exposure, seed
                         assert decision.contribution < settings.keep, seed
             exposures = [decision.exposure for decision in skill.history]

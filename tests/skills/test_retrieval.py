@@ -7,12 +7,14 @@ from transformers import AutoModel, AutoTokenizer
 
 from ratchet.envs.alfworld.expert import read_errand
 from ratchet.envs.base import Task
+from ratchet.envs.scienceworld.env import task_names
 from ratchet.models.embedder import TextEmbedder
 from ratchet.skills.bank import Bank, RetrievalSettings
 from ratchet.skills.embeddings import cached
 from ratchet.skills.formats import read_bank
 from ratchet.skills.library import Library
 from ratchet.skills.seeding import shipped_skills
+from ratchet.skills.task_types import TaskTypes
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +53,17 @@ def test_an_untyped_skill_goes_to_the_tasks_that_it_names(env, embed):
         naming = [one for one in skills if one.type == "any" and f" {thing}" in one.when_to_apply]
         found += [any(one in library.shown(task, "alfworld") for one in naming)] * bool(naming)
     assert np.mean(found) > 0.7
+
+
+def test_scienceworlds_skills_go_to_the_tasks_of_their_topic_alone(open_env):
+    env, shown_to = open_env("scienceworld"), {}
+    types = TaskTypes(env)
+    for name in task_names():
+        for skill in types.skills_for(Task(f"{name}:0", name), shipped_skills("scienceworld")):
+            shown_to.setdefault(skill.id, []).append(name)
+    assert "any" not in {skill.type for skill in shipped_skills("scienceworld")}
+    assert {name.split("-")[0] for name in shown_to["scienceworld-close-the-circuit"]} == {"power", "test"}
+    assert len(shown_to["scienceworld-changes-of-state-take-time"]) == 4
 
 
 def test_the_threshold_and_retirement_take_skills_away(env, embed):

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks.skill_audits import planted_skill
 from ratchet.cli.run import run
 from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
@@ -19,6 +18,7 @@ from ratchet.skills.task_types import TaskTypes
 from ratchet.tasks.checks.preflight import preflight
 from ratchet.tasks.runtime.runtime import Runtime
 from tests.helpers import doors
+from tests.skills.planted_world import planted_skill
 
 
 def write_skill(folder, advice="Read the note."):

@@ -2,16 +2,17 @@
 
 import json
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.skill_audits import PlantedWorld
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.methods.skills.slim import SlimSettings
 from ratchet.skills.contrast_writer import ContrastWriter
 from ratchet.skills.writing import NoSkillError, SkillRequest
 from tests.helpers import completion, serving
+from tests.skills.planted_world import PlantedWorld, planted_skill
 from tests.skills.planting import attempts, give_experience, kind_over, run_audits
 
 DRAFT = {"title": "Use the stove", "principle": "Heat it on the stove.", "when_to_apply": "Warming something."}
@@ -136,6 +137,18 @@ def test_the_contrast_names_what_wins_do_and_what_failures_do_instead():
     draft = contrast(attempts("one", True, "look", "heat with oven 2"), attempts("one", False, "look", "wait"))
     assert draft.principle == 'Be sure to "heat with oven". Lost episodes tend to "wait": avoid that.'
     assert draft.brief == "try heat with oven"
+
+
+def test_what_is_particular_to_the_type_comes_before_how_every_win_ends():
+    lost = [*attempts("one", False, "wait", count=18), *attempts("one", False, "heat", count=6)]
+    request = SkillRequest(
+        "one", lost, attempts("one", True, "heat", "put"), None, [], True, attempts("two", True, "put")
+    )
+    draft = ContrastWriter().write(request)[0]
+    assert (draft.title, draft.brief) == ('Do "heat" in one', "try heat")
+    assert ContrastWriter().write(replace(request, existing=[planted_skill("heat", "one")]))[0].brief == "try put"
+    with pytest.raises(NoSkillError, match="already name"):
+        ContrastWriter().write(replace(request, existing=[planted_skill("heat put", "one")]))
 
 
 def test_one_tasks_answer_does_not_reach_a_skill():

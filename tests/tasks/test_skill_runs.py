@@ -37,9 +37,9 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def chain(home):
-    """The first stage retires its skill, since it must add 100 points. The second keeps its own."""
+    """The first stage retires its skill, whose every token must add 100 points. The second keeps its own."""
     stages = [
-        {"env": DOORS, "name": "first", "method": {"skills": {"keep": 1, "ablation": "no_expand"}}},
+        {"env": DOORS, "name": "first", "method": {"skills": {"keep": 1, "token_cost": 1, "ablation": "no_expand"}}},
         {"env": OTHER, "name": "second", "method": {"skills": {"keep": -1, "retire": -1, "revival": 1}}},
     ]
     skills = f"method.skills={{kind: slim, bank: bank.json, {AUDITS}}}"
@@ -78,7 +78,8 @@ def test_the_report_and_mlflow_show_each_skills_life(home, chain):
     client = Tracker(home).client
     first = tracked_runs(client, "stage")[0].info.run_id
     assert [point.value for point in client.get_metric_history(first, "skills/active")] == [1, 1, 1, 1, 1, 0]
-    assert [point.value for point in client.get_metric_history(first, "skill_use/read")] == [16, 32, 48]
+    shown = [line["exposure"] for line in lifecycle(chain.folder.path / "first")]
+    assert [point.value for point in client.get_metric_history(first, "skill_use/read")] == shown
     assert {one.path for one in client.list_artifacts(first, "skills")} == {
         "skills/skills.json",
         "skills/lifecycle.jsonl",
@@ -131,7 +132,7 @@ def test_two_expansions_with_a_resume_between_them_keep_both_skills(home):
     # The two titles make the same id.
     replies = [draft("Doors!", "Read the note."), (400, {}, b""), draft("Doors?", "Never open red or green at once.")]
     with serving(lambda request: replies.pop(0)) as (url, _):
-        growth = "keep: 1, expansion: {below_success: 1, min_failures: 1, per_audit: 1}"
+        growth = "rule: paper, keep: 1, expansion: {below_success: 1, min_failures: 1, per_audit: 1}"
         writer = f"writer: {{kind: llm, url: '{url}', model: coach}}"
         settings = (*STILL, f"method.skills={{kind: slim, start: empty, {AUDITS}, {growth}, {writer}}}")
         with pytest.raises(KeyboardInterrupt):

@@ -21,6 +21,12 @@ from ratchet.storage.files import read_json
 SIMPLIFICATION = "easy"
 MEGABYTES_PER_EPISODE = 4
 """A world takes about a tenth of this, and the rest of the heap is room for the garbage of loads and steps."""
+TOPICS = {
+    "change-of-state": ("boil", "melt", "freeze", "change-the-state"),
+    "measurement": ("use-thermometer", "measure-melting-point"),
+    "electricity": ("power-component", "test-conductivity"),
+}
+"""Types of skill that serve several tasks, with the beginnings of those tasks' names."""
 
 
 @cache
@@ -103,6 +109,9 @@ class Scienceworld(Environment):
 
     def expert(self, task: Task) -> Expert:
         return FindExpert() if task.type.startswith("find-") else ProcedureExpert(procedure_for(task.type))
+
+    def skill_types(self, task: Task) -> tuple[str, ...]:
+        return tuple(topic for topic, beginnings in TOPICS.items() if task.type.startswith(beginnings))
 
     def reward(self, final: Observation) -> float:
         return final.score + WIN_REWARD * final.success

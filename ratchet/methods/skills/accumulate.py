@@ -6,11 +6,11 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from ratchet.methods.kind_settings import Needs
 from ratchet.methods.skills.growing import GrowingSettings, GrowingSkills
-from ratchet.skills.audit import Audit, PlayEpisodes
+from ratchet.skills.audit import Audit, AuditRound
 from ratchet.skills.bank import RetrievalSettings
 from ratchet.skills.expansion import ExpansionSettings, SkillGap
 from ratchet.skills.experience import EPISODES_PER_TYPE
-from ratchet.skills.library import Library, StagePosition
+from ratchet.skills.library import Library
 from ratchet.training.stage import Kind
 
 
@@ -40,14 +40,14 @@ class Accumulate(GrowingSkills):
         super().__init__(settings, library)
         self.settings = settings
 
-    def audit(self, play: PlayEpisodes, position: StagePosition, may_expand: bool) -> None:
-        if not may_expand:
+    def audit(self, due: AuditRound) -> None:
+        if due.is_last:
             return
         limits, failures = self.settings.expansion, self.expander.experience.failures
-        by_type = Audit(self.library, self.library.env, play, self.settings.audit, position).success_by_type()
+        by_type = Audit(self.library, self.library.env, due.play, self.settings.audit, due.position).success_by_type()
         gaps = [
             SkillGap.measured(f"the task type {name}", success, failures[name])
             for name, success in sorted(by_type.items(), key=lambda pair: pair[1])
             if success < limits.below_success and len(failures.get(name, ())) >= limits.min_failures
         ]
-        self.expander.expand_some(gaps, position)
+        self.expander.expand_some(gaps, due.position)

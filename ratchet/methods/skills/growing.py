@@ -8,7 +8,7 @@ from ratchet.envs.base import Environment
 from ratchet.episodes import Episode
 from ratchet.methods.kind_settings import Needs
 from ratchet.methods.skills.static import BankSettings, StaticSkills
-from ratchet.skills.audit import AuditSettings, PlayEpisodes
+from ratchet.skills.audit import AuditRound, AuditSettings, PlayEpisodes
 from ratchet.skills.contrast_writer import ContrastWriterSettings
 from ratchet.skills.expansion import Expander, ExpansionSettings, WriterSettings
 from ratchet.skills.experience import Attempt, Experience
@@ -49,7 +49,7 @@ class GrowingSkills(StaticSkills, ABC):
         self.expander = Expander(library, settings.expansion, settings.writer)
 
     @abstractmethod
-    def audit(self, play: PlayEpisodes, position: StagePosition, may_expand: bool) -> None: ...
+    def audit(self, due: AuditRound) -> None: ...
 
     def after_step(self, stage: Stage, step: Step) -> None:
         library, taken, steps = self.library, step.number + 1, stage.settings.steps
@@ -61,9 +61,8 @@ class GrowingSkills(StaticSkills, ABC):
                 self.expander.experience.add(attempt)
         if self._audit_settings.is_due(taken, steps):
             self.expander.refused = 0
-            # A skill written at the very end would be evaluated without ever having been trained with or measured.
-            play = player(stage, step, self._audit_settings)
-            self.audit(play, StagePosition(stage.seed, stage.name, taken), taken < steps)
+            play, position = player(stage, step, self._audit_settings), StagePosition(stage.seed, stage.name, taken)
+            self.audit(AuditRound(play, position, lambda line: len(stage.agent.codec.encode(line)), taken == steps))
             if taken + self._audit_settings.every >= steps:
                 # No later audit of the stage asks the writer.
                 self.expander.require_an_answer()

@@ -51,7 +51,7 @@ class Withdraw(StaticSkills):
             library.record(library.bank.active(library.env), position, "retire", "The budget has fallen to no groups.")
             return
         audit = Audit(library, library.env, play, self.settings.audit, position)
-        measured = {name: found.measurement for name, group in groups.items() if (found := audit.measure(group))}
+        measured = {name: found for name, group in groups.items() if (found := audit.measure(group))}
         worth = {name: measurement.difference for name, measurement in measured.items()}
         # A group that no task is shown comes last.
         for place, name in enumerate(sorted(groups, key=lambda name: -worth.get(name, -2)), start=1):

@@ -1,10 +1,6 @@
-"""SLIM's own audits, run on a scripted policy with planted skills of known worth.
-
-python -m benchmarks.skill_audits [SEEDS]
-"""
+"""A scripted policy, and planted skills of known worth."""
 
 import random
-import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,7 +12,7 @@ import numpy as np
 from ratchet.envs.base import Environment, EnvSettings, Observation, Session, Split, Task
 from ratchet.episodes import Episode
 from ratchet.methods.skills.slim import Slim, SlimSettings
-from ratchet.skills.audit import PlayEpisodes
+from ratchet.skills.audit import AuditRound, PlayEpisodes
 from ratchet.skills.bank import Bank, Provenance, RetrievalSettings, Skill
 from ratchet.skills.embeddings import Vector
 from ratchet.skills.library import Library, StagePosition
@@ -32,6 +28,8 @@ PLANTED = {
     "rare": "five",
 }
 """Each skill's task type."""
+EVERY_SKILL = {"estimator": "leave_one_out", "busiest": 6, "overdue": 6}
+"""Settings under which each planted skill is measured at every audit."""
 TASKS_OF_TYPE = {"one": 32, "two": 32, "three": 32, "four": 32, "five": 3}
 
 
@@ -92,10 +90,9 @@ def scripted_policy(seed: int, chance: Callable[[Sequence[str]], float] = plante
 
 
 def retired_after_audits(seed: int, library: Library, **settings: Any) -> set[str]:
-    # Slots for every skill, so that each is measured at all twelve audits.
-    slim, play = Slim(SlimSettings(**{"busiest": 6, "overdue": 6} | settings), library), scripted_policy(seed)
+    slim, play = Slim(SlimSettings(**EVERY_SKILL | settings), library), scripted_policy(seed)
     for number in range(1, AUDITS + 1):
-        slim.audit(play, StagePosition(seed, "stage", 10 * number), may_expand=False)
+        slim.audit(AuditRound(play, StagePosition(seed, "stage", 10 * number), len))
     return {skill.id for skill in library.bank.skills if not skill.active}
 
 
@@ -107,9 +104,3 @@ def retirement_rates(seeds: int, **settings: Any) -> dict[str, float]:
         counts.update(name for name in retired if not name.startswith("redundant"))
         counts.update({"one redundant": pair == 1, "both redundant": pair == 2})
     return {name: count / seeds for name, count in counts.items()}
-
-
-if __name__ == "__main__":
-    for rule in ("confidence", "paper"):
-        rates = retirement_rates(int(sys.argv[1]) if sys.argv[1:] else 200, rule=rule)
-        print(f"{rule}: retired", ", ".join(f"{name} {rate:.1%}" for name, rate in rates.items()), flush=True)
