@@ -1,4 +1,4 @@
-"""The docs against the product. tests/flows/test_end_to_end.py runs the quickstart and the README's example."""
+"""The docs against the product. In tests/flows, test_end_to_end.py and test_manual.py run their commands."""
 
 import re
 import shlex
