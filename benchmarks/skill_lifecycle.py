@@ -20,7 +20,7 @@ from ratchet.common.process_setup import take_over_process
 take_over_process()
 
 from retention import with_interval
-from skill_truth import WHOLE_BANK, Truth, read_truths
+from skill_truth import MATTERS, WHOLE_BANK, Truth, read_truths
 
 from ratchet.config.loading import DEFAULT_PROFILE, load_config
 from ratchet.config.schema import Config
@@ -58,6 +58,7 @@ class Measured:
     without_skills: float
     audit_share: float
     """The audits' episodes, as a percentage of the training episodes."""
+    seconds: float
     active: list[int]
     skills: list[Skill]
     truths: Mapping[tuple[int, str], Truth]
@@ -68,8 +69,8 @@ def changes_for(arm: str, checkpoints: Sequence[int]) -> list[str]:
         return ["method.retention.kind=none"]
     start, _, method = arm.partition(":")
     skills = (METHODS.get(method) or json.loads(method)) | {"start": STARTS[start]}
-    watcher = {"kind": "skill_truth:TruthSettings", "at": list(checkpoints) if method == "slim" else []}
-    retention = watcher if checkpoints and method in ("slim", "leave_one_out") else {"kind": "none"}
+    watcher = {"kind": "skill_truth:TruthSettings", "at": list(checkpoints)}
+    retention = watcher if checkpoints and method == "slim" else {"kind": "none"}
     return [f"method.skills={json.dumps(skills)}", f"method.retention={json.dumps(retention)}"]
 
 
@@ -83,6 +84,7 @@ def measure(lender: Runtime, config: Config) -> Measured:
         100 * evaluation.success,
         100 * (evaluation.without_skills or evaluation).success,
         100 * (sum(step["episodes"] for step in history) / trained - 1),
+        sum(step["speed/seconds"] for step in history),
         [int(step.get("skills/active", 0)) for step in [history[0], *history[9::10]]],
         bank.skills,
         read_truths(history),
@@ -93,6 +95,8 @@ def show_success(arm: str, runs: Sequence[Measured], others: Mapping[str, Sequen
     curve = " ".join(f"{fmean(counts):.1f}" for counts in zip(*(run.active for run in runs), strict=True))
     print(f"{arm}: success {with_interval([run.success for run in runs])}, active {curve}")
     print(f"    audits add {fmean(run.audit_share for run in runs):.1f}% to the episodes")
+    if not any(run.truths for run in runs):
+        print(f"    training takes {fmean(run.seconds for run in runs):.0f} s")
     print(f"    less the same policy without skills: {with_interval([r.success - r.without_skills for r in runs])}")
     for name, theirs in others.items():
         gaps = [one.success - other.success for one, other in zip(runs, theirs, strict=True)]
@@ -100,17 +104,23 @@ def show_success(arm: str, runs: Sequence[Measured], others: Mapping[str, Sequen
 
 
 def show_decisions(runs: Sequence[Measured], references: Sequence[Measured]) -> None:
-    """Score retirements of seed skills. `references` began with the same banks, and know the truth at the start."""
-    harmful, helpful = [], []
-    for run, reference in zip(runs, references, strict=True):
-        truths = {place: one for place, one in reference.truths.items() if place[0] == 0} | dict(run.truths)
-        for skill in (skill for skill in run.skills if skill.provenance.stage is None):
-            signs = [truth.sign for (_, name), truth in sorted(truths.items()) if name == skill.id]
-            harmful += [not skill.active] * (-1 in signs)
-            # A skill that is retired once the policy has absorbed it is not retired wrongly.
-            helpful += [not skill.active and signs[-1] == 1] * (1 in signs)
-    print(f"    retired {sum(harmful)} of {len(harmful)} skills that harmed at some checkpoint")
-    print(f"    retired {sum(helpful)} of {len(helpful)} skills that helped at some checkpoint while they still did")
+    """Score the retirements of seed skills. `references` had the same base and bank, and measured them at the start."""
+    seeded = [
+        (run, skill, reference.truths.get((0, skill.id)))
+        for run, reference in zip(runs, references, strict=True)
+        for skill in run.skills
+        if skill.provenance.stage is None
+    ]
+    for sign, did in ((-1, "harmed"), (0, "did neither"), (1, "helped")):
+        retired = [not skill.active for _, skill, first in seeded if first and first.sign == sign]
+        print(f"    retired {sum(retired)} of the {len(retired)} seed skills that {did} at the start")
+    if last := [_last_truth(run, skill) for run, skill, _ in seeded if not skill.active and _last_truth(run, skill)]:
+        gains = [100 * truth.contribution for truth in filter(None, last)]
+        clear = sum(truth.sign == 1 for truth in filter(None, last))
+        print(f"    the {len(gains)} retired ones added {with_interval(gains)} when they went;", end=" ")
+        print(
+            f"{sum(gain >= 100 * MATTERS for gain in gains)} measured {100 * MATTERS:.0f} or more, {clear} beyond noise"
+        )
 
 
 def show_truths(runs: Sequence[Measured], checkpoints: Sequence[int]) -> None:
@@ -121,15 +131,20 @@ def show_truths(runs: Sequence[Measured], checkpoints: Sequence[int]) -> None:
         signs, pairs = [one.sign for one in single], sum(one.pairs for one in single)
         counts = f"{signs.count(1)} help and {signs.count(-1)} harm of {len(signs)}, by {pairs:,} pairs"
         print(f"    after {step} steps the bank adds {whole}, and {counts}")
-    written = [(run, skill) for run in runs for skill in run.skills if skill.provenance.stage]
-    for fate, is_active in (("kept", True), ("retired", False)):
-        last = [max(_of(run, skill))[1] for run, skill in written if skill.active == is_active and _of(run, skill)]
-        if last:
-            print(f"    {len(last)} written skills were {fate}, and last added {with_interval(last)}")
+    for origin, is_active in (("seed", True), ("written", True), ("written", False)):
+        skills = [(run, skill) for run in runs for skill in run.skills if skill.active == is_active]
+        last = [
+            _last_truth(run, skill) for run, skill in skills if (origin == "written") == bool(skill.provenance.stage)
+        ]
+        if gains := [100 * truth.contribution for truth in last if truth]:
+            print(
+                f"    {len(gains)} {origin} skills {'stayed' if is_active else 'went'}, adding {with_interval(gains)}"
+            )
 
 
-def _of(run: Measured, skill: Skill) -> list[tuple[int, float]]:
-    return [(step, 100 * one.contribution) for (step, name), one in run.truths.items() if name == skill.id]
+def _last_truth(run: Measured, skill: Skill) -> Truth | None:
+    steps = [step for step, name in run.truths if name == skill.id]
+    return run.truths[max(steps), skill.id] if steps else None
 
 
 def main() -> None:
@@ -150,9 +165,10 @@ def main() -> None:
     for arm, own in runs.items():
         show_success(arm, own, {name: runs[name] for name in ("none", "sound:slim") if name in runs and name != arm})
         reference = runs.get(f"{arm.partition(':')[0]}:slim")
-        if reference and any(run.truths for run in own):
+        if reference and given.truth_at:
             show_decisions(own, reference)
-            show_truths(own, given.truth_at if own is reference else ())
+        if own is reference:
+            show_truths(own, given.truth_at)
 
 
 if __name__ == "__main__":

@@ -48,8 +48,8 @@ def read_truths(history: Sequence[Mapping[str, float]]) -> dict[tuple[int, str],
 class TruthSettings(KindSettings):
     at: tuple[int, ...] = ()
     """After these numbers of steps every active skill is measured. A skill is also measured just after it retires."""
-    tasks: int = 1500
     pairs: int = 400
+    """The most pairs for one skill. The first checkpoint, on which most scores rest, has twice as many."""
     temperature: float = 0.4
 
     def build(self) -> Kind:
@@ -72,21 +72,25 @@ class TruthWatcher(Kind):
         retired = {one.skill for one in library.decisions if (one.op, one.step) == ("retire", taken)}
         is_due = taken in self.settings.at
         skills = [skill for skill in library.bank.of(library.env) if skill.id in retired or (is_due and skill.active)]
-        tasks = shuffled(stage.env.tasks("train"), stage.seed, "truth")[: self.settings.tasks]
+        tasks, samples = shuffled(stage.env.tasks("train"), stage.seed, "truth"), range(1 if taken else 2)
 
-        def play(task: Task, shown: Sequence[Skill]) -> Play:
-            return Play(task, derive_seed(stage.seed, "truth", taken, task.id), library.lines(shown))
+        def pairs_of(task: Task, shown: Sequence[Skill], instead: Sequence[Skill]) -> list[tuple[Play, Play]]:
+            seeds = [derive_seed(stage.seed, "truth", taken, task.id, sample) for sample in samples]
+            return [
+                (Play(task, seed, library.lines(shown)), Play(task, seed, library.lines(instead))) for seed in seeds
+            ]
 
         pairs = {
             skill.id: [
-                (play(task, shown), play(task, [other for other in shown if other is not skill]))
+                pair
                 for task, shown in _routed(library, skill, tasks)[: self.settings.pairs]
+                for pair in pairs_of(task, shown, [other for other in shown if other is not skill])
             ]
             for skill in skills
         }
         if is_due:
             few = tasks[: self.settings.pairs]
-            pairs[WHOLE_BANK] = [(play(task, library.shown(task, library.env)), play(task, ())) for task in few]
+            pairs[WHOLE_BANK] = [pair for task in few for pair in pairs_of(task, library.shown(task, library.env), ())]
         plays = list(dict.fromkeys(one for own in pairs.values() for pair in own for one in pair))
         episodes = roll_out(stage.agent, stage.env, plays, self.settings.temperature)
         won = {one: episode.success for one, episode in zip(plays, episodes, strict=True) if episode}

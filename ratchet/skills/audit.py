@@ -55,6 +55,8 @@ class AuditRound:
     count_tokens: Callable[[str], int]
     is_last: bool = False
     """Whether the stage ends here. A skill written now would be evaluated without ever having been measured."""
+    repeats_tasks: bool = False
+    """Whether the stage has been through all its training tasks, so that the policy may know them by heart."""
 
 
 class Audit:

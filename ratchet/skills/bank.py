@@ -116,6 +116,8 @@ class Provenance(BaseModel):
     """The id of the skill whose failures led to this one being written."""
     corrupted_from: str | None = None
     """The id of the skill whose advice replaced this one's when the bank was corrupted on purpose."""
+    needs_trial: bool = False
+    """Whether the skill was written on the terms that it stays only if it is measured to help."""
 
 
 class Skill(BaseModel):
@@ -150,10 +152,16 @@ class Skill(BaseModel):
         return self.estimates[self.outdated :]
 
     @property
+    def current_pairs(self) -> list[Estimate]:
+        """The part of the current estimates that comes from validation tasks."""
+        audits = [one for one in self.history if one.measurement or one.in_training][self.outdated :]
+        return [one.measurement.estimate for one in audits if one.measurement]
+
+    @property
     def is_unproven(self) -> bool:
-        """Whether the skill was written during training, and no audit has yet found that it helps."""
+        """Whether the skill needs a trial, and has not passed it."""
         operations = {decision.op for decision in self.history}
-        return "expand" in operations and "retain" not in operations
+        return self.provenance.needs_trial and "expand" in operations and "retain" not in operations
 
     @property
     def contribution(self) -> float | None:

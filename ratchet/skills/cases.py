@@ -34,10 +34,10 @@ def share_tasks(audit: Audit, one: Unit, other: Unit) -> bool:
     return share_a_type(one, other) or max(audit.overlap(one, other), audit.overlap(other, one)) >= MASKING_OVERLAP
 
 
-def retire_one_among_alike(cases: Sequence[Case], are_alike: Callable[[Unit, Unit], bool]) -> None:
+def retire_one_among_alike(worst_first: Sequence[Case], are_alike: Callable[[Unit, Unit], bool]) -> None:
     """Each of two redundant skills measures zero while the other is there. The worse goes, and the other waits."""
     going: list[Unit] = []
-    for case in sorted((case for case in cases if case.op == "retire"), key=lambda case: case.evidence.high):
+    for case in (case for case in worst_first if case.op == "retire"):
         if alike := next((other for other in going if are_alike(case.unit, other)), None):
             case.spare(f"{alike[0].id} is retired first, and may have masked it")
         else:

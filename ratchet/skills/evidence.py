@@ -25,7 +25,8 @@ class RuleSettings(Settings):
     retire: float = 0.001
     """A skill can be retired only while its contribution less its cost is below this."""
     token_cost: NonNegativeFloat = 0.0002
-    """The success rate that each of a skill's prompt tokens costs. At 0.0002, 50 tokens must add one point."""
+    """The success rate that each of a skill's prompt tokens costs. At 0.0002, 50 tokens must add one point. A
+    skill never costs more than `keep`, so one that clearly helps stays, however long it is."""
     confidence: float = Field(default=0.97, ge=0.5, lt=1)
     """Confidence level of the one-sided upper and lower bounds on a skill's contribution."""
     trial_confidence: float = Field(default=0.9, ge=0.5, lt=1)
@@ -40,6 +41,9 @@ class RuleSettings(Settings):
         if self.retire > self.keep:
             raise ValueError("retire must not be above keep")
         return self
+
+    def cost(self, tokens: int) -> float:
+        return min(tokens * self.token_cost, max(self.keep, 0))
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,11 @@ class Evidence:
         weight = total = wins = variance = 0.0
         streak, decay = 0, settings.decay
         for one in estimates:
-            weight = decay * weight + one.episodes
-            total = decay * total + one.episodes * one.difference
-            wins = decay * wins + one.episodes * one.success
-            variance = decay**2 * variance + one.episodes**2 * one.variance
+            size = 1 if settings.rule == "paper" else one.episodes
+            weight = decay * weight + size
+            total = decay * total + size * one.difference
+            wins = decay * wins + size * one.success
+            variance = decay**2 * variance + size**2 * one.variance
             streak = streak + 1 if total / weight < settings.retire else 0
         mean, error = total / weight, math.sqrt(variance) / weight
         margin = NormalDist().inv_cdf(settings.confidence) * error
@@ -72,6 +77,10 @@ class Evidence:
     @property
     def shows_harm(self) -> bool:
         return self.high < 0
+
+    def shows_help(self, tokens: int, settings: RuleSettings) -> bool:
+        """Whether the skill is worth more than its cost, with the confidence that a trial asks for."""
+        return self.contribution - NormalDist().inv_cdf(settings.trial_confidence) * self.error > settings.cost(tokens)
 
     def __str__(self) -> str:
         bounds = f"bounds {points(self.low)} to {points(self.high)}"
@@ -96,7 +105,7 @@ def _by_the_paper(evidence: Evidence, settings: RuleSettings) -> tuple[Operation
 
 
 def _by_confidence(evidence: Evidence, tokens: int, settings: RuleSettings) -> tuple[Operation, str]:
-    cost = tokens * settings.token_cost
+    cost = settings.cost(tokens)
     worth_keeping = settings.keep + cost
     if evidence.contribution >= worth_keeping:
         return "retain", f"{evidence}, which reaches {points(worth_keeping)}."
@@ -111,12 +120,14 @@ def _by_confidence(evidence: Evidence, tokens: int, settings: RuleSettings) -> t
     return "retire", f"{evidence}: it does not pay for its {counted(tokens, 'token')}."
 
 
-def trial_verdict(evidence: Evidence, tokens: int, is_last: bool, settings: RuleSettings) -> tuple[Operation, str]:
+def trial_verdict(
+    evidence: Evidence, exposure: int, tokens: int, is_last: bool, settings: RuleSettings
+) -> tuple[Operation, str]:
     """Decide about a newly written skill, which stays only if it is measured to help before its trial ends."""
-    at_least = evidence.contribution - NormalDist().inv_cdf(settings.trial_confidence) * evidence.error
-    if at_least > tokens * settings.token_cost:
+    if evidence.shows_help(tokens, settings):
         return "retain", f"{evidence}: it has passed its trial."
-    if evidence.shows_harm or is_last or evidence.audits >= settings.patience:
+    is_complete = evidence.audits >= settings.patience and exposure >= settings.min_exposure
+    if evidence.shows_harm or is_last or is_complete:
         return "retire", f"{evidence}: its trial has not shown that it helps."
     return "hold", f"{evidence}: its trial goes on."
 

@@ -71,9 +71,12 @@ class Expander:
         gaps: Iterable[SkillGap],
         position: StagePosition,
         limit: int | None = None,
-        one_trial_a_type: bool = False,
+        with_trials: bool = False,
     ) -> list[Skill]:
-        """Write a skill for each gap in turn, up to the limit. The failures behind a new skill are then forgotten."""
+        """Write a skill for each gap in turn, up to the limit. The failures behind a new skill are then forgotten.
+
+        With trials, a task type has only one new skill on trial at a time, so that none can mask another.
+        """
         most = min(self.settings.per_audit, self.settings.per_audit if limit is None else limit)
         written: list[Skill] = []
         for gap in gaps:
@@ -83,9 +86,10 @@ class Expander:
                 continue
             task_type = Counter(failure.type for failure in left).most_common(1)[0][0]
             on_trial = {skill.type for skill in self._library.bank.active(self._library.env) if skill.is_unproven}
-            if one_trial_a_type and task_type in on_trial:
+            if with_trials and task_type in on_trial:
                 continue
             if skill := self._expand(replace(gap, failures=left), task_type, position):
+                skill.provenance.needs_trial = with_trials
                 written.append(skill)
                 self.experience.forget(left)
         return written

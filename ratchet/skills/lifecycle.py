@@ -58,12 +58,14 @@ class Review:
         self._library, self._expander, self._settings, self._due = library, expander, settings, due
         self._audit_of = partial(Audit, library, play=due.play, settings=pairs, position=due.position)
         self._audit = self._audit_of(library.env)
+        self._are_alike = partial(share_tasks, self._audit)
 
     def carry_out(self, findings: Findings) -> None:
         settings, library, due = self._settings, self._library, self._due
         in_training = {name: fmean(outcomes) for name, outcomes in findings.outcomes_by_type.items()}
         success_by_type = in_training or self._audit.success_by_type()
         cases = self._cases(findings)
+        self._spare_the_memorised(cases)
         retire_one_among_alike(self._maskable(cases), self._are_alike)
         gaps = [] if due.is_last else list(self._gaps(cases, success_by_type))
         if settings.ablation == "fixed_size":
@@ -74,10 +76,10 @@ class Review:
         if due.is_last:
             untried = list(filter(self._is_on_trial, library.bank.active(library.env)))
             library.record(untried, due.position, "retire", "The stage has ended before its trial could measure it.")
-        retired = [case.unit for case in cases if case.op == "retire"]
+        retired = [case.unit for case in self._maskable(cases) if case.op == "retire"]
         measure_afresh_beside(retired, self._active_units(), self._may_have_masked, settings)
         if settings.ablation not in ("no_expand", "fixed_size"):
-            self._expander.expand_some(gaps, due.position, one_trial_a_type=settings.holds_trials)
+            self._expander.expand_some(gaps, due.position, with_trials=settings.holds_trials)
         for env in library.envs if settings.revival else ():
             if earlier := units(revivable(library.bank.of(env), due.position.stage), not settings.withholds):
                 audit_retired(library, earlier, self._audit_of(env), settings, settings.revival, due.position)
@@ -106,22 +108,24 @@ class Review:
         return chosen + longest_unaudited(waiting, self._library.decisions)[: self._settings.overdue]
 
     def _least_certain(self, active: Sequence[Unit], trained: Mapping[str, Estimate]) -> list[Unit]:
-        """Choose the skills that training has not measured, and then the held ones that pairs can tell most about."""
+        """Choose the skills that training has not measured, and then those in doubt that pairs say most about."""
         pairs = {unit[0].id: len(self._audit.routed(unit)) for unit in active}
         so_far = [(unit, self._judge(unit, None, trained.get(unit[0].id))) for unit in active if pairs[unit[0].id]]
         unmeasured = longest_unaudited([unit for unit, case in so_far if not case], self._library.decisions)
         held = [case for _, case in so_far if case and case.op == "hold"]
         held.sort(key=lambda case: -(case.evidence.error**2) * pairs[case.unit[0].id])
-        return [*unmeasured, *(case.unit for case in held)][: self._settings.undecided]
+        going = [case.unit for _, case in so_far if case and self._needs_held_out_evidence(case)]
+        going = longest_unaudited(going, self._library.decisions)
+        return [*unmeasured, *going, *(case.unit for case in held)][: self._settings.undecided]
 
     def _judge(self, unit: Unit, measurement: Measurement | None, in_training: Estimate | None) -> Case | None:
         if not (found := pooled(measurement, in_training)):
             return None
         settings, skill, due = self._settings, unit[0], self._due
         evidence = Evidence.of([*skill.current_estimates, found], settings)
-        tokens = sum(map(due.count_tokens, self._library.lines(unit)))
+        tokens = self._tokens(unit)
         if self._is_on_trial(skill):
-            op, reason = trial_verdict(evidence, tokens, due.is_last, settings)
+            op, reason = trial_verdict(evidence, skill.exposure, tokens, due.is_last, settings)
         else:
             op, reason = verdict(evidence, skill.exposure, tokens, settings)
         case = Case(unit, measurement, in_training, found.success, evidence, op, reason)
@@ -132,20 +136,39 @@ class Review:
             case.spare("this ablation retires nothing")
         return case
 
-    def _maskable(self, cases: Sequence[Case]) -> list[Case]:
-        """Another skill can hide a skill's use, but cannot explain a failed trial or, under withholding, clear harm."""
-        open_cases = [case for case in cases if not self._is_on_trial(case.unit[0])]
-        return [case for case in open_cases if not (self._settings.withholds and case.evidence.shows_harm)]
+    def _tokens(self, unit: Unit) -> int:
+        return sum(map(self._due.count_tokens, self._library.lines(unit)))
 
-    def _are_alike(self, one: Unit, other: Unit) -> bool:
-        """Withholding sometimes shows each skill without the other, so there only skills of one type count as alike."""
-        return share_a_type(one, other) if self._settings.withholds else share_tasks(self._audit, one, other)
+    def _needs_held_out_evidence(self, case: Case) -> bool:
+        """A policy that knows its training tasks by heart needs no skill there, though it may need one on new tasks."""
+        is_in_doubt = case.op == "retire" and not case.evidence.shows_harm and self._settings.ablation != "random_audit"
+        return is_in_doubt and self._due.repeats_tasks and case.in_training is not None
+
+    def _spare_the_memorised(self, cases: Sequence[Case]) -> None:
+        for case in filter(self._needs_held_out_evidence, cases):
+            held_out = [*case.unit[0].current_pairs, *([case.measurement.estimate] if case.measurement else [])]
+            if held_out and Evidence.of(held_out, self._settings).shows_help(self._tokens(case.unit), self._settings):
+                case.op, case.reason = "retain", f"{case.evidence}, but on validation tasks alone it helps."
+            elif not case.measurement and self._audit.routed(case.unit):
+                case.spare("the training tasks have repeated, so it waits for validation pairs")
+
+    def _maskable(self, cases: Sequence[Case]) -> list[Case]:
+        """List, in the order in which they may go, the skills whose use another skill could be hiding."""
+        open_cases = sorted(
+            (one for one in cases if not self._is_on_trial(one.unit[0])), key=lambda case: case.evidence.high
+        )
+        if not self._settings.withholds:
+            return open_cases
+        # A general skill shares its tasks with every other, so it would hold them all up if it went first.
+        harmless = (case for case in open_cases if not case.evidence.shows_harm)
+        return sorted(harmless, key=lambda case: case.unit[0].type == GENERAL)
 
     def _may_have_masked(self, gone: Unit, unit: Unit) -> bool:
-        if self._is_on_trial(gone[0]) or self._is_on_trial(unit[0]):
+        """Withholding has sometimes shown each skill without the other, so there less of the evidence lapses."""
+        if self._is_on_trial(unit[0]):
             return False
         if self._settings.withholds:
-            return share_a_type(gone, unit) and gone[0].type != GENERAL
+            return share_a_type(gone, unit)
         return self._audit.overlap(unit, gone) >= MASKING_OVERLAP
 
     def _gaps(self, cases: Sequence[Case], success_by_type: Mapping[str, float]) -> Iterator[SkillGap]:

@@ -9,14 +9,16 @@ from ratchet.skills.library import Library, StagePosition
 
 
 def revivable(skills: Sequence[Skill], stage: str) -> list[Skill]:
-    """Return the skills that earlier stages retired, apart from those that never passed their trial."""
-    return [skill for skill in skills if _retired_in(skill) not in (None, stage) and not skill.is_unproven]
+    """Return the skills that earlier stages retired."""
+    return [skill for skill in skills if _retired_in(skill) not in (None, stage)]
 
 
 def audit_retired(
     library: Library, retired: Sequence[Unit], audit: Audit, rule: RuleSettings, slots: int, position: StagePosition
 ) -> None:
     waiting = longest_unaudited([unit for unit in retired if audit.routed(unit)], library.decisions)
+    # A skill that failed its trial gets another chance only in a slot that no other needs.
+    waiting.sort(key=lambda unit: unit[0].is_unproven)
     # All are measured before any comes back, so that they are measured against the same set.
     for unit, measurement in [(unit, found) for unit in waiting[:slots] if (found := audit.measure(unit))]:
         evidence = Evidence.of([*unit[0].current_estimates, measurement.estimate], rule)

@@ -33,8 +33,9 @@ class WithholdingSettings(Settings):
     per_episode: PositiveInt = 4
     """Maximum number of skills that one episode measures. Those on trial come first, and the rest are drawn."""
     rescore: bool = True
-    """Whether to weigh each episode by how much the skill changed its likelihood. That needs several times fewer
-    episodes, and costs a forward pass for each measured skill of an episode whose group has mixed results."""
+    """Whether to weigh each episode by how much the skill changed its likelihood. That needs fewer episodes, above
+    all where replies are short. Each episode of a group with mixed results costs a forward pass for each measured
+    skill, and one more."""
 
 
 class Tally(BaseModel):
@@ -97,7 +98,10 @@ class Withholding:
         return _Draw(retrieved, measured, frozenset(one for one in measured if coins.random() < self._settings.chance))
 
     def observe(self, groups: Sequence[Group], likelihoods: Likelihoods) -> None:
-        """Add a step's episodes to the findings. The bank and the weights must still be those that played them."""
+        """Add a step's episodes to the findings. The bank must be the one that they were played with.
+
+        Where rollouts overlap with updates, the likelihoods come from weights that are one update newer.
+        """
         played = [self._played(group) for group in groups]
         telling = [one for group in played for one in group if one.surprise and one.draw.measured]
         beliefs = iter(self._rescored(telling, likelihoods) if self._settings.rescore else map(_coins, telling))

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from ratchet.common.errors import OutageError, RatchetError
 from ratchet.envs.conformance import conformance_problems
 from ratchet.judges.embedded import EmbeddedJudge
+from ratchet.training.rescoring import log_likelihoods
 from ratchet.training.rollout import Play, roll_out
 from ratchet.training.samples import rows_of
 from ratchet.training.transcripts import transcribe
@@ -230,3 +232,13 @@ def test_a_shared_mcp_server_is_started_again_if_it_dies(served):
     assert results(played(env, counting)) == ["2"]
     with pytest.raises(Exception, match=r"counter did not start: (?s:.*)No module named 'absent'"):
         served("import absent")
+
+
+@pytest.mark.parametrize(("shown", "instead"), [(("Add twice.",), ()), ((), ("Add twice.",))])
+def test_rescoring_builds_the_rows_that_the_episode_would_have_had_with_other_skills(with_tools, shown, instead):
+    env, script, scored = with_tools("add"), [call("add", a=3), call("add", a=4), "5"], []
+    learner = SimpleNamespace(score=lambda rows: scored.extend(rows) or [[-1.0]] * len(rows))
+    settings = SimpleNamespace(temperature=1.0)
+    stage = SimpleNamespace(agent=scripted_agent(script), env=env, learner=learner, settings=settings)
+    log_likelihoods(stage, [(played(env, script, skills=shown), instead)])
+    assert scored == rows_of(played(env, script, skills=instead).turns, 1.0)

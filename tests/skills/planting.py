@@ -30,10 +30,10 @@ def give_experience(kind, task_type, skills=()):
         kind.expander.experience.add(attempt)
 
 
-def run_audits(kind, chance, count=1, stage="stage", first=1, is_last=False):
+def run_audits(kind, chance, count=1, stage="stage", first=1, is_last=False, repeats_tasks=False):
     play = scripted_policy(0, chance)
     for number in range(first, first + count):
-        kind.audit(AuditRound(play, StagePosition(0, stage, 10 * number), len, is_last))
+        kind.audit(AuditRound(play, StagePosition(0, stage, 10 * number), len, is_last, repeats_tasks))
 
 
 def active(kind):

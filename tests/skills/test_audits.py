@@ -61,8 +61,9 @@ def test_a_pair_with_a_lost_episode_is_left_out_and_not_scored():
 
 @pytest.mark.parametrize("rule", ["paper", "confidence"])
 @pytest.mark.parametrize("estimator", ["leave_one_out", "withholding"])
-def test_of_two_redundant_skills_one_goes_and_the_other_shows_its_worth(rule, estimator):
-    slim = kind_over(SlimSettings(rule=rule, estimator=estimator), {"a": "one", "b": "one"}, one_type())
+@pytest.mark.parametrize("twin", ["one", "general"])
+def test_of_two_redundant_skills_one_goes_and_the_other_shows_its_worth(rule, estimator, twin):
+    slim = kind_over(SlimSettings(rule=rule, estimator=estimator), {"a": "one", "b": twin}, one_type())
     run_audits(slim, lambda shown: bool(shown), count=12)
     [survivor] = active(slim)
     assert operations(slim, survivor)[-1] == "retain"
@@ -130,7 +131,7 @@ def test_a_written_skill_that_no_task_is_shown_does_not_outlast_the_stage():
     assert active(slim) == []
 
 
-def test_a_type_has_one_skill_on_trial_at_a_time_and_a_failed_one_is_not_revived():
+def test_a_type_has_one_skill_on_trial_at_a_time():
     slim = kind_over(SlimSettings(), {}, one_type())
     give_experience(slim, "one")
     run_audits(slim, lambda shown: 0)
@@ -141,8 +142,16 @@ def test_a_type_has_one_skill_on_trial_at_a_time_and_a_failed_one_is_not_revived
     assert active(slim) == [first]
     run_audits(slim, lambda shown: 0, count=2, first=3)
     [second] = active(slim)
-    run_audits(slim, bool, stage="later")
-    assert (active(slim), second != first) == ([second], True)
+    assert second != first
+
+
+def test_a_skill_that_was_written_without_a_trial_is_not_put_on_one_later():
+    paper = kind_over(SlimSettings(rule="paper"), {}, one_type())
+    give_experience(paper, "one")
+    run_audits(paper, lambda shown: 0)
+    slim = SlimSettings().build_with(paper.library)
+    run_audits(slim, lambda shown: 0, stage="later", is_last=True)
+    assert len(active(slim)) == 1
 
 
 def test_no_retire_keeps_even_a_harmful_skill():

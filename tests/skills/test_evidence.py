@@ -48,11 +48,19 @@ def test_a_skill_that_was_hardly_shown_is_not_retired(rule):
     assert (decide(harmful, rule, exposure=29), decide(harmful, rule, exposure=30)) == ("hold", "retire")
 
 
-@pytest.mark.parametrize(("tokens", "decision"), [(10, "retain"), (100, "hold"), (400, "retire")])
+@pytest.mark.parametrize(("tokens", "decision"), [(10, "retain"), (100, "hold"), (4000, "hold")])
 def test_a_skill_must_pay_for_its_tokens_except_under_the_papers_rule(tokens, decision):
     adds_three_points = audits(*[(2, 0), (1, 0), (1, 0), (1, 0)] * 2)
     assert decide(adds_three_points, CONFIDENCE, tokens=tokens) == decision
     assert decide(adds_three_points, PAPER, tokens=tokens) == "retain"
+    adds_one_point = audits(*[(1, 0), (0, 0), (0, 0)] * 4)
+    assert decide(adds_one_point, CONFIDENCE, tokens=tokens) == ("hold" if tokens == 10 else "retire")
+
+
+def test_only_the_papers_rule_weighs_a_small_audit_like_a_large_one():
+    found = [Measurement(pairs=pairs, wins=2, helped=helped, harmed=0).estimate for pairs, helped in ((4, 2), (36, 0))]
+    means = [Evidence.of(found, RuleSettings(rule=rule, decay=1)).contribution for rule in ("paper", "confidence")]
+    assert means == pytest.approx([0.25, 0.05])
 
 
 def test_a_policy_that_never_wins_retires_nothing():

@@ -9,7 +9,7 @@ import pytest
 
 from ratchet.episodes import Episode, Group
 from ratchet.methods.skills.slim import SlimSettings
-from ratchet.skills.withholding import Withholding, WithholdingSettings
+from ratchet.skills.withholding import Tally, Withholding, WithholdingSettings
 from ratchet.training.loop import run_step
 from ratchet.training.rescoring import log_likelihoods
 from ratchet.training.stage import Kind, Step
@@ -72,6 +72,16 @@ def test_a_harmful_and_an_idle_general_skill_go_and_the_helpful_one_stays_at_no_
         run_audits(slim, pytest.fail, first=number)
         left.append(active(slim))
     assert left == [["good", "idle"], ["good", "idle"], ["good"]]
+
+
+@pytest.mark.parametrize(("is_needed", "left"), [(True, ["idle"]), (False, [])])
+def test_once_tasks_repeat_a_skill_that_training_does_not_need_goes_only_if_validation_agrees(is_needed, left):
+    slim = kind_over(SlimSettings(), {"idle": "general"}, PlantedWorld({"one": 32}))
+    for number in range(1, 5):
+        slim.withholding.findings.outcomes_by_type["one"] = [True]
+        slim.withholding.findings.skills["idle"] = Tally(episodes=100_000, shown=75_000, wins=98_000)
+        run_audits(slim, lambda shown: bool(shown) or not is_needed, first=number, repeats_tasks=True)
+    assert active(slim) == left
 
 
 def test_validation_pairs_go_to_a_skill_that_training_did_not_meet():

@@ -62,7 +62,8 @@ class GrowingSkills(StaticSkills, ABC):
         if self._audit_settings.is_due(taken, steps):
             self.expander.refused = 0
             play, position = player(stage, step, self._audit_settings), StagePosition(stage.seed, stage.name, taken)
-            self.audit(AuditRound(play, position, lambda line: len(stage.agent.codec.encode(line)), taken == steps))
+            encode, repeats = stage.agent.codec.encode, taken * stage.settings.tasks > len(stage.env.tasks("train"))
+            self.audit(AuditRound(play, position, lambda line: len(encode(line)), taken == steps, repeats))
             if taken + self._audit_settings.every >= steps:
                 # No later audit of the stage asks the writer.
                 self.expander.require_an_answer()
