@@ -43,7 +43,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "withdraw": {"kind": "withdraw"},
 }
 ARMS = ["none", *(f"sound:{method}" for method in METHODS)]
-ARMS += ["corrupted:slim", "corrupted:leave_one_out", "corrupted:static", "empty:slim", "empty:accumulate"]
+ARMS += ["corrupted:slim", "corrupted:leave_one_out", "corrupted:static", "empty:slim"]
 PLAIN_GRPO = [
     "method={backbone: {kind: grpo}, supervision: {kind: none}, credit: {kind: outcome}}",
     # This was the best rate on validation for GRPO with no skills.

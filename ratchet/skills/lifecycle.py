@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import accumulate
 from statistics import fmean
 from typing import Literal
 
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt
 
 from ratchet.common.seeds import generator
 from ratchet.skills.audit import Audit, AuditRound, AuditSettings, Unit, longest_unaudited, units
@@ -35,8 +36,9 @@ class LifecycleSettings(RuleSettings):
     """An audit with no training episodes to go by measures the general skills, and this many of the most retrieved."""
     overdue: NonNegativeInt = 1
     """Such an audit also measures this many of the skills that have waited longest for one."""
-    undecided: NonNegativeInt = 3
-    """Under `withholding`, an audit plays validation pairs for this many of the skills that are still in doubt."""
+    extra_episodes: NonNegativeFloat = 0.3
+    """Under `withholding`, the most that validation pairs for skills in doubt add to the training episodes, as a share.
+    Unless it is 0, one skill always gets its pairs."""
     revival: NonNegativeInt = 2
     """In each environment, an audit also measures this many of the skills that earlier stages retired."""
     ablation: Literal["none", "no_retire", "no_expand", "random_audit", "fixed_size"] = "none"
@@ -94,7 +96,8 @@ class Review:
         active, trained = self._active_units(), {name: tally.estimate for name, tally in findings.skills.items()}
         for unit in active:
             unit[0].exposure += findings.skills[unit[0].id].shown if unit[0].id in trained else 0
-        paired = self._least_certain(active, trained) if findings.outcomes_by_type else self._papers_choice(active)
+        played = sum(map(len, findings.outcomes_by_type.values()))
+        paired = self._least_certain(active, trained, played) if played else self._papers_choice(active)
         measured = {unit[0].id: self._audit.measure(unit) for unit in paired}
         cases = (self._judge(unit, measured.get(unit[0].id), trained.get(unit[0].id)) for unit in active)
         return list(filter(None, cases))
@@ -107,7 +110,7 @@ class Review:
         waiting = [unit for unit in active if unit not in chosen and self._audit.routed(unit)]
         return chosen + longest_unaudited(waiting, self._library.decisions)[: self._settings.overdue]
 
-    def _least_certain(self, active: Sequence[Unit], trained: Mapping[str, Estimate]) -> list[Unit]:
+    def _least_certain(self, active: Sequence[Unit], trained: Mapping[str, Estimate], played: int) -> list[Unit]:
         """Choose the skills that training has not measured, and then those in doubt that pairs say most about."""
         pairs = {unit[0].id: len(self._audit.routed(unit)) for unit in active}
         so_far = [(unit, self._judge(unit, None, trained.get(unit[0].id))) for unit in active if pairs[unit[0].id]]
@@ -116,7 +119,9 @@ class Review:
         held.sort(key=lambda case: -(case.evidence.error**2) * pairs[case.unit[0].id])
         going = [case.unit for _, case in so_far if case and self._needs_held_out_evidence(case)]
         going = longest_unaudited(going, self._library.decisions)
-        return [*unmeasured, *going, *(case.unit for case in held)][: self._settings.undecided]
+        in_turn, budget = [*unmeasured, *going, *(case.unit for case in held)], self._settings.extra_episodes * played
+        affordable = sum(spent <= budget for spent in accumulate(2 * pairs[unit[0].id] for unit in in_turn))
+        return in_turn[: max(affordable, bool(budget))]
 
     def _judge(self, unit: Unit, measurement: Measurement | None, in_training: Estimate | None) -> Case | None:
         if not (found := pooled(measurement, in_training)):

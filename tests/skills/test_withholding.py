@@ -65,7 +65,7 @@ def test_estimates_centre_on_the_truth_and_know_their_error_and_rescoring_narrow
 
 
 def test_a_harmful_and_an_idle_general_skill_go_and_the_helpful_one_stays_at_no_cost_in_episodes():
-    slim, draw = kind_over(SlimSettings(undecided=0), BANK, PlantedWorld({"one": 8})), random.Random(0)
+    slim, draw = kind_over(SlimSettings(extra_episodes=0), BANK, PlantedWorld({"one": 8})), random.Random(0)
     left = []
     for number in (1, 2, 3):
         slim.withholding.observe(groups_of(slim.withholding, draw, 80), likelihoods)
@@ -85,10 +85,18 @@ def test_once_tasks_repeat_a_skill_that_training_does_not_need_goes_only_if_vali
 
 
 def test_validation_pairs_go_to_a_skill_that_training_did_not_meet():
-    slim = kind_over(SlimSettings(undecided=1), BANK | {"rare": "two"}, PlantedWorld({"one": 8, "two": 8}))
+    slim = kind_over(SlimSettings(), BANK | {"rare": "two"}, PlantedWorld({"one": 8, "two": 8}))
     slim.withholding.observe(groups_of(slim.withholding, random.Random(0), 8), likelihoods)
     run_audits(slim, bool)
     assert [one.skill for one in slim.library.decisions if one.measurement] == ["rare"]
+
+
+@pytest.mark.parametrize(("groups", "paired"), [(2, 1), (30, 2), (40, 3)])
+def test_validation_pairs_keep_to_their_share_of_the_episodes(groups, paired):
+    slim = kind_over(SlimSettings(), dict.fromkeys("abcd", "general"), PlantedWorld({"one": 8}))
+    slim.withholding.observe(groups_of(slim.withholding, random.Random(0), groups), likelihoods)
+    run_audits(slim, bool)
+    assert sum(bool(one.measurement) for one in slim.library.decisions) == paired
 
 
 def test_an_episode_measures_few_skills_and_none_that_was_written_from_its_task():
