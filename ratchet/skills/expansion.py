@@ -53,6 +53,7 @@ class Expander:
         self.experience = Experience()
         self.refused = 0
         """Number of attempts in the current audit that gave no new skill."""
+        self._said: set[str] = set()
         self._has_answered = False
         self._unanswered: list[UnansweredError] = []
 
@@ -109,7 +110,9 @@ class Expander:
             skill = self._write(request, position)
         except NoSkillError as error:
             self.refused += 1
-            library.say(f"Step {position.step}: no new skill for {task_type}: {error}.")
+            if (message := f"Step {position.step}: no new skill for {task_type}: {error}.") not in self._said:
+                self._said.add(message)
+                library.say(message)
             return None
         library.bank.add_all([skill])
         library.record([skill], position, "expand", gap.reason)

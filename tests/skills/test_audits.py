@@ -154,6 +154,15 @@ def test_a_skill_that_was_written_without_a_trial_is_not_put_on_one_later():
     assert len(active(slim)) == 1
 
 
+def test_weak_skills_of_one_type_that_get_the_same_refusal_report_it_once():
+    slim, said = kind_over(SlimSettings(), {"a": "one", "b": "one"}, one_type()), []
+    slim.library.say = said.append
+    for attempt in attempts("one", False, "wait", skills=["a", "b"]):
+        slim.expander.experience.add(attempt)
+    run_audits(slim, lambda shown: 0)
+    assert (slim.expander.refused, len(said)) == (2, 1)
+
+
 def test_no_retire_keeps_even_a_harmful_skill():
     slim = kind_over(SlimSettings(ablation="no_retire"), {"a": "one"}, one_type())
     run_audits(slim, lambda shown: not shown, count=5)
