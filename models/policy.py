@@ -30,8 +30,6 @@ from ratchet.models.rope import LengthBands, forget_earlier_lengths
 from ratchet.models.stop_tokens import add_stops, listed_stops
 from ratchet.storage.files import read_text
 
-__all__ = ["Policy", "add_adapter", "load_codec", "pick_device", "uses_bfloat16"]
-
 
 class Policy:
     def __init__(self, model: Any, tokenizer: Any, settings: ModelSettings, on_device: bool = True) -> None:

@@ -83,19 +83,12 @@ class SlotFeed:
     def attend(
         self, layer: object, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
     ) -> Tensor:
-        fresh = torch.stack([key[0], value[0]]).permute(2, 0, 1, 3)
-        return self.attend_by_token(layer, query[0].transpose(0, 1), fresh, scale, window)[None]
-
-    def attend_by_token(
-        self, layer: object, query: Tensor, fresh: Tensor, scale: float, window: int | None = None
-    ) -> Tensor:
-        """`query` and the result are (token, head, width). `fresh` is (token, key or value, head, width)."""
-        cache = self._remember(layer, fresh)
-        query = query.to(cache.dtype)
+        cache = self._remember(layer, torch.stack([key[0], value[0]]).permute(2, 0, 1, 3))
+        query = query[0].transpose(0, 1).to(cache.dtype)
         result = query.new_empty(query.shape)
         for block in self._blocks:
             block.attend(query, cache, scale, window, result)
-        return result
+        return result[None]
 
     def _remember(self, layer: object, fresh: Tensor) -> Tensor:
         """Store (token, key or value, head, width) in the cache: (slot, key or value, head, token, width)."""

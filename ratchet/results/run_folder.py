@@ -167,7 +167,7 @@ def _unextended(now: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
     steps = min(last["train"]["steps"], before["stages"][-1]["train"]["steps"])
     shorter = now | {"stages": [*earlier, last | {"train": last["train"] | {"steps": steps}}]}
     if len(now["stages"]) > len(before["stages"]):
-        for key in now.keys() & {"envs", "inputs", "skills"}:
+        for key in now.keys() & {"envs", "inputs"}:
             shorter[key] = {name: part for name, part in now[key].items() if name in before.get(key, ())}
     return {key: part for key, part in shorter.items() if part or key in before}
 

@@ -167,9 +167,9 @@ def replacing_folder(destination: Path) -> Iterator[Path]:
         fresh.rename(destination)
 
 
-def copy_folder(source: Path, destination: Path, leaving_out: Iterable[str] = ()) -> None:
+def copy_folder(source: Path, destination: Path) -> None:
     with replacing_folder(destination) as fresh:
-        shutil.copytree(source, fresh, ignore=shutil.ignore_patterns(*leaving_out), dirs_exist_ok=True)
+        shutil.copytree(source, fresh, dirs_exist_ok=True)
 
 
 def content_digest(root: Path, pattern: str = "*") -> str:

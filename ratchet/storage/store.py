@@ -54,12 +54,13 @@ def library_versions(names: tuple[str, ...]) -> dict[str, str | None]:
     return {name: next((one.version for one in distributions(name=name)), None) for name in names}
 
 
-def result_key(step: str, inputs: object, code: Iterable[str] = (".",), libraries: tuple[str, ...] = ()) -> str:
+def result_key(step: str, inputs: object, code: Iterable[str] = (".",)) -> str:
     """By default all of Ratchet's source counts, so that no file can be forgotten.
 
     An index of a corpus takes hours, and may name in `code` the few files that build it. Each of those must exist.
     """
-    made_with = [{part: _code_digest(part) for part in code}, library_versions(libraries)]
+    # The empty mapping is part of the key of every stored index, which would be built again without it.
+    made_with = [{part: _code_digest(part) for part in code}, {}]
     return f"{step}-{fingerprint([inputs, made_with])[:24]}"
 
 

@@ -70,12 +70,11 @@ def _mirror(url: str, folder: Path) -> None:
     address = urlsplit(url)
     if address.scheme != "s3" or not address.netloc:
         raise RatchetError("An inbox must be a folder, or look like s3://bucket/prefix.")
-    try:
-        import boto3
-        from boto3.exceptions import Boto3Error
-        from botocore.exceptions import BotoCoreError, ClientError
-    except ImportError:
-        raise RatchetError("An inbox on S3 needs boto3. Install it with: pip install 'ratchet-rl[s3]'") from None
+    # Only now, since an inbox in a folder needs none of it.
+    import boto3
+    from boto3.exceptions import Boto3Error
+    from botocore.exceptions import BotoCoreError, ClientError
+
     prefix, present = f"{address.path.strip('/')}/".lstrip("/"), set()
     try:
         s3 = boto3.client("s3")

@@ -13,7 +13,7 @@ from ratchet.common.errors import OutageError, RatchetError
 from ratchet.common.progress import Progress
 from ratchet.config.layers import read_layer
 from ratchet.config.workspace import Workspace
-from ratchet.storage.files import content_digest, copy_folder, replacing_file
+from ratchet.storage.files import content_digest, replacing_file
 from ratchet.storage.store import fingerprint
 
 DATA_FILE, DEPLOYMENTS_FILE = "data.dvc", "prefect.yaml"
@@ -56,15 +56,14 @@ def record_raw_data(workspace: Workspace) -> None:
 def publish(
     workspace: Workspace, files: Mapping[str, Mapping[str, Path]], push: bool, progress: Progress
 ) -> list[Path]:
-    """Put a copy of each kind's files and folders under DVC, and return their .dvc files in the order given.
+    """Put a copy of each kind's files under DVC, and return their .dvc files in the order given.
 
     The copies are named by their content, so none replaces another.
     """
-    root = workspace.root
-    if not _under_dvc(root):
+    if not _under_dvc(workspace.root):
         return []
     copies = {
-        PUBLISHED / kind / _name_of_copy(name, root / path, root): root / path
+        PUBLISHED / kind / f"{slug(name)}-{content_digest(path)[:12]}{path.suffix}": path
         for kind, named in files.items()
         for name, path in named.items()
     }
@@ -85,7 +84,8 @@ def _add_and_push(workspace: Workspace, sources: Mapping[Path, Path], push: bool
     with dvc_lock(workspace):
         if new := _not_yet_kept(root, pointers):
             for place in (place for place in new if root / place != sources[place]):
-                _copy(sources[place], root / place)
+                with replacing_file(root / place) as unfinished:
+                    shutil.copyfile(sources[place], unfinished)
             run_tool(root, "dvc", "add", *new, failure=OutageError)
         if push and has_remote(root):
             run_tool(root, "dvc", "push", *pointers.values(), failure=OutageError)
@@ -93,15 +93,6 @@ def _add_and_push(workspace: Workspace, sources: Mapping[Path, Path], push: bool
             where = Path(*next(iter(sources)).parts[:2])
             progress.say(f"DVC has no default remote, so the files in {where} are on this disk only.")
     return [root / pointer for pointer in pointers.values()]
-
-
-def _name_of_copy(name: str, source: Path, root: Path) -> str:
-    if not source.exists():
-        raise RatchetError(f"{source} cannot be put under DVC, since it does not exist.")
-    if (root / PUBLISHED).resolve().is_relative_to(source.resolve()):
-        raise RatchetError(f"{source} cannot be put under DVC, since its copy in {PUBLISHED} would lie inside it.")
-    has_suffix = source.is_file() and re.fullmatch(r"\.\w+", source.suffix) and source.suffix != ".dvc"
-    return f"{slug(name)}-{content_digest(source)[:12]}{source.suffix if has_suffix else ''}"
 
 
 def _not_yet_kept(root: Path, pointers: Mapping[Path, Path]) -> list[Path]:
@@ -115,15 +106,6 @@ def _not_yet_kept(root: Path, pointers: Mapping[Path, Path]) -> list[Path]:
             if not ((root / copy).exists() and (root / pointer).exists())
             or not repo.cache.local.exists(read_layer(root / pointer)["outs"][0]["md5"])
         ]
-
-
-def _copy(source: Path, copy: Path) -> None:
-    if source.is_dir():
-        # DVC refuses a folder that holds .dvc files, and the name of the copy takes no account of bytecode.
-        copy_folder(source, copy, leaving_out=["*.dvc", ".dvcignore", ".git", "__pycache__"])
-    else:
-        with replacing_file(copy) as unfinished:
-            shutil.copyfile(source, unfinished)
 
 
 def has_remote(root: Path) -> bool:

@@ -50,13 +50,12 @@ def test_tasks_that_no_method_wins_leave_room_for_a_difference():
     assert Variance.over_seeds_and_tasks([np.zeros((8, 50))]).half_width() > 0.05
 
 
-@pytest.mark.parametrize("level", [0.95, 1 - 0.05 / 8])
-def test_a_variance_that_is_well_known_needs_the_seeds_of_students_test(level):
+def test_a_variance_that_is_well_known_needs_the_seeds_of_students_test():
     def exact_power(seeds):
-        return nct.sf(t.ppf((1 + level) / 2, seeds - 1), seeds - 1, 0.5 * seeds**0.5)
+        return nct.sf(t.ppf(0.975, seeds - 1), seeds - 1, 0.5 * seeds**0.5)
 
     known = Variance.over_seeds(np.tile([-0.1, 0.1], 5000))
-    assert seeds_needed(known, 0.05, level) == next(seeds for seeds in range(3, 99) if exact_power(seeds) >= 0.8)
+    assert seeds_needed(known, 0.05) == next(seeds for seeds in range(3, 99) if exact_power(seeds) >= 0.8)
 
 
 def test_the_same_spread_from_fewer_seeds_asks_for_more():

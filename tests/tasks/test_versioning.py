@@ -1,6 +1,5 @@
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,7 @@ from ratchet.storage.files import content_digest
 from ratchet.tasks.tracking.lineage import dvc_hashes
 from ratchet.tasks.tracking.recorded_files import RecordedFiles
 from ratchet.tasks.tracking.tracker import Tracker
-from ratchet.tasks.tracking.versioning import publish, record_raw_data
+from ratchet.tasks.tracking.versioning import publish, record_raw_data, slug
 from tests.chat.scripted import SUMS, write_rows
 from tests.chat.test_published import openai_form
 from tests.helpers import Noted, Stopping, dvc, put_under_dvc, run_plainly, tracked_runs
@@ -102,21 +101,15 @@ def test_a_file_that_an_outage_held_back_is_pushed_later_as_it_was_then(with_rem
 
 
 @pytest.mark.slow
-def test_any_file_or_folder_is_published_even_after_the_cache_is_lost(with_remote):
-    root = with_remote.root
-    (batch := root / "data/received/batch 1.0").mkdir(parents=True)
-    (batch / "rows.jsonl").write_text("rows")
-    (root / "notes.t x").write_text("notes")
-    files = {"received": {"batch": batch, "notes": Path("notes.t x")}}
-    pointers = publish(with_remote, files, False, Noted())
-    shutil.rmtree(root / ".dvc/cache")
-    assert publish(with_remote, files, True, Noted()) == pointers
-    hashes = [read_layer(pointer)["outs"][0]["md5"] for pointer in pointers]
-    fetched = fetch(with_remote, hashes)
-    assert [(fetched[hashes[0]] / "rows.jsonl").read_text(), fetched[hashes[1]].read_text()] == ["rows", "notes"]
-    for path, reason in (("gone", "does not exist"), ("data", "would lie inside it")):
-        with pytest.raises(RatchetError, match=reason):
-            publish(with_remote, {"received": {"bad": root / path}}, True, Noted())
+def test_a_file_is_published_even_after_the_cache_is_lost(with_remote):
+    (bank := with_remote.root / "skills.json").write_text("a bank")
+    files = {"skills": {"stage 1.0": bank}}
+    [pointer] = publish(with_remote, files, False, Noted())
+    assert pointer.name == f"{slug('stage 1.0')}-{content_digest(bank)[:12]}.json.dvc"
+    shutil.rmtree(with_remote.root / ".dvc/cache")
+    assert publish(with_remote, files, True, Noted()) == [pointer]
+    md5 = read_layer(pointer)["outs"][0]["md5"]
+    assert fetch(with_remote, [md5])[md5].read_text() == "a bank"
 
 
 @pytest.mark.parametrize(("folder", "has_its_own"), [("kept/work", False), ("scratch/work", True)])

@@ -8,8 +8,8 @@ from ratchet.bench.gpu.subject import Record, Subject, grpo_samples, release_mem
 from ratchet.common.seeds import generator
 from ratchet.config.gpu_memory import CUDA_ITSELF, GB, Estimate, Parts
 from ratchet.config.schema import Config
+from ratchet.models.devices import pick_device, uses_bfloat16
 from ratchet.models.learning.learner import TorchLearner
-from ratchet.models.policy import pick_device, uses_bfloat16
 from ratchet.models.sampling.sampler import TorchSampler
 from ratchet.models.shape import shape_of
 from ratchet.training.ports import Request

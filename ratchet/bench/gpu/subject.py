@@ -19,8 +19,9 @@ from ratchet.envs.alfworld.env import Alfworld, AlfworldSettings
 from ratchet.envs.base import Advice
 from ratchet.envs.data import DataFolder
 from ratchet.methods.backbone.grpo import GrpoSettings
+from ratchet.models.devices import pick_device, uses_bfloat16
 from ratchet.models.pocket.architecture import train_tokenizer
-from ratchet.models.policy import Policy, add_adapter, pick_device, uses_bfloat16
+from ratchet.models.policy import Policy, add_adapter
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.prompts.conversation import Conversation
 from ratchet.prompts.settings import PromptSettings
