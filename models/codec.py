@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from ratchet.common.errors import RatchetError
+from ratchet.envs.messages import storable
 from ratchet.models.chat.format import TemplateFormat
 from ratchet.models.chat.templates import DATE_STRING, THINK_TAGS, with_fixed_date
 from ratchet.prompts.codec import Tokens
@@ -62,8 +63,7 @@ class ChatCodec:
 
     def as_text(self, text: str, control: Mapping[int, str]) -> Tokens:
         """Tokenize text without any of the `control` tokens."""
-        # JSON can spell half a surrogate pair, which no tokenizer takes.
-        tokens = self._tokens(text.encode(errors="replace").decode())
+        tokens = self._tokens(storable(text))
         if control.keys().isdisjoint(tokens):
             return tokens
         return tuple(piece for token in tokens for piece in self._spelled_out(token, control))

@@ -1,6 +1,5 @@
 """A model that is only asked, and never trained. It has no optimiser, and on a GPU its weights are bfloat16."""
 
-import gc
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 
 from ratchet.config.model import ModelSettings
+from ratchet.models.gpu_pool import empty_pool
 from ratchet.models.layouts import Banded, Padded
 from ratchet.models.learning.predictor import MOST_LOGITS, Predictor
 from ratchet.models.memory_errors import out_of_memory_as
@@ -36,9 +36,7 @@ class TorchFrozenModel(TorchSampler):
     def close(self) -> None:
         """Give the GPU's memory back, since vLLM may be about to claim its share of it."""
         del self._policy, self._predictor, self._decoder
-        if torch.cuda.is_initialized():
-            gc.collect()
-            torch.cuda.empty_cache()
+        empty_pool(with_garbage=True)
 
     @torch.no_grad()
     def score(self, rows: Sequence[Row]) -> list[list[float]]:

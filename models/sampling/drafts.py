@@ -7,6 +7,8 @@ from ratchet.prompts.choices import ChoiceMask
 from ratchet.prompts.codec import Codec, Tokens
 from ratchet.training.ports import Request
 
+OUTPUT_IS_NAN = "The model's output is NaN: its weights are damaged. Lower train.learning_rate."
+
 
 class ReplyDraft:
     def __init__(self, request: Request, codec: Codec) -> None:

@@ -13,7 +13,7 @@ from ratchet.models import distribution
 from ratchet.models.memory_errors import out_of_memory_as
 from ratchet.models.policy import Policy
 from ratchet.models.sampling.decoders import best_decoder
-from ratchet.models.sampling.drafts import ReplyDraft
+from ratchet.models.sampling.drafts import OUTPUT_IS_NAN, ReplyDraft
 from ratchet.prompts.codec import Tokens
 from ratchet.training.ports import Request
 
@@ -76,5 +76,5 @@ def _choose(
     chosen = log_probs.gather(-1, tokens)[:, 0].tolist()
     # One NaN among a line's logits makes all of its log-probabilities NaN.
     if any(map(math.isnan, chosen)):
-        raise RatchetError("The model's output is NaN: its weights are damaged. Lower train.learning_rate.")
+        raise RatchetError(OUTPUT_IS_NAN)
     return zip(tokens[:, 0].tolist(), chosen, strict=True)

@@ -21,7 +21,7 @@ from ratchet.models.loading.adapter_base import BASE_FILES, Base, base_of, is_ad
 from ratchet.models.loading.hub import hub_revision
 from ratchet.models.loading.trust import loading
 from ratchet.models.policy import load_codec
-from ratchet.models.sampling.drafts import ReplyDraft
+from ratchet.models.sampling.drafts import OUTPUT_IS_NAN, ReplyDraft
 from ratchet.models.sampling.vllm_engine import Call, Engine
 from ratchet.models.sampling.vllm_local import LocalEngine
 from ratchet.models.sampling.vllm_servers import ServerEngine
@@ -77,7 +77,7 @@ class VllmSampler:
                 raise RatchetError("vLLM returned no tokens. Its context may be too short: raise max_model_len.")
             for token, log_prob in continuation.tokens:
                 if not math.isfinite(log_prob):
-                    raise RatchetError("The model's output is NaN: its weights are damaged. Lower train.learning_rate.")
+                    raise RatchetError(OUTPUT_IS_NAN)
                 if not draft.finished:
                     draft.take(token, log_prob)
             # A choice's later forks find the prompt in the cache, and count as decoding.

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -31,8 +30,7 @@ def opened_environment(
     """Use the workspace's settings and data, or outside a workspace the defaults and a throwaway sample."""
     if data and not data.is_dir():
         raise RatchetError(f"--data names {data}, which is not a folder.")
-    with tempfile.TemporaryDirectory(prefix="ratchet-") as scratch:
-        workspace = Workspace.around(Path()) or Workspace(Path(scratch))
+    with Workspace.here_or_temporary() as workspace:
         settings = env_settings(workspace.root, name, None, profile, assignments)
         if data:
             env = open_supervised(

@@ -68,6 +68,11 @@ class Workspace:
         return Store(self.private / "store")
 
     @property
+    def resume(self) -> Path:
+        """The folder that holds the checkpoints of each unfinished stage, under the stage's key."""
+        return self.private / "resume"
+
+    @property
     def weight_folders(self) -> list[Path]:
         """The folders whose results share their weights by links."""
         return [self.store.root, self.root / "runs"]

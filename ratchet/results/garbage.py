@@ -55,11 +55,11 @@ def collect_garbage(workspace: Workspace, dry_run: bool) -> Collected:
 
 def _candidates(workspace: Workspace) -> list[Garbage]:
     """List the folders that Ratchet has named. Any other may be the user's, or an index that took hours to build."""
-    private, found = workspace.private, []
+    found = []
     for place, kind in (
         (workspace.store.root, RESULTS),
-        (private / "resume", CHECKPOINTS),
-        (private / "sync", LEFTOVERS),
+        (workspace.resume, CHECKPOINTS),
+        (workspace.private / "sync", LEFTOVERS),
     ):
         for folder in sorted(one for one in place.glob("*") if one.is_dir() and not one.is_symlink()):
             if named := _OF_A_KEY.fullmatch(folder.name):

@@ -104,12 +104,17 @@ def drift_charts(histories: Mapping[str, History]) -> list[DriftChart]:
     """Chart how far each stage moved the policy on each earlier environment."""
     charts = []
     for stage, history in histories.items():
-        envs = [name.removeprefix(_DRIFT) for name in history[0] if name.startswith(_DRIFT)]
-        # A mixed stage also logs each drift as drift/ENV/TRAINED_ENV. Those copies are skipped.
-        for env in (env for env in envs if not any(env.startswith(f"{other}/") for other in envs)):
+        for env in logged_names(history[:1], _DRIFT):
             curves = ([step[f"{prefix}{env}"] for step in history] for prefix in (_DRIFT, _ENERGY))
             charts.append(DriftChart(stage, env, *curves))
     return charts
+
+
+def logged_names(history: History, prefix: str) -> list[str]:
+    """List the names that follow `prefix` in the history's metrics, in the order in which they first appear."""
+    names = dict.fromkeys(key.removeprefix(prefix) for entry in history for key in entry if key.startswith(prefix))
+    # A mixed stage also logs each metric as NAME/TRAINED_ENV. Those copies are skipped.
+    return [name for name in names if not any(name.startswith(f"{other}/") for other in names)]
 
 
 def _series(history: History, metric: str) -> list[tuple[int, float]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ratchet.probes.readings import Measure
 from ratchet.results.abilities import in_unit, unit_of
-from ratchet.results.report_curves import HEIGHT, WIDTH, History
+from ratchet.results.report_curves import HEIGHT, WIDTH, History, logged_names
 from ratchet.results.summary import Summary
 
 _PROBE, _CHANGE, _PLAYED = "probe:", "earlier/change/", "retention/played/"
@@ -75,7 +75,7 @@ def kept_stages(summary: Summary, histories: Mapping[str, History]) -> list[Kept
 def _kept_stage(name: str, history: History, measures: Mapping[str, Measure]) -> KeptStage:
     last, charts = history[-1], []
     repair_steps = int(last.get("ratchet/repair_steps", 0))
-    for subject in dict.fromkeys([*_named(history, _CHANGE), *_named([last], "repaired/change/")]):
+    for subject in dict.fromkeys([*logged_names(history, _CHANGE), *logged_names([last], "repaired/change/")]):
         found = (_validated(entry, "earlier", subject, step) for step, entry in enumerate(history, start=1))
         repaired = _validated(last, "repaired", subject, len(history) + repair_steps)
         title = f"the probe {subject.removeprefix(_PROBE)}" if subject in measures else subject
@@ -84,12 +84,6 @@ def _kept_stage(name: str, history: History, measures: Mapping[str, Measure]) ->
     went_back_to = int(last["ratchet/went_back_to"]) if "ratchet/went_back_to" in last else None
     sentences = [*_protection(history), *_slips(charts), *_ending(charts, repair_steps, went_back_to)]
     return KeptStage(name, went_back_to, sentences, charts)
-
-
-def _named(history: History, prefix: str) -> list[str]:
-    names = dict.fromkeys(key.removeprefix(prefix) for entry in history for key in entry if key.startswith(prefix))
-    # A mixed stage also logs each metric as NAME/TRAINED_ENV. Those copies are skipped.
-    return [name for name in names if not any(name.startswith(f"{other}/") for other in names)]
 
 
 def _validated(entry: Mapping[str, float], when: str, subject: str, step: int) -> Validated | None:
@@ -101,7 +95,7 @@ def _validated(entry: Mapping[str, float], when: str, subject: str, step: int) -
 
 
 def _protection(history: History) -> Iterator[str]:
-    for env in _named(history, _PLAYED):
+    for env in logged_names(history, _PLAYED):
         played = [entry[f"{_PLAYED}{env}"] > 0 for entry in history if f"{_PLAYED}{env}" in entry]
         if all(played):
             yield f"{env} could still be played while it was protected."

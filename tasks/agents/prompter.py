@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 
 from pydantic import ValidationError
 
-from ratchet.common.errors import RatchetError, suggestion
+from ratchet.common.errors import RatchetError
 from ratchet.config.layers import Layer, overlay
 from ratchet.config.model import ModelSettings
 from ratchet.config.workspace import Workspace
@@ -61,9 +61,7 @@ class Prompter:
             stages = self.stored.record.settings["stages"]
             newest = (recorded_envs(stages[-1]) if stages else self.stored.envs)[0]
             return fed_environment(newest, self.stored.envs)
-        if env not in (known := self.stored.envs):
-            listed = ", ".join(known)
-            raise RatchetError(f"This agent has no environment {env!r}.{suggestion(env, known)} It has: {listed}.")
+        self.stored.require_env(env)
         return env
 
     def load(self, model: str) -> PromptedPolicy:

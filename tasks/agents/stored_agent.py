@@ -115,12 +115,14 @@ class StoredAgent:
     def env_probes(self) -> list[str]:
         return env_probes_of(self.record.settings["probes"])
 
+    def require_env(self, env: str) -> None:
+        if env not in (known := self.envs):
+            listed = ", ".join(known)
+            raise RatchetError(f"This agent has no environment {env!r}.{suggestion(env, known)} It has: {listed}.")
+
     def only_for(self, env: str) -> Self:
         """Give the agent of one model that plays `env`, with only the stages and the scores that are that model's."""
-        if env not in self.envs:
-            raise RatchetError(
-                f"This agent has no environment {env!r}.{suggestion(env, self.envs)} It has: {', '.join(self.envs)}."
-            )
+        self.require_env(env)
         if not (routes := self.snapshot.routes):
             return self
         stage, settings = routes.stage_for(env), self.record.settings

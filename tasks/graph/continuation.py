@@ -49,7 +49,7 @@ def refuse_costly_growth(workspace: Workspace, name: str, stages: Sequence[Stage
     for stage in stages:
         before, reason = attempts.get(stage.name), stage.method.why_length_matters(stage.train)
         is_growing = before and before.steps < stage.train.steps
-        if before and is_growing and reason and Checkpoints(workspace.private / "resume" / before.key).steps():
+        if before and is_growing and reason and Checkpoints(workspace.resume / before.key).steps():
             raise RatchetError(
                 f"The stage {stage.name} of {name!r} is unfinished, and more steps would start it again, since they "
                 f"set {reason}. Give it {before.steps} steps to go on, or choose a new --name."
@@ -66,7 +66,7 @@ class Continuation:
         self._plan, self._graph, self._results, self._folder = plan, graph, results, folder.path
         self._stages, self._workspace = plan.config.stages, results.runtime.workspace
         self._say = results.runtime.progress.say
-        self._resume = self._workspace.private / "resume"
+        self._resume = self._workspace.resume
         self._ends = self._resume / f"end-of-{folder.id}"
         file = self._folder / TRAINED_FILE
         self._trained = _read_trained(file) if file.exists() else Trained()

@@ -1,6 +1,5 @@
 """Makes the gauges of a stage's watch: earlier environments' validation tasks, and the probes."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -9,8 +8,9 @@ from typing import cast
 from ratchet.common.seeds import shuffled
 from ratchet.config.schema import Config
 from ratchet.probes.base import ProbeContext, ProbeSettings
+from ratchet.results.falls import task_scores
 from ratchet.storage.store import fingerprint, identity
-from ratchet.tasks.runtime.identities import env_identity
+from ratchet.tasks.runtime.identities import TRAINING_ONLY, env_identity
 from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.training.base_samples import BaseSample
 from ratchet.training.evaluation import evaluate
@@ -49,15 +49,12 @@ def _env_gauge(runtime: Runtime, stage: Stage, earlier: Stage, watch: WatchSetti
         def note(doing: str) -> None:
             stage.note(f"validating {name}, {doing}")
 
-        by_task = defaultdict(list)
         result = evaluate(
             agent, earlier.env, "validation", temperature, config.seed, earlier.skills_for, note=note, only=tasks
         )
-        for outcome in result.outcomes:
-            by_task[outcome.task].append(outcome.success)
-        return {task: fmean(wins) for task, wins in by_task.items()}
+        return task_scores(result.outcomes)
 
-    env = env_identity(runtime, name, without={"train_tasks", "demonstrations"})
+    env = env_identity(runtime, name, without=TRAINING_ONLY)
     conditions = fingerprint([env, watch.tasks, temperature, identity(config.prompt)])
     return Gauge(name, "success", conditions, read, lambda level: watch.tolerance)
 

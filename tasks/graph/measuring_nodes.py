@@ -13,7 +13,7 @@ from ratchet.storage.store import identity, library_versions, result_key
 from ratchet.tasks.agents.snapshot import Snapshot
 from ratchet.tasks.graph.node import Inputs, Node, SideJob
 from ratchet.tasks.runtime import identities
-from ratchet.tasks.runtime.identities import env_identity
+from ratchet.tasks.runtime.identities import TRAINING_ONLY, env_identity
 from ratchet.training.base_samples import generate_base_samples, load_samples, save_samples, save_top_tokens
 from ratchet.training.evaluation import Evaluation, evaluation_size
 
@@ -42,7 +42,7 @@ class Evaluate(Node):
             self.split or runtime.evaluation_split(self.env),
             runtime.config.evaluation.temperature,
             snapshot.identity_in(runtime, self.env),
-            env_identity(runtime, self.env, without={"train_tasks", "demonstrations"}),
+            env_identity(runtime, self.env, without=TRAINING_ONLY),
             identities.batching(runtime, self.env),
             identities.bank_embedder(runtime, snapshot.read_bank(), self.env),
         ]

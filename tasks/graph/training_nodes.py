@@ -115,10 +115,10 @@ class Train(Node):
             [[env_identity(runtime, env), identities.bank_embedder(runtime, bank, env)] for env in audited],
         ]
         key = result_key("stage", [depends_on, self.begun_as])
-        return following_edits(key, runtime.workspace.private / "resume", runtime.workspace.root)
+        return following_edits(key, runtime.workspace.resume, runtime.workspace.root)
 
     def checkpoints(self, inputs: Inputs) -> Path:
-        return inputs.runtime.workspace.private / "resume" / self.key(inputs)
+        return inputs.runtime.workspace.resume / self.key(inputs)
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         runtime, start, checkpoints = inputs.runtime, inputs.snapshot(self.start), self.checkpoints(inputs)

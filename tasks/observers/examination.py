@@ -15,7 +15,7 @@ from ratchet.tasks.graph.measuring_nodes import Evaluate, Probe
 from ratchet.tasks.graph.results import Results
 from ratchet.tasks.graph.run import Run
 from ratchet.tasks.observers.entrants import Entrant
-from ratchet.tasks.runtime.identities import env_identity
+from ratchet.tasks.runtime.identities import TRAINING_ONLY, env_identity
 from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.training.evaluation import Evaluation
 
@@ -33,7 +33,7 @@ class Examination:
 
     def conditions(self, env: str) -> str:
         """Name what must be equal for two agents' success to be ranked. The seed and the engine only add noise."""
-        tasks = env_identity(self._runtime, env, without={"train_tasks", "demonstrations"})
+        tasks = env_identity(self._runtime, env, without=TRAINING_ONLY)
         return fingerprint([tasks, self._config.evaluation.temperature])[:16]
 
     @staticmethod

@@ -14,6 +14,7 @@ from ratchet.tasks.runtime.runtime import Runtime
 from ratchet.tasks.runtime.stage_skills import seed_bank
 
 EVALUATION_ONLY = ("evaluation_tasks", "evaluation_samples")
+TRAINING_ONLY = ("train_tasks", "demonstrations")
 _MODEL_LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "numpy")
 
 
