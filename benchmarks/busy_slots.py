@@ -1,4 +1,4 @@
-"""The share of a sampler's slots that are busy, in rounds as they were and with no barrier, on a scripted engine.
+"""The share of a sampler's slots that are busy, in synchronised rounds and with no barrier, on a scripted engine.
 
 python -m benchmarks.busy_slots [--only scienceworld|unequal_replies] [--width N] [--simulators N] [--repeats 3]
 

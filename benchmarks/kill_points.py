@@ -49,7 +49,7 @@ _MARKS = (
 class Mark:
     path: str
     seconds: float
-    """Until the next one, in the unbroken run."""
+    """The time until the next mark appeared in the unbroken run."""
 
 
 def marks_in(root: Path) -> set[str]:
@@ -111,7 +111,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def outcome(root: Path) -> dict[str, object]:
-    """All that must be the same. Only the timings may differ."""
+    """Collect all that a resumed run must share with the unbroken one. Only the timings may differ."""
     run = root / "runs" / "n"
     found: dict[str, object] = {"metrics.json": read_json(run / "metrics.json")}
     for pattern in ("*/model", "*/skills.json", "*/lifecycle.jsonl", "*/memory.json", "*/*episodes.jsonl"):

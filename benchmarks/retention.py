@@ -38,7 +38,7 @@ MULTITASK = "multitask"
 class Measured:
     acc: float
     episodes: float
-    """Played in training, in all stages."""
+    """Number of episodes that were played in training, over all stages."""
     of_chain: dict[str, float]
     """What only a chain has: forgetting, backward transfer, and the success and the cost of the later stages."""
 

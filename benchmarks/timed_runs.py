@@ -34,12 +34,12 @@ _RECORD = "timed.json"
 @dataclass(frozen=True)
 class TimedRun:
     seconds: float
-    """Of the whole process."""
+    """The wall-clock time of the whole process."""
     training_seconds: float
     step_ends: list[float]
-    """Since training began."""
+    """The time at which each step ended, in seconds since training began."""
     seconds_in_steps: float
-    """What is left of the training time went to checkpoints and tracking."""
+    """The time spent inside steps. The rest of the training time went to checkpoints and tracking."""
     peak_megabytes: float
 
 

@@ -31,7 +31,7 @@ __all__ = ["Agent", "Exchange", "OwnEpisode", "Transcript"]
 
 
 class Agent:
-    """With the prompts and skills that it was trained with. It keeps environments open, so use it in a `with` block.
+    """A trained agent with its own prompts and skills. It keeps environments open, so use it in a `with` block.
 
     Tasks come from the workspace around the current folder, or outside one from sample data.
     """

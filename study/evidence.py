@@ -39,7 +39,7 @@ BY_SEED: dict[str, Callable[[Record], float]] = {
 class Experiment:
     name: str
     records: dict[str, list[Record]]
-    """For each arm, one for each seed."""
+    """The records of each arm, with one for each seed."""
     _compared: dict[tuple[str, str], Sequence[Difference]] = field(default_factory=dict)
     """One comparison gives every measure of a pair."""
 
@@ -55,7 +55,7 @@ class Experiment:
         return replace(mean_cost(self._arm(arm)), seconds=median(one.cost.seconds for one in self.records[arm]))
 
     def difference(self, arm: str, against: str, measure: str) -> Difference | None:
-        """None where the measure does not apply to both."""
+        """Return the arm's paired difference from another, or None if the measure does not apply to both."""
         if measure in BY_SEED:
             theirs, ours = (list(map(BY_SEED[measure], self.records[side])) for side in (against, arm))
             variance = Variance.over_seeds(np.subtract(ours, theirs))

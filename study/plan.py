@@ -25,7 +25,7 @@ Rates = Mapping[str, float]
 class Method:
     title: str
     kinds: str
-    """As `ratchet study` names them."""
+    """The method's kinds, joined by + as `ratchet study` names them."""
     settings: Layer = field(default_factory=dict)
     rate_of: str | None = None
     """A control takes the rate of the method that it is a control for."""
@@ -74,7 +74,7 @@ class Recipe:
 
     title: str
     stages: tuple[tuple[str | list[str], str], ...]
-    """Each one's environment, or several to mix, and its method."""
+    """Each stage's environment, or several to mix, and the name of its method."""
 
     def layer(self, rates: Rates) -> Layer:
         methods = [(env, METHODS[name], rates[METHODS[name].rate_of or name]) for env, name in self.stages]
@@ -116,7 +116,7 @@ class Batch:
         return SHARED | {"evaluation": {"split": self.split}}
 
     def settings(self, arm: str, seed: int) -> Layer:
-        """Of one run, over params.yaml."""
+        """Return the settings of one run, which lie over params.yaml."""
         return dict(reduce(overlay, (self.profile(), self.arms[arm], {"seed": seed})))
 
 
@@ -144,6 +144,9 @@ def setups(rates: Rates, supervision: Layer) -> Batch:
 
 
 def sweep(rates: Rates) -> Layer:
-    """Over the chain with TSRL and the guard, on GRPO. With groups of four, no other δ below 1 differs from these."""
+    """Return the settings of the sweep over the chain, which trains with GRPO, TSRL and the guard.
+
+    With groups of four, every δ below 1 acts like one of `DELTAS`.
+    """
     search = {"space": {DELTA: list(DELTAS), ANNEAL: list(ANNEAL_STEPS)}, "trials": len(DELTAS) * len(ANNEAL_STEPS)}
     return SHARED | METHODS["guarded"].layer(rates["tsrl"]) | _WHOLE_CHAIN | {"seed": TUNING_SEED, "sweep": search}

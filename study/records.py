@@ -28,20 +28,20 @@ _CURVES = ("success", "trigger_rate", "drift", "energy")
 
 class Record(BaseModel):
     settings: Layer
-    """As the plan had them."""
+    """The settings that the plan gave the run."""
     identity: dict[str, Any]
     summary: Summary
     cost: Cost
     tasks: dict[str, str]
     """For each environment, a hash of its tasks' ids."""
     success: list[dict[str, list[float | None]]]
-    """By row and environment, in the order of those ids. None where faults took a task's episodes."""
+    """Each task's success by row and environment, in the order of the ids. It is None if faults took its episodes."""
     turns_to_win: dict[str, float]
-    """The mean over the last row's won episodes."""
+    """For each environment, the mean number of turns in the last row's won episodes."""
     curves: dict[str, dict[str, list[float]]]
-    """By stage and metric, over the steps that log it."""
+    """The training curves by stage and metric, each over the steps that log that metric."""
     decisions: dict[str, int]
-    """Of all skill audits."""
+    """Number of the skill audits' decisions of each kind, over all stages."""
 
     @classmethod
     def of(cls, folder: Path, settings: Layer) -> Self:
@@ -105,7 +105,7 @@ class Results:
         return self.folder / batch.name / f"{study_run_name(arm, seed)}.json"
 
     def find(self, batch: Batch, arm: str, seed: int) -> Record | None:
-        """None too where the plan has changed since the run."""
+        """Return the run's record, or None if there is none or the plan has changed since the run."""
         file = self.file(batch, arm, seed)
         record = read_model(file, Record) if file.is_file() else None
         return record if record and record.settings == batch.settings(arm, seed) else None
@@ -135,7 +135,7 @@ class Results:
         return self.find_sweep(sweep(self.rates()))
 
     def finished_setups(self) -> dict[str, Record]:
-        """Empty until every candidate has been run."""
+        """Return the record of each candidate for the defaults, or nothing until all of them have been run."""
         if not (swept := self.finished_sweep()):
             return {}
         batch = setups(self.rates(), swept.best_supervision())
@@ -150,5 +150,5 @@ class Results:
         }
 
     def rates(self) -> Rates:
-        """Of equals, the lowest."""
+        """Return each method's best learning rate. Of rates that did equally well, the lowest is taken."""
         return {name: max(tried, key=tried.__getitem__) for name, tried in self.trials().items()}

@@ -70,14 +70,14 @@ class Laboratory:
         self._ratchet(["study", *arms, "--profile", name, "--name", name, *options], keep_finished)
 
     def _lone_run(self, batch: Batch, arm: str, seed: int) -> None:
-        """`ratchet study` would have nothing to compare it with."""
+        """Make a single run with `ratchet run`, since `ratchet study` needs two methods or more."""
         unpublished = {"registry": {"enabled": False}, "publish": {"enabled": False}}
         name = self._profile(study_run_name(arm, seed), batch.settings(arm, seed) | unpublished)
         self._ratchet(["run", "--profile", name, "--name", name])
         self.results.keep(batch, arm, seed, self.workspace / "runs" / name)
 
     def _profile(self, stem: str, layer: Layer) -> str:
-        """Its name changes with its content, so that a changed plan never meets an earlier run's folder."""
+        """Write a profile named after its content, so that a changed plan never meets an earlier run's folder."""
         name = f"{stem}-{fingerprint(layer)[:8]}"
         write_yaml(self.workspace / "profiles" / f"{name}.yaml", layer, "Written from study/plan.py.")
         return name

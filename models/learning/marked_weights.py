@@ -15,7 +15,7 @@ class MarkedWeights:
         is_keeper: bool = True,
         broadcast: Callable[[Tensor], object] = lambda tensor: None,
     ) -> None:
-        """Of ranks with the same tensors only one keeps the copy, and `broadcast` hands its results round."""
+        """Where ranks hold the same tensors, only the keeper has the copy, and `broadcast` sends its results on."""
         self._tensors, self._is_keeper, self._broadcast = tensors, is_keeper, broadcast
         self._copies: dict[str, Tensor] = {}
 

@@ -25,7 +25,7 @@ class Reference:
         broadcast: Callable[[Tensor], object] = lambda tensor: None,
         is_needed: bool = True,
     ) -> None:
-        """Of ranks with the same tensors only one is the keeper of the host's copy, which `broadcast` hands round.
+        """Where ranks hold the same tensors, only the keeper has the host's copy, which `broadcast` sends on.
 
         Without `is_needed` no rank keeps a copy, and no loss may ask for one.
         """

@@ -20,7 +20,7 @@ class Generated:
     tokens: list[tuple[int, float]]
     """Each token with its log-probability."""
     prefill_seconds: float = 0.0
-    """From when the engine began on the call until its first token."""
+    """The time from when the engine began on the call until it gave the first token."""
     decode_seconds: float = 0.0
 
 

@@ -58,7 +58,7 @@ class _Bar(Activity):
         self._show()
 
     def log_until(self, finished: threading.Event) -> None:
-        """By the clock, so that a log shows life during a step that takes minutes."""
+        """Print a line at fixed intervals, so that a log shows progress even during a step that takes minutes."""
         while not finished.wait(_SECONDS_BETWEEN_LINES):
             self._display.console.print(f"{self._title}: {self._done}/{self._total}, {self._text()}", soft_wrap=True)
 

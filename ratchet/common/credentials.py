@@ -20,12 +20,12 @@ _also_secret: set[str] = set()
 
 
 def without_credentials(text: str) -> str:
-    """With the user, the password and the keys of every address masked."""
+    """Return the text with the user, the password and the keys of every address in it masked."""
     return _QUERY.sub(rf"\1{MASK}", _USER.sub(MASK, text))
 
 
 def mask_from_now_on(secret: str) -> None:
-    """For the value of a variable whose name may not give it away."""
+    """Mask this value in all later messages, even if its variable is not named like a secret."""
     _also_secret.add(secret)
 
 
@@ -43,7 +43,7 @@ def without_secrets(text: str) -> str:
 
 
 def mask_logs() -> None:
-    """Of every library. Prefect keeps the tracebacks of failed tasks, whose causes may quote an address."""
+    """Mask secrets in every library's logs. Prefect keeps failed tasks' tracebacks, which may quote an address."""
     make_record = logging.getLogRecordFactory()
 
     def masked_record(*arguments: Any, **options: Any) -> logging.LogRecord:

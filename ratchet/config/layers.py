@@ -27,7 +27,7 @@ def read_layer(path: Path) -> Layer:
 
 
 def read_settings(path: Path) -> Layer:
-    """Of params.yaml or a profile. One that names no version is of the first."""
+    """Read params.yaml or a profile, and upgrade it. A file that names no version has version 1."""
     layer = read_layer(path)
     check_version({"version": (version := layer.pop("version", 1))}, VERSIONS["params.yaml"], path)
     return from_first_settings(layer) if int(version) == 1 else layer

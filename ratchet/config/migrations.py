@@ -37,7 +37,7 @@ def has_new_default(key: str) -> bool:
 
 
 def comparable(settings: Layer, other: Layer) -> Layer:
-    """Of settings by dotted key, drop those of a stage's retention where the other side has another kind of it."""
+    """Drop a stage's retention settings where `other` has another kind of retention. Both have dotted keys."""
     kinds = [key for key in settings if key.endswith(".retention.kind") and settings[key] != other.get(key)]
     axes = tuple(key.removesuffix("kind") for key in kinds)
     return {key: value for key, value in settings.items() if key in kinds or not key.startswith(axes)}

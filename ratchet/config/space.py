@@ -58,7 +58,7 @@ class Space:
         return resolve(layer, self._root)
 
     def experiment(self, point: Point) -> str | None:
-        """None where the values do not go together."""
+        """Return the hash of the experiment at this point, or None if its values do not go together."""
         with suppress(RatchetError):
             return experiment_of(self.config(point))
         return None

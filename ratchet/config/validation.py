@@ -19,7 +19,7 @@ class SettingError(RatchetError):
     def __init__(self, message: str, key: str = "") -> None:
         super().__init__(message)
         self.key = key
-        """Dotted, as --set takes it."""
+        """The key of the refused setting, in the dotted form that --set takes."""
 
 
 def validate(model: type[Model], values: Any, where: str = "") -> Model:

@@ -25,7 +25,7 @@ from ratchet.storage.store import Store
 from ratchet.storage.versions import VERSIONS, refuse_newer
 
 IMPORT_MARKER = "imported.json"
-"""Its version covers the folder's layout, and the files that an import adds, such as WebShop's prices."""
+"""Marks imported data. Its version covers the folder's layout and the files added, such as WebShop's prices."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Workspace:
     @classmethod
     @contextmanager
     def here_or_temporary(cls) -> Iterator[Self]:
-        """For a trained agent, which can be used anywhere. Outside a workspace, there is only sample data."""
+        """Yield the workspace around the current folder, or else a temporary one, which has only sample data."""
         if workspace := cls.around(Path()):
             yield workspace
         else:

@@ -75,7 +75,7 @@ def steer(settings: AnchorSettings, stage: Stage) -> None:
 
 
 def anchor_samples(settings: AnchorSettings, stage: Stage, step: Step) -> list[Sample]:
-    """Enough for each of the mini-batches that the step's other samples fill."""
+    """Draw `settings.rows` of the base's samples for each mini-batch that the step's other samples fill."""
     count = settings.rows * math.ceil(len(step.samples) / stage.settings.minibatch_rows)
     pool = list(stage.base_samples) * math.ceil(count / len(stage.base_samples))
     rows = generator(stage.seed, stage.name, stage.env_name, step.number, "anchor").sample(pool, count)

@@ -12,9 +12,9 @@ class StageMethod(BaseModel):
     name: str
     """The kinds that are turned on, joined by + in the order of the axes, such as `grpo+tsrl+guard`."""
     delta: float | None = None
-    """None in a stage without TSRL."""
+    """TSRL's trigger threshold δ, or None in a stage without TSRL."""
     anneal_steps: int | None = None
-    """None in a stage without TSRL, or whose weight stays fixed."""
+    """Number of steps over which TSRL's weight falls, or None if the stage has no TSRL or the weight stays fixed."""
 
     @classmethod
     def of(cls, stage: StageSettings) -> Self:

@@ -17,7 +17,7 @@ from ratchet.common.errors import RatchetError
 from ratchet.storage.files import LARGE_FILE_BYTES, file_digest, replacing_folder
 
 RESULT_FILE = "result.json"
-"""Its version is that of the folder's layout, and of a model in it."""
+"""The record in a result's folder. Its version covers the folder's layout and any model in it."""
 WEIGHTS_FIELD, WEIGHTS_SUFFIX = "weights", ".safetensors"
 _NANOSECONDS = 10**9
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH

@@ -134,7 +134,7 @@ def _plain_model(source: str, workspace: Workspace) -> str:
 
 
 def _as_recorded(agent: StoredAgent) -> Layer:
-    """`auto` may mean other data by now."""
+    """Return the agent's settings with the data that it was scored on, since `auto` may mean other data by now."""
     origins = {env: {"data": score.origin} for env, score in agent.record.scores.items() if score.origin != "custom"}
     return dict(overlay(agent.playing_settings(), {"envs": origins}))
 

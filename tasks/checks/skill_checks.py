@@ -39,7 +39,7 @@ def _codec(config: Config) -> Codec:
 
 
 def _beginning(env: Environment, task: Task) -> tuple[str, Observation] | None:
-    """None where the task does not start, which the run reports in its own way."""
+    """Return the task's goal and first observation, or None if it does not start, which the run reports itself."""
     try:
         with as_fault(), env.start(task) as session:
             return session.goal, session.observation

@@ -26,7 +26,7 @@ class InboxBatch(BaseModel):
     env: str
     """The environment in whose folder the files arrived."""
     kind: RowKind | None = None
-    """None for a file that could not be read."""
+    """What the batch's rows are, or None for a file that was set aside before it became a batch."""
     received: datetime = Field(default_factory=lambda: datetime.now(UTC))
     outcome: Literal["untrained", "promoted", "not promoted", "set aside"] = "untrained"
     reason: str = ""
@@ -55,7 +55,7 @@ class Ledger:
         self._root = workspace.root / RECEIVED
 
     def batches(self) -> list[InboxBatch]:
-        """The oldest comes first."""
+        """Return every recorded batch, with the oldest first."""
         found = (read_model(file, InboxBatch) for file in self._root.glob(f"*/{_RECORD}"))
         return sorted(found, key=lambda batch: batch.received)
 

@@ -51,7 +51,10 @@ class Cancellable(Generic[Result]):
 
 
 def cancellable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Goes under `@flow`. Whoever called the flow in this process still gets the interruption."""
+    """Decorate a function under `@flow`, so that a stop on purpose ends its run as Cancelled.
+
+    Whoever called the flow in this process still gets the interruption.
+    """
 
     @wraps(function)
     def flow(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:

@@ -25,7 +25,10 @@ Result = TypeVar("Result")
 
 
 def unless_already_running(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Goes under `@flow`. It looks for a twin only if a deployment started the flow, and makes any `cancellable`."""
+    """Decorate a function under `@flow`, so that a deployed run is cancelled if an earlier one does the same work.
+
+    The flow also becomes `cancellable`, whether or not a deployment started it.
+    """
 
     @cancellable
     @wraps(function)

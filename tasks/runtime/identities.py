@@ -62,7 +62,7 @@ def bank_embedder(runtime: Runtime, bank: Bank, env: str) -> str | None:
 
 
 def arithmetic(runtime: Runtime) -> object:
-    """These change a model's outputs by rounding alone. A run may change them, but no stored result hides that."""
+    """Give what changes a model's outputs by rounding alone. A run may change these, and its keys then change too."""
     model, engines, libraries = runtime.config.model, runtime.engines, library_versions(_MODEL_LIBRARIES)
     return [
         engines.device_type,
@@ -87,6 +87,6 @@ def updating(runtime: Runtime) -> object:
 
 
 def batching(runtime: Runtime, name: str) -> object:
-    """These decide which of an environment's episodes are sampled side by side."""
+    """Give the settings that decide which of an environment's episodes are sampled side by side."""
     env = runtime.env(name)
     return [env.lanes, env.settings.schedule]

@@ -88,6 +88,6 @@ class Runtime:
             )
 
     def evaluation_split(self, name: str) -> Split:
-        """A probe such as AIME has test tasks only."""
+        """Return the split to evaluate on. It is `test` for a probe such as AIME, which has test tasks only."""
         split = self.config.evaluation.split
         return "test" if name in self.config.env_probes and not self.env(name).all_tasks(split) else split

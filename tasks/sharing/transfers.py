@@ -30,7 +30,7 @@ class Sharing:
         return self._fetch(f"results/{key}", folder)
 
     def fetch_checkpoint(self, key: str, folder: Path) -> None:
-        """If it is further on than this disk's."""
+        """Download the stage's shared checkpoint, if it is further on than the one on this disk."""
         own = Checkpoints(folder).newest()
         with suppress(OutageError):
             is_further = not self.outbox.outage and self._shared_checkpoint(key) > (own.name if own else "")
@@ -47,7 +47,7 @@ class Sharing:
         self.outbox.send(upload, result)
 
     def send_checkpoint(self, key: str, folder: Path) -> None:
-        """Unless it has been sent. Where checkpoints come faster than they can be uploaded, some are skipped."""
+        """Queue the newest checkpoint, unless it has been sent. Some are skipped if uploads cannot keep up."""
         if (newest := Checkpoints(folder).newest()) not in (None, self._newest_checkpoint):
             self._newest_checkpoint = newest
             self.outbox.send(partial(self._upload_checkpoint, key, folder), folder)

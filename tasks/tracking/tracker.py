@@ -64,7 +64,7 @@ def _may_pass(error: Exception) -> bool:
 
 
 def _cause(error: Exception) -> str:
-    """Masked before it is cut, since half an address would not be recognised."""
+    """Return the start of the error's text. It is masked first, since half an address would not be recognised."""
     return without_secrets(str(error))[:300]
 
 
@@ -93,7 +93,7 @@ class TrackedRun:
         return str(run.info.run_id)
 
     def send(self, record: Callable[[], object]) -> None:
-        """For what calls `client`. With a server, it is called later and on another thread."""
+        """Run a function that writes through `client`. With a server, it is called later and on another thread."""
         self._tracker.send(record)
 
     def catch_up(self) -> bool:
@@ -191,7 +191,7 @@ class TrackedRun:
         self.send(lambda: self.client.log_artifact(self.id, str(file), folder))
 
     def log_folder(self, folder: Path, name: str) -> None:
-        """Unless the run has this very content already."""
+        """Log a folder as an artifact, unless the run has the same content under that name already."""
         tag, content = f"ratchet.{name}", content_digest(folder)[:16]
 
         def record() -> None:

@@ -27,7 +27,7 @@ def slug(name: str) -> str:
 
 
 def run_tool(root: Path, *command: str | Path, failure: type[RatchetError] = RatchetError) -> None:
-    """Give DVC no --quiet: it would then fail without saying why."""
+    """Run git or DVC, and raise `failure` if it fails. Give DVC no --quiet, or it fails without saying why."""
     program = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock"] if command[0] == "dvc" else [command[0]]
     finished = subprocess.run([*program, *command[1:]], cwd=root, capture_output=True, text=True, check=False)
     if finished.returncode:

@@ -44,7 +44,7 @@ class RewardedSettings(RowSettings):
 
 
 class _ChatWording(Wording):
-    """For a person or an LLM teacher who plays. The policy reads the conversation itself."""
+    """Words a chat for a person or an LLM teacher who plays. The policy reads the conversation itself."""
 
     def menu(self, goal: str, observation: Observation) -> str:
         if not observation.view.tools:

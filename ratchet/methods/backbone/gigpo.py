@@ -17,7 +17,7 @@ class GigpoSettings(ClippedSettings):
     step_weight: NonNegativeFloat = 1.0
     """ω, the weight of the advantage among turns that share a state."""
     discount: float = Field(default=0.95, gt=0, le=1)
-    """For each turn between an action and the reward."""
+    """The factor by which a reward is discounted for each turn between the action and that reward."""
 
     def build(self) -> Kind:
         return Gigpo(self)

@@ -54,7 +54,7 @@ class GrpoSettings(ClippedSettings):
 def group_advantages(
     rewards: Sequence[float], penalties: Sequence[Sequence[float]], by_row: bool, std_floor: float
 ) -> list[list[float]]:
-    """From each episode's reward and the penalty of each of its turns, the advantage of each turn."""
+    """Compute each turn's advantage from its episode's reward and the penalties of the group's turns."""
     values = [[reward - penalty for penalty in turns] for reward, turns in zip(rewards, penalties, strict=True)]
     population = (
         [value for turns in values for value in turns] if by_row else [fmean(turns) for turns in values if turns]

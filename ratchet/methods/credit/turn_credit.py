@@ -48,7 +48,7 @@ class TurnCredit(Kind, ABC):
 
     @abstractmethod
     def credits(self, stage: Stage, step: Step, episodes: Sequence[Episode]) -> Sequence[float | None]:
-        """c for every turn of the episodes, in order. None where the judgement failed."""
+        """Return the credit c of every turn of the episodes, in order, with None where the judgement failed."""
 
     def score(self, stage: Stage, step: Step) -> None:
         settings, episodes = self.settings, [episode for group in step.kept for episode in group.episodes]
@@ -60,7 +60,7 @@ class TurnCredit(Kind, ABC):
             step.metrics |= {"credit/mean": fmean(credits), "credit/failed_judgements": judged.count(None)}
         if settings.shuffle:
             credits = shuffled(credits, stage.seed, stage.name, step.number, "credits")
-            # They no longer say which turn got what.
+            # After the shuffle, the roles do not say which turn got which credit.
             step.roles = ()
         values = iter(corrected(advantages, credits, settings.weight, settings.whiten))
         for group in step.kept:

@@ -65,7 +65,7 @@ class ValueCredit(TurnCredit):
 
 
 def _prompt_rows(episodes: Sequence[Episode]) -> list[Row]:
-    """With one target for each turn, where its prompt ends, so that V knows nothing of the reply."""
+    """Make rows with one target for each turn, where its prompt ends, so that V knows nothing of the reply."""
     rows = []
     for episode in episodes:
         for run in continuous_runs(episode.turns):

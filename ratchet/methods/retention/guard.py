@@ -38,7 +38,10 @@ class Rehearsal:
 
 
 def lost_shares(then: Sequence[float], now: Sequence[float]) -> list[float]:
-    """Weighting by these pulls a token back to where it was, and no further. Plain imitation costs the new stage."""
+    """Return the share of its probability that each token has lost.
+
+    Weighting by these pulls a token back to where it was, and no further. Plain imitation costs the new stage.
+    """
     return [max(0.0, -math.expm1(new - old)) for old, new in zip(then, now, strict=True)]
 
 

@@ -18,7 +18,7 @@ class ReplaySettings(RehearsalSettings):
 
 
 def within_budget(rows: Sequence[Row], tokens: int) -> list[Row]:
-    """The first rows, as many as come nearest to the budget."""
+    """Return as many of the first rows as come nearest to having this many target tokens."""
     taken = []
     for row in rows:
         if tokens < len(row.positions) / 2:
@@ -32,6 +32,6 @@ class Replay(Guard):
     def choose(self, stage: Stage, step: Step, fallen: Sequence[Rehearsal], kept: Sequence[Row]) -> Sequence[Rehearsal]:
         order = shuffled(kept, stage.seed, stage.name, stage.env_name, step.number)
         rows = within_budget(order, sum(len(one.weights) for one in fallen))
-        # The same weight in all, so that the two differ only in where it goes.
+        # The total weight is the guard's, so that the two kinds differ only in which rows get it.
         total = sum(fmean(one.weights) for one in fallen)
         return [Rehearsal(row, [total / len(rows)] * len(row.positions)) for row in rows]

@@ -80,7 +80,7 @@ class Luffy(Kind):
 
 
 def _expert_reward(stage: Stage, task: Task) -> list[float]:
-    """Empty where the environment breaks down."""
+    """Return a list with the reward of the task's demonstration, or an empty one if the environment breaks down."""
     with suppress(EnvironmentFaultError), as_fault(), stage.env.start(task) as session:
         for action in stage.demonstrations[task.id].actions:
             session.step(action)

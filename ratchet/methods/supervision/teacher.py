@@ -85,7 +85,7 @@ class LlmTeacher(Expert):
         return Advice(action, move.reason.strip())
 
     def play(self, tasks: Sequence[Task]) -> list[Demonstration | None]:
-        """Its episode of each task, won or not, without the moves that the environment refused."""
+        """Return the teacher's episode of each task, won or not, without the moves that the environment refused."""
         width = min(self._env.lanes or AT_ONCE, AT_ONCE)
         return [one for first in range(0, len(tasks), width) for one in self._play(tasks[first : first + width])]
 
@@ -126,7 +126,7 @@ def _demonstration(task: Task, moves: Sequence[_Taken]) -> Demonstration | None:
 
 
 class CheckedTeacher(Expert):
-    """For states that it did not reach itself. Advice that the environment would refuse is withheld."""
+    """A teacher for states that the policy has reached. Advice that the environment would refuse is withheld."""
 
     def __init__(self, teacher: LlmTeacher, env: Environment, task: Task) -> None:
         self._teacher, self._env, self._task = teacher, env, task
