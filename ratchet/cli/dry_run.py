@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.gpu_advice import changes_that_fit
-from ratchet.config.gpu_memory import GB, Estimate
+from ratchet.config.gpu_memory import GB, MemoryEstimate
 from ratchet.config.model import POCKET
 from ratchet.config.schema import Config
 from ratchet.config.workspace import Workspace
@@ -51,9 +51,9 @@ def _runs_here(config: Config) -> bool:
 
 
 def _memory_notes(configure: Configure, gpu_size: float, present: int | None) -> Iterator[str]:
-    def estimate_with(changes: Sequence[str]) -> Estimate:
+    def estimate_with(changes: Sequence[str]) -> MemoryEstimate:
         config = configure(changes)
-        return Estimate(config, shape_of(config.model), config.model.precision != "float32", gpu_size)
+        return MemoryEstimate(config, shape_of(config.model), config.model.precision != "float32", gpu_size)
 
     estimate = estimate_with([])
     gpus = f"{estimate.gpu_count} × {gpu_size / GB:.3g} GB"

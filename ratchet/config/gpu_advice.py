@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ratchet.config.gpu_memory import Estimate
+from ratchet.config.gpu_memory import MemoryEstimate
 from ratchet.config.schema import Config
 
 _LARGEST_VLLM_SHARE = 0.9
 _SHORTER_PROMPT = 2048
 
 
-def changes_that_fit(config: Config, estimate_with: Callable[[Sequence[str]], Estimate]) -> list[str] | None:
+def changes_that_fit(config: Config, estimate_with: Callable[[Sequence[str]], MemoryEstimate]) -> list[str] | None:
     """Return `--set` assignments, all of them needed, that make the run fit its GPUs, or None if none are enough."""
     changes: list[str] = []
     for change in _changes_mildest_first(config, estimate_with([])):
@@ -24,7 +24,7 @@ def changes_that_fit(config: Config, estimate_with: Callable[[Sequence[str]], Es
     return changes
 
 
-def _changes_mildest_first(config: Config, estimate: Estimate) -> Iterator[str]:
+def _changes_mildest_first(config: Config, estimate: MemoryEstimate) -> Iterator[str]:
     """Yield changes that save memory: first those that cost only time, then those that alter training, then GPUs."""
     model, sampler, learner = config.model, config.engines.sampler, config.engines.learner
     if model.gradient_checkpointing is False:

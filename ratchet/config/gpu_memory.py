@@ -55,7 +55,7 @@ class Gpu:
         return sum(self.at_peak.values())
 
 
-class Estimate:
+class MemoryEstimate:
     """Estimates the peak memory of each GPU, for the longest prompts that the settings allow."""
 
     def __init__(self, config: Config, shape: Shape, bfloat16: bool, gpu_size: float) -> None:

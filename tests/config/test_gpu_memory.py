@@ -10,7 +10,7 @@ from transformers import Qwen2Config, Qwen2ForCausalLM
 from ratchet.cli import dry_run
 from ratchet.cli.run import run
 from ratchet.common.errors import RatchetError
-from ratchet.config.gpu_memory import GB, Estimate
+from ratchet.config.gpu_memory import GB, MemoryEstimate
 from ratchet.config.loading import load_config
 from ratchet.models.learning.learner import TorchLearner
 from ratchet.models.learning.predictor import Predictor
@@ -44,7 +44,7 @@ def test_the_arithmetic_matches_real_tensors(workspace, policy, precision, lora)
     model = f"{{name: toy, device: cpu, precision: {precision}, lora: {lora}, sampler_width: 3, microbatch_tokens: 1}}"
     changes = [f"model={model}", "model.gradient_checkpointing=false", "prompt.max_prompt_tokens=127"]
     config = load_config(workspace.root, assignments=[*changes, "prompt.max_reply_tokens=1"])
-    estimate = Estimate(config, shape_of(config.model), precision == "bfloat16", GB)
+    estimate = MemoryEstimate(config, shape_of(config.model), precision == "bfloat16", GB)
     toy = Policy.load(folder, config.model)
     row, learner, sampler = (
         Row(tuple(range(129)), 1.0, (128,), (None,), (0.0,), (0,)),

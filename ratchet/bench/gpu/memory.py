@@ -6,7 +6,7 @@ import torch
 
 from ratchet.bench.gpu.subject import Record, Subject, grpo_samples, release_memory
 from ratchet.common.seeds import generator
-from ratchet.config.gpu_memory import CUDA_ITSELF, GB, Estimate, Parts
+from ratchet.config.gpu_memory import CUDA_ITSELF, GB, MemoryEstimate, Parts
 from ratchet.config.schema import Config
 from ratchet.models.devices import pick_device, uses_bfloat16
 from ratchet.models.learning.learner import TorchLearner
@@ -26,14 +26,14 @@ def check_memory(subject: Subject) -> Iterator[Record]:
     for in_full in (False, True):
         config = subject.config(in_full)
         size = torch.cuda.mem_get_info(device)[1]
-        estimate = Estimate(config, shape_of(config.model), uses_bfloat16(config.model), size)
+        estimate = MemoryEstimate(config, shape_of(config.model), uses_bfloat16(config.model), size)
         if estimate.everything_fits:
             yield from ({"lora": not in_full} | record for record in _peaks(subject, config, estimate))
         else:
             yield {"lora": not in_full, "skipped": f"It is estimated at {estimate.gpus()[0].peak / GB:.1f} GB."}
 
 
-def _peaks(subject: Subject, config: Config, estimate: Estimate) -> Iterator[Record]:
+def _peaks(subject: Subject, config: Config, estimate: MemoryEstimate) -> Iterator[Record]:
     policy, length = subject.policy(config), estimate.longest_row
     learner, sampler = TorchLearner(policy), TorchSampler(policy)
     count = max(config.model.sampler_width, 2 * config.model.microbatch_tokens // length + 2)

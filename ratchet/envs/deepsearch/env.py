@@ -13,7 +13,7 @@ from ratchet.envs.searchqa.corpus import Corpus, Passage
 from ratchet.envs.searchqa.env import QuestionEnvironment, QuestionSettings
 from ratchet.envs.searchqa.expert import QuestionExpert
 from ratchet.envs.searchqa.questions import QuestionSets, load_questions, no_questions, question_files, without_copies
-from ratchet.envs.searchqa.session import Findings, tagged
+from ratchet.envs.searchqa.session import Retrieved, tagged
 
 PREVIEW_CHARACTERS = 160
 
@@ -67,17 +67,17 @@ class DeepSearch(QuestionEnvironment):
     def check_reachable(self) -> None:
         self._web.search(CONTROL_QUERY, 1)
 
-    def _search_tool(self, query: str) -> tuple[str, Findings]:
+    def _search_tool(self, query: str) -> tuple[str, Retrieved]:
         previews = tuple(_cut(page, PREVIEW_CHARACTERS) for page in self._web.search(query, self.settings.results))
         lines = [f"{page.title} (address: {page.id}) {page.text}" for page in previews]
-        return "\n".join(lines) or "No page matches.", Findings(previews, are_previews=True)
+        return "\n".join(lines) or "No page matches.", Retrieved(previews, are_previews=True)
 
-    def _view_tool(self, address: str) -> tuple[str, Findings]:
+    def _view_tool(self, address: str) -> tuple[str, Retrieved]:
         try:
             page = _cut(self._web.view(address), self.settings.page_characters)
         except PageError as error:
-            return f"The page cannot be shown: {error}.", Findings()
-        return page.contents, Findings((page,))
+            return f"The page cannot be shown: {error}.", Retrieved()
+        return page.contents, Retrieved((page,))
 
     def expert(self, task: Task) -> Expert | None:
         # Demonstrations are stored as plain text, and must replay alike, which the live web does not allow.

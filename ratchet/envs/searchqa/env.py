@@ -10,7 +10,7 @@ from ratchet.envs.searchqa.corpus import Corpus, Passage
 from ratchet.envs.searchqa.expert import QuestionExpert
 from ratchet.envs.searchqa.questions import Question, QuestionSets, load_questions, without_copies
 from ratchet.envs.searchqa.server import Protocol, RetrievalServer
-from ratchet.envs.searchqa.session import Findings, QuestionSession, Tool
+from ratchet.envs.searchqa.session import QuestionSession, Retrieved, Tool
 from ratchet.envs.searchqa.wording import BriefQuestionWording, FullQuestionWording
 
 # A skill that is written for one set also serves the others with as many hops, most of which are for testing only.
@@ -98,10 +98,10 @@ class SearchQa(QuestionEnvironment):
     def check_reachable(self) -> None:
         self._search("test")
 
-    def _search_tool(self, query: str) -> tuple[str, Findings]:
+    def _search_tool(self, query: str) -> tuple[str, Retrieved]:
         found: tuple[Passage, ...] = self._search(query)
         lines = [f"Doc {number} (Title: {passage.title}) {passage.text}" for number, passage in enumerate(found, 1)]
-        return "\n".join(lines) or "No passage matches.", Findings(found)
+        return "\n".join(lines) or "No passage matches.", Retrieved(found)
 
     def expert(self, task: Task) -> Expert:
         return QuestionExpert(self.questions[task.id], self._search)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ratchet.envs.base import Advice, Expert, History, Observation
 from ratchet.envs.searchqa.corpus import Passage
 from ratchet.envs.searchqa.questions import Question
-from ratchet.envs.searchqa.session import Findings, tagged
+from ratchet.envs.searchqa.session import Retrieved, tagged
 from ratchet.envs.searchqa.wording import names_in
 
 MOST_LEADS = 12
@@ -21,7 +21,7 @@ class QuestionExpert(Expert):
         taken = [action for _, action in history]
         if tagged("search", goal) not in taken:
             return Advice(tagged("search", goal), "I will start by searching for the question.")
-        findings: Findings = observation.view
+        findings: Retrieved = observation.view
         if findings.are_previews:
             return self._open_one(findings, taken)
         if answer := self._answer_in(findings.passages):
@@ -33,14 +33,14 @@ class QuestionExpert(Expert):
         plain = (answer for answer in self._question.golden_answers if answer in ("yes", "no"))
         return next(plain, None) or self._question.answer_in(passages)
 
-    def _lead(self, findings: Findings, taken: list[str]) -> str | None:
+    def _lead(self, findings: Retrieved, taken: list[str]) -> str | None:
         leads = [name for name in names_in(findings) if tagged("search", name) not in taken][:MOST_LEADS]
         return next((name for name in leads if self._answer_in(self._search(name))), None)
 
-    def _open_one(self, previews: Findings, taken: list[str]) -> Advice | None:
+    def _open_one(self, previews: Retrieved, taken: list[str]) -> Advice | None:
         query = taken[-1].removeprefix("<search>").removesuffix("</search>")
         pages = [page for page in self._search(query) if page.id in (preview.id for preview in previews.passages)]
         for page in pages:
-            if self._answer_in([page]) or self._lead(Findings((page,)), taken):
+            if self._answer_in([page]) or self._lead(Retrieved((page,)), taken):
                 return Advice(tagged("view", page.id), f"The page on {page.title} looks useful.")
         return None

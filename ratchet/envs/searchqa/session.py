@@ -8,7 +8,7 @@ from ratchet.envs.searchqa.questions import Question
 
 
 @dataclass(frozen=True, slots=True)
-class Findings:
+class Retrieved:
     """What a tool has shown."""
 
     passages: tuple[Passage, ...] = ()
@@ -16,7 +16,7 @@ class Findings:
     """Whether these are search results, which the player can open by their ids."""
 
 
-Tool = Callable[[str], tuple[str, Findings]]
+Tool = Callable[[str], tuple[str, Retrieved]]
 
 
 def tagged(verb: str, argument: str) -> str:
@@ -30,7 +30,7 @@ class QuestionSession(Session):
         self.goal, self._question, self._tools = question.question, question, tools
         self._verbs = (*tools, "answer")
         self._templates = tuple(tagged(verb, "…") for verb in self._verbs)
-        self.observation = Observation("You have not searched yet.", self._templates, view=Findings())
+        self.observation = Observation("You have not searched yet.", self._templates, view=Retrieved())
 
     def step(self, action: str) -> Observation:
         if self.observation.done:
@@ -38,10 +38,10 @@ class QuestionSession(Session):
         call = re.search(rf"<({'|'.join(self._verbs)})>(.*?)</\1>", action, re.DOTALL)
         if call is None or not call[2].strip():
             text = f"Nothing happens. An action is one of {', '.join(self._templates)}."
-            self.observation = Observation(text, self._templates, view=Findings())
+            self.observation = Observation(text, self._templates, view=Retrieved())
         elif call[1] == "answer":
             right = self._question.is_answered_by(call[2])
-            self.observation = Observation("Your answer has been taken.", (), float(right), True, right, Findings())
+            self.observation = Observation("Your answer has been taken.", (), float(right), True, right, Retrieved())
         else:
             text, findings = self._tools[call[1]](call[2].strip())
             self.observation = Observation(tagged("information", f"\n{text}\n"), self._templates, view=findings)

@@ -3,18 +3,18 @@
 import re
 
 from ratchet.envs.base import Observation, Wording
-from ratchet.envs.searchqa.session import Findings, tagged
+from ratchet.envs.searchqa.session import Retrieved, tagged
 
 BRIEF_WORDS = 40
 _NAME = re.compile(r"[A-Z][\w'-]*(?: [A-Z][\w'-]*)*|\d[\d,.]*\d|\d")
 
 
-def names_in(findings: Findings) -> list[str]:
+def names_in(findings: Retrieved) -> list[str]:
     texts = (text for passage in findings.passages for text in (passage.title, passage.text))
     return list(dict.fromkeys(name for text in texts for name in _NAME.findall(text)))
 
 
-def _shortlist(goal: str, findings: Findings) -> dict[str, str]:
+def _shortlist(goal: str, findings: Retrieved) -> dict[str, str]:
     actions = {"search": tagged("search", goal)}
     for name in names_in(findings):
         actions |= {f"{verb} {name.lower()}": tagged(verb, name) for verb in ("search", "answer")}
@@ -36,7 +36,7 @@ class BriefQuestionWording(Wording):
         return goal.lower().removesuffix("?")
 
     def text(self, observation: Observation) -> str:
-        findings: Findings = observation.view
+        findings: Retrieved = observation.view
         texts = (passage.title if findings.are_previews else passage.text for passage in findings.passages)
         return " ; ".join(" ".join(text.lower().split()[:BRIEF_WORDS]) for text in texts) or "nothing"
 
