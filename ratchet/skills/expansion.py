@@ -21,6 +21,8 @@ from ratchet.skills.writing import NoSkillError, SkillDraft, SkillRequest, Unans
 WriterSettings = Annotated[ContrastWriterSettings | LlmWriterSettings, Field(discriminator="kind")]
 MAX_UNANSWERED_AT_FIRST, MAX_UNANSWERED = 3, 16
 """How many unanswered requests in a row stop the run: before the writer's first answer, and after it."""
+MAX_REFUSED = 16
+"""An audit stops asking after this many useless drafts, since a large bank can have hundreds of weak skills."""
 _FILLER = frozenset(words("a an and are as at be by do for from in is it of on or some that the then to with you your"))
 
 
@@ -81,9 +83,11 @@ class Expander:
         most = min(self.settings.per_audit, self.settings.per_audit if limit is None else limit)
         written: list[Skill] = []
         for gap in gaps:
+            if len(written) >= most or self.refused >= MAX_REFUSED:
+                break
             # Skills that are shown together share their failures, which one new skill answers for all.
             left = self.experience.still_kept(gap.failures)
-            if len(written) >= most or not left or len(left) < min(len(gap.failures), self.settings.min_failures):
+            if not left or len(left) < min(len(gap.failures), self.settings.min_failures):
                 continue
             task_type = Counter(failure.type for failure in left).most_common(1)[0][0]
             on_trial = {skill.type for skill in self._library.bank.active(self._library.env) if skill.is_unproven}

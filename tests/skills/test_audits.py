@@ -9,6 +9,7 @@ from ratchet.methods.skills.accumulate import AccumulateSettings
 from ratchet.methods.skills.slim import SlimSettings
 from ratchet.methods.skills.withdraw import WithdrawSettings
 from ratchet.skills.audit import Audit, AuditRound, AuditSettings
+from ratchet.skills.bank import RetrievalSettings
 from ratchet.skills.library import StagePosition
 from tests.skills.planted_world import ENV, PlantedWorld, planted_library, retirement_rates, scripted_policy
 from tests.skills.planting import active, attempts, give_experience, kind_over, operations, run_audits
@@ -154,13 +155,14 @@ def test_a_skill_that_was_written_without_a_trial_is_not_put_on_one_later():
     assert len(active(slim)) == 1
 
 
-def test_weak_skills_of_one_type_that_get_the_same_refusal_report_it_once():
-    slim, said = kind_over(SlimSettings(), {"a": "one", "b": "one"}, one_type()), []
-    slim.library.say = said.append
-    for attempt in attempts("one", False, "wait", skills=["a", "b"]):
+def test_many_weak_skills_ask_the_writer_a_limited_number_of_times_and_report_one_refusal_once():
+    types, said = {f"s{number}": "one" for number in range(30)}, []
+    slim = kind_over(SlimSettings(busiest=30), types, one_type())
+    slim.library.say, slim.library.bank.retrieval[ENV] = said.append, RetrievalSettings(top_k=30, min_cosine=-1)
+    for attempt in attempts("one", False, "wait", skills=types):
         slim.expander.experience.add(attempt)
     run_audits(slim, lambda shown: 0)
-    assert (slim.expander.refused, len(said)) == (2, 1)
+    assert (slim.expander.refused, len(said)) == (16, 1)
 
 
 def test_no_retire_keeps_even_a_harmful_skill():
