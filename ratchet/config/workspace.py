@@ -20,8 +20,9 @@ from ratchet.envs.data import DataFolder
 from ratchet.envs.registry import BENCHMARKS, Benchmark, environment_class, import_functions
 from ratchet.envs.source_files import named_as
 from ratchet.skills.agent_skills import slug
+from ratchet.skills.formats import read_bank
 from ratchet.storage.files import replacing_folder, write_json
-from ratchet.storage.store import Store
+from ratchet.storage.store import Store, fingerprint
 from ratchet.storage.versions import VERSIONS, refuse_newer
 
 IMPORT_MARKER = "imported.json"
@@ -116,7 +117,10 @@ class Workspace:
 
     def imported_bank(self, env: str) -> Path:
         """Where `ratchet skills import` keeps an environment's bank."""
-        return self.raw_data / "skills" / f"{slug(env)}.json"
+        plain = self.raw_data / "skills" / f"{slug(env)}.json"
+        # Names such as `a_b` and `a-b` have one slug, and the file belongs to the one that was imported first.
+        own = plain.with_stem(f"{plain.stem}-{fingerprint(env)[:8]}")
+        return own if own.is_file() or (plain.is_file() and _is_for_others(plain, env)) else plain
 
     def seed_bank(self, env: str) -> Path | None:
         """The imported bank, or else Ratchet's own, if the environment has one."""
@@ -149,3 +153,12 @@ def importable(name: str) -> tuple[str, Benchmark]:
             return env, benchmark
     known = dict.fromkeys(benchmark.data for benchmark in BENCHMARKS.values() if benchmark.importer)
     raise RatchetError(f"{name!r} has no data to import.{suggestion(name, known)} These have: {', '.join(known)}.")
+
+
+def _is_for_others(bank_file: Path, env: str) -> bool:
+    """A file that cannot be read counts as the environment's own, so that it is reported or can be replaced."""
+    try:
+        bank = read_bank(bank_file, env)
+    except RatchetError:
+        return False
+    return bool(bank.skills) and not bank.of(env)

@@ -10,11 +10,13 @@ import pytest
 from ratchet.cli.run import run
 from ratchet.common.errors import RatchetError
 from ratchet.config.loading import load_config
+from ratchet.config.workspace import Workspace
 from ratchet.envs import Task
-from ratchet.skills.bank import ANY, RetrievalSettings
+from ratchet.skills.bank import ANY, Bank, RetrievalSettings
 from ratchet.skills.formats import read_bank
 from ratchet.skills.retrieval import Retriever
 from ratchet.skills.task_types import TaskTypes
+from ratchet.storage.files import write_json
 from ratchet.tasks.checks.preflight import preflight
 from ratchet.tasks.runtime.runtime import Runtime
 from tests.helpers import doors
@@ -117,3 +119,11 @@ def test_a_large_bank_says_how_far_its_embedding_has_come_and_does_so_once(monke
     for task in env.tasks("train")[:2]:
         assert retriever.retrieve(task, skills, {skill.id for skill in skills}) == skills[:1]
     assert [line.rpartition(" ")[2] for line in said[1:]] == counts
+
+
+@pytest.mark.parametrize("envs", [("a_b", "a-b"), ("数学", "物理")])
+def test_environments_whose_names_give_one_file_name_keep_their_own_imported_banks(tmp_path, envs):
+    workspace = Workspace(tmp_path)
+    for env in envs:
+        write_json(workspace.imported_bank(env), Bank(skills=[planted_skill("tip", "general", env)]))
+    assert tuple(read_bank(workspace.imported_bank(env)).skills[0].env for env in envs) == envs
