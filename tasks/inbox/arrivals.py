@@ -90,7 +90,7 @@ def _mirror(url: str, folder: Path) -> None:
                 with replacing_file(file) as unfinished:
                     s3.download_file(address.netloc, found["Key"], str(unfinished))
                     os.utime(unfinished, (written, written))
-    except (Boto3Error, BotoCoreError, ClientError) as error:
+    except (Boto3Error, BotoCoreError, ClientError, ValueError) as error:
         raise OutageError(f"The inbox {url} cannot be read: {error}") from error
     for file in filter(Path.is_file, set(folder.rglob("*")) - present):
         file.unlink()

@@ -147,6 +147,13 @@ def test_an_inbox_that_cannot_be_one_is_refused(home, inbox):
         inbox_folder(home, inbox)
 
 
+def test_a_malformed_s3_endpoint_is_named(home, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "no address")
+    with pytest.raises(RatchetError, match=r"cannot be read.*no address"):
+        inbox_folder(home, "s3://bucket/inbox")
+
+
 def test_a_record_of_a_later_release_is_refused(home, learn):
     (Ledger(home).folder("later")).mkdir()
     (Ledger(home).folder("later") / "batch.json").write_text('{"version": 2, "name": "a", "env": "b", "files": {}}')
