@@ -36,8 +36,10 @@ class AuditSettings(Settings):
 
 def units(skills: Sequence[Skill], general_together: bool) -> list[Unit]:
     """Group skills for auditing. Each is a unit alone, unless the general ones are to form the first unit together."""
-    joined = [skill for skill in skills if general_together and skill.type == GENERAL]
-    return [*([joined] if joined else []), *([skill] for skill in skills if skill not in joined)]
+    general = [skill for skill in skills if skill.type == GENERAL]
+    if not (general_together and general):
+        return [[skill] for skill in skills]
+    return [general, *([skill] for skill in skills if skill.type != GENERAL)]
 
 
 def longest_unaudited(candidates: Iterable[Unit], decisions: Iterable[Decision]) -> list[Unit]:

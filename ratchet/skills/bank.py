@@ -137,25 +137,25 @@ class Skill(BaseModel):
     """How many validation tasks of audits, and training episodes that measured it, have been shown the skill."""
     history: list[Decision] = Field(default_factory=list)
     outdated: NonNegativeInt = 0
-    """Number of the skill's earliest estimates that no longer count, because the bank has since changed."""
+    """Number of the skill's earliest audits that no longer count, because the bank has since changed."""
 
     @property
     def text(self) -> str:
         return " ".join(f"{self.title}: {self.principle} When: {self.when_to_apply}".split())
 
     @property
-    def estimates(self) -> list[Estimate]:
-        return [estimate for one in self.history if (estimate := pooled(one.measurement, one.in_training))]
+    def audits(self) -> list[Decision]:
+        """The decisions at which the skill was measured."""
+        return [one for one in self.history if one.measurement or one.in_training]
 
     @property
     def current_estimates(self) -> list[Estimate]:
-        return self.estimates[self.outdated :]
+        return list(filter(None, (pooled(one.measurement, one.in_training) for one in self.audits[self.outdated :])))
 
     @property
     def current_pairs(self) -> list[Estimate]:
         """The part of the current estimates that comes from validation tasks."""
-        audits = [one for one in self.history if one.measurement or one.in_training][self.outdated :]
-        return [one.measurement.estimate for one in audits if one.measurement]
+        return [one.measurement.estimate for one in self.audits[self.outdated :] if one.measurement]
 
     @property
     def is_unproven(self) -> bool:
@@ -168,7 +168,7 @@ class Skill(BaseModel):
         return next((one.contribution for one in reversed(self.history) if one.contribution is not None), None)
 
     def outdate(self) -> None:
-        self.outdated = len(self.estimates)
+        self.outdated = len(self.audits)
 
     def line(self, brief: bool) -> str:
         """Return the skill as a prompt shows it: on one line, so that it cannot pass for another part of the prompt."""

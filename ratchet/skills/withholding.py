@@ -12,6 +12,7 @@ variance, because an episode that the skill did not influence then counts for no
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from pydantic import BaseModel, Field, PositiveInt
@@ -79,6 +80,11 @@ class _Played:
     surprise: float
     """The episode's success, less the mean success of the others in its group."""
 
+    @property
+    def is_telling(self) -> bool:
+        """Whether the episode can move an estimate. Only such episodes are rescored."""
+        return bool(self.surprise and self.draw.measured)
+
 
 class Withholding:
     def __init__(self, library: Library, settings: WithholdingSettings) -> None:
@@ -86,11 +92,12 @@ class Withholding:
         self.findings = Findings()
 
     def lines_in(self, task: Task, seed: int) -> tuple[str, ...]:
-        return self._library.lines(self._draw(task, seed).shown())
+        retrieved = self._library.shown(task, self._library.env)
+        return self._library.lines(self._draw(task, retrieved, seed).shown())
 
-    def _draw(self, task: Task, seed: int) -> _Draw:
+    def _draw(self, task: Task, retrieved: Sequence[Skill], seed: int) -> _Draw:
         """The draw depends on nothing but the episode's seed and the bank, so it can be made again afterwards."""
-        retrieved, coins = self._library.shown(task, self._library.env), generator(seed, "withholding")
+        coins = generator(seed, "withholding")
         # A written skill would look better than it is on the tasks that it was derived from.
         fair = [skill for skill in retrieved if task.id not in skill.provenance.tasks]
         in_turn = sorted(fair, key=lambda skill: (not skill.is_unproven, coins.random()))
@@ -103,14 +110,14 @@ class Withholding:
         Where rollouts overlap with updates, the likelihoods come from weights that are one update newer.
         """
         played = [self._played(group) for group in groups]
-        telling = [one for group in played for one in group if one.surprise and one.draw.measured]
+        telling = [one for group in played for one in group if one.is_telling]
         beliefs = iter(self._rescored(telling, likelihoods) if self._settings.rescore else map(_coins, telling))
         shown_chance = 1 - self._settings.chance
         for group in played:
             sums: dict[str, float] = {}
             for one in group:
                 self._count(one)
-                for skill, belief in next(beliefs).items() if one.surprise and one.draw.measured else ():
+                for skill, belief in next(beliefs).items() if one.is_telling else ():
                     weight = (belief - shown_chance) / (shown_chance * self._settings.chance)
                     sums[skill] = sums.get(skill, 0.0) + one.surprise * weight
             for skill, total in sums.items():
@@ -121,11 +128,10 @@ class Withholding:
         """An episode that is alone in its group has nothing to be compared with, and is left out."""
         own = [(episode, episode.seed) for episode in group.episodes if episode.seed is not None]
         wins, others = sum(episode.success for episode, _ in own), len(own) - 1
-        return [
-            _Played(episode, self._draw(group.task, seed), episode.success - (wins - episode.success) / others)
-            for episode, seed in own
-            if others
-        ]
+        if others < 1:
+            return []
+        draw = partial(self._draw, group.task, self._library.shown(group.task, self._library.env))
+        return [_Played(one, draw(seed), one.success - (wins - one.success) / others) for one, seed in own]
 
     def _count(self, one: _Played) -> None:
         self.findings.outcomes_by_type.setdefault(one.episode.task.type, []).append(one.episode.success)
