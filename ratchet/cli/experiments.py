@@ -10,6 +10,7 @@ from ratchet.cli.options import Assignments, Name, Profile
 from ratchet.cli.run import run_flow
 from ratchet.cli.terminal import plain_console
 from ratchet.config.loading import explaining, load_layer
+from ratchet.config.operations import DETECT_POINTS
 from ratchet.config.space import Space
 from ratchet.config.study import Study
 from ratchet.config.workspace import Workspace
@@ -17,6 +18,8 @@ from ratchet.results.arm_lookup import study_arms
 from ratchet.results.comparison import compare
 from ratchet.results.run_folder import check_run_name
 from ratchet.tasks.checks.preflight import check_before_start
+
+_DETECT_HELP = f"{DETECT_HELP} By default, {DETECT_POINTS:g}."
 
 
 def sweep(
@@ -47,7 +50,7 @@ def study(
     settings: Assignments = [],
     seeds: Annotated[int | None, typer.Option(min=1, help="How many, from 0. By default, 3.")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Runs at once, each in a process.")] = None,
-    detect: Annotated[float | None, typer.Option(metavar="POINTS", help=f"{DETECT_HELP} By default, 5.")] = None,
+    detect: Annotated[float | None, typer.Option(metavar="POINTS", help=_DETECT_HELP)] = None,
 ) -> None:
     workspace, console = Workspace.find(), plain_console()
     settings = [*settings, *_assignments("study", seeds=seeds, workers=workers, detect=detect)]

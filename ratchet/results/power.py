@@ -13,7 +13,7 @@ _COUNTS = range(3, MOST_SEEDS + 1)
 _QUANTILES = (np.arange(50) + 0.5) / 50
 
 
-def power(measured: Variance, size: float, seeds: int) -> float:
+def power(measured: Variance, size: float, seeds: int, level: float = LEVEL) -> float:
     """Return the chance that a study with this many seeds, on as many tasks, shows a true difference of this size.
 
     A few seeds measure the variances badly, so the chance is averaged over the variances that could have given them.
@@ -27,15 +27,15 @@ def power(measured: Variance, size: float, seeds: int) -> float:
     task_part = sum(part for part, _ in measured.task_parts)
     possible = np.maximum(task_part + measured.task_error * norm.ppf(_QUANTILES), 0)
     parts = [(seed_part, seeds - 1), *((possible * part / task_part, own) for part, own in measured.task_parts)]
-    return float(t.cdf((size - margin(parts, LEVEL)) / np.sqrt(seed_part + possible), seeds - 1).mean())
+    return float(t.cdf((size - margin(parts, level)) / np.sqrt(seed_part + possible), seeds - 1).mean())
 
 
-def seeds_needed(measured: Variance, size: float) -> int | None:
+def seeds_needed(measured: Variance, size: float, level: float = LEVEL) -> int | None:
     """Return the fewest seeds that give 80% power, or None if the most that a study can have would not.
 
-    `measured` must come from two seeds or more.
+    `measured` must come from two seeds or more, and `level` is that of the interval which is to leave out zero.
     """
-    place = bisect_left(_COUNTS, POWER, key=lambda seeds: power(measured, size, seeds))
+    place = bisect_left(_COUNTS, POWER, key=lambda seeds: power(measured, size, seeds, level))
     return _COUNTS[place] if place < len(_COUNTS) else None
 
 
