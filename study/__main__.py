@@ -10,7 +10,7 @@ from study.page import write_page
 from study.records import COMMITTED, Results
 from study.running import Laboratory
 
-PARTS = ("tuning", *plan.EXPERIMENTS, "sweep", "setups")
+PARTS = ("tuning", "pilot", *plan.EXPERIMENTS)
 _REPOSITORY = Path(__file__).resolve().parent.parent
 
 
@@ -18,13 +18,13 @@ def run(given: argparse.Namespace, results: Results) -> None:
     laboratory = Laboratory(given.workspace, results, given.workers)
     laboratory.set_up({"alfworld": given.alfworld, "webshop": given.webshop})
     laboratory.run(plan.tuning())
+    rates = results.rates()
+    for name in plan.PILOTED:
+        if "pilot" in given.only:
+            laboratory.run(plan.pilot(name, rates))
     for name in plan.EXPERIMENTS:
         if name in given.only:
-            laboratory.run(plan.experiment(name, results.rates()))
-    if {"sweep", "setups"} & set(given.only):
-        best = laboratory.sweep(plan.sweep(results.rates())).best_supervision()
-        if "setups" in given.only:
-            laboratory.run(plan.setups(results.rates(), best))
+            laboratory.run(plan.experiment(name, rates))
 
 
 def main() -> None:

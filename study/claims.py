@@ -1,19 +1,22 @@
-"""The claims, each as one difference with a direction. Those marked † were added after their arms were compared."""
+"""The claims, each as one difference with a direction, and how they are decided."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ratchet.results.comparison import ACC, FORGETTING, NEW_TASKS, Difference
+from ratchet.results.comparison import ACC, FORGETTING, Difference
 from ratchet.results.intervals import LEVEL
-from study.evidence import DRIFT, TURNS, WITHHELD, Experiment, holm, p_value
+from ratchet.results.power import seeds_needed
+from study.evidence import BASE_LOSS, TURNS, Experiment, holm, p_value
 
 SHOWN, REVERSED, BOUNDED = "shown", "reversed", "bounded"
 _ALFWORLD = "alfworld"
+# The papers report gains of about these sizes or more.
+SIZES = {ACC: 0.05, _ALFWORLD: 0.05, FORGETTING: 0.03, TURNS: 1.0}
+"""For each measure, the least difference that the study is meant to show."""
 
 
 @dataclass(frozen=True)
 class Claim:
-    source: str
     text: str
     experiment: str
     arm: str
@@ -21,39 +24,31 @@ class Claim:
     measure: str
     direction: int = 1
     """The sign that it gives the arm's value less the other's."""
-    effect: str = "gain"
-    """What the verdict calls a difference in the claim's direction."""
+
+    def difference(self, experiments: Mapping[str, Experiment]) -> Difference | None:
+        own = experiments.get(self.experiment)
+        return own.difference(self.arm, self.against, self.measure) if own else None
 
 
 CLAIMS = (
-    Claim("TSRL", "It learns new tasks better than GRPO", "chain", "tsrl", "grpo", NEW_TASKS),
-    Claim("TSRL", "… and than SFT", "chain", "tsrl", "sft", NEW_TASKS),
-    Claim("TSRL", "… and than SFT→GRPO", "chain", "tsrl", "sft-grpo", NEW_TASKS),
-    Claim("TSRL", "SFT forgets more than GRPO", "chain", "sft", "grpo", FORGETTING, effect="excess"),
-    Claim("TSRL", "TSRL forgets less than GRPO †", "chain", "tsrl", "grpo", FORGETTING, -1),
-    Claim("TSRL", "It forgets less than SFT †", "chain", "tsrl", "sft", FORGETTING, -1),
-    Claim("TSRL", "… and than SFT→GRPO", "chain", "tsrl", "sft-grpo", FORGETTING, -1),
-    Claim("TSRL", "… and from WebShop to ALFWorld too", "reversed", "tsrl", "sft-grpo", FORGETTING, -1),
-    Claim("TSRL", "It drifts less than SFT→GRPO", "chain", "tsrl", "sft-grpo", DRIFT, -1),
-    Claim("TSRL", "It ends above joint training", "reversed", "tsrl", "joint", ACC),
-    Claim("TSRL", "… and above LUFFY", "reversed", "tsrl", "luffy", ACC),
-    Claim("TSRL", "It beats iterative SFT", "alfworld", "tsrl", "iterative", _ALFWORLD),
-    Claim("TSRL", "It does better on DAPO than on GRPO", "alfworld", "dapo-tsrl", "tsrl", _ALFWORLD),
-    Claim("SLIM", "It beats GRPO", "alfworld", "slim", "grpo", _ALFWORLD),
-    Claim("SLIM", "… even with its skills withheld", "alfworld", "slim", "grpo", WITHHELD),
-    Claim("SLIM", "… and from a corrupted bank", "alfworld", "corrupted", "grpo", _ALFWORLD),
-    Claim("SLIM", "… and from an empty one", "alfworld", "empty", "grpo", _ALFWORLD),
-    Claim("SLIM", "It beats a bank that only grows", "alfworld", "slim", "accumulate", _ALFWORLD),
-    Claim("SLIM", "… and one that only shrinks", "alfworld", "slim", "withdraw", _ALFWORLD),
-    Claim("SLIM", "Writing new skills helps", "alfworld", "slim", "no-expand", _ALFWORLD),
-    Claim("TRIAGE", "It beats GRPO", "alfworld", "triage", "grpo", _ALFWORLD),
-    Claim("TRIAGE", "Punishing regression helps", "alfworld", "triage", "lenient", _ALFWORLD),
-    Claim("TRIAGE", "Shuffled roles are worse than no judge", "alfworld", "shuffled", "grpo", _ALFWORLD, -1, "loss"),
-    Claim("TRIAGE", "TRIAGE's won episodes are shorter than GRPO's", "alfworld", "triage", "grpo", TURNS, -1),
-    Claim("Ratchet", "TRIAGE beats a scalar from the same judge", "alfworld", "triage", "scalar", _ALFWORLD),
-    Claim("Ratchet", "… and shuffled roles", "alfworld", "triage", "shuffled", _ALFWORLD),
-    Claim("Ratchet", "The guard cuts TSRL's forgetting", "chain", "guarded", "tsrl", FORGETTING, -1),
+    Claim("TSRL ends the chain above GRPO", "chain", "tsrl", "grpo", ACC),
+    Claim("TSRL forgets less than SFT→GRPO", "chain", "tsrl", "sft-grpo", FORGETTING, -1),
+    Claim("TSRL wins more with δ = 0 than with δ = 0.5", "alfworld", "tsrl", "eager", _ALFWORLD),
+    Claim("TSRL wins more with annealing than with a fixed λ", "alfworld", "tsrl", "fixed", _ALFWORLD),
+    Claim("TRIAGE wins more than GRPO", "alfworld", "triage", "grpo", _ALFWORLD),
+    Claim("TRIAGE wins in fewer turns than GRPO", "alfworld", "triage", "grpo", TURNS, -1),
+    Claim("SLIM wins more than GRPO", "alfworld", "slim", "grpo", _ALFWORLD),
+    Claim("Live replay forgets less than no retention", "chain", "live", "tsrl", FORGETTING, -1),
 )
+SMALL_CLAIMS = (
+    Claim("TSRL forgets less of earlier tasks than SFT→GRPO", "small", "tsrl", "sft-grpo", FORGETTING, -1),
+    Claim("TSRL forgets less of the base than SFT→GRPO", "small", "tsrl", "sft-grpo", BASE_LOSS, -1),
+    Claim("TSRL forgets less of earlier tasks than GRPO", "small", "tsrl", "grpo", FORGETTING, -1),
+    Claim("TSRL forgets less of the base than GRPO", "small", "tsrl", "grpo", BASE_LOSS, -1),
+)
+"""TSRL's claim on forgetting again, for a pretrained model. These are decided apart from the others."""
+STRICTEST = 1 - (1 - LEVEL) / len(CLAIMS)
+"""The level of the first step of Holm's procedure."""
 
 
 @dataclass(frozen=True)
@@ -89,11 +84,11 @@ def judge(tested: Mapping[Claim, Difference], untested: int = 0) -> list[Finding
     return [finding(claim, tested[claim], p) for claim, p in zip(tested, adjusted[: len(tested)], strict=True)]
 
 
-def findings(experiments: Mapping[str, Experiment]) -> list[Finding]:
-    tested = {
-        claim: difference
-        for claim in CLAIMS
-        if (own := experiments.get(claim.experiment))
-        and (difference := own.difference(claim.arm, claim.against, claim.measure))
-    }
-    return judge(tested, len(CLAIMS) - len(tested))
+def findings(claims: Sequence[Claim], experiments: Mapping[str, Experiment]) -> list[Finding]:
+    tested = {claim: difference for claim in claims if (difference := claim.difference(experiments))}
+    return judge(tested, len(claims) - len(tested))
+
+
+def seeds_to_decide(on_pilot: Difference) -> int | None:
+    """Return the seeds that would show a difference of its measure's size, even if no other claim were decided."""
+    return seeds_needed(on_pilot.variance, SIZES[on_pilot.measure], STRICTEST)

@@ -1,6 +1,6 @@
 """The paired differences between any two arms of an experiment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
@@ -10,34 +10,34 @@ from scipy.optimize import brentq
 from ratchet.results.comparison import Difference, compare, mean_cost
 from ratchet.results.intervals import Variance
 from ratchet.results.measured import Arm, Cost
-from study.plan import EXPERIMENTS, SEEDS, experiment
+from study.plan import Batch
 from study.records import Record, Results
 
-WITHHELD, TURNS, DRIFT = "success with skills withheld", "turns of a won episode", "drift"
+TURNS, BASE_LOSS = "turns to win", "rise in the loss on the base's own text"
 _LEAST_P = 1e-6
 
 
-def _withheld(record: Record) -> float:
-    return fmean((record.summary.success_without_skills or record.summary.success)[-1])
+def _turns(theirs: Record, ours: Record) -> tuple[float, float]:
+    """Only tasks that both won are counted, or an agent that also wins the long tasks would seem the slower one."""
+    pairs = [pair for env, own in ours.turns_to_win.items() for pair in zip(theirs.turns_to_win[env], own, strict=True)]
+    both = [(their, our) for their, our in pairs if their and our]
+    return fmean(their for their, _ in both), fmean(our for _, our in both)
 
 
-def _drift(record: Record) -> float:
-    """The mean over later stages and earlier environments, at each stage's end."""
-    curves = (curve for stage in record.curves.values() for name, curve in stage.items() if name.startswith("drift/"))
-    return fmean(curve[-1] for curve in curves)
+def _base_loss(record: Record) -> float:
+    [probe] = record.summary.probes
+    return probe.values[-1] - probe.values[0]
 
 
-BY_SEED: dict[str, Callable[[Record], float]] = {
-    WITHHELD: _withheld,
-    TURNS: lambda record: fmean(record.turns_to_win.values()),
-    DRIFT: _drift,
+BY_SEED: dict[str, Callable[[Record, Record], tuple[float, float]]] = {
+    TURNS: _turns,
+    BASE_LOSS: lambda theirs, ours: (_base_loss(theirs), _base_loss(ours)),
 }
-"""Measures that a record has only as a whole, so that their intervals are over seeds alone."""
+"""Measures with one value for each of two paired runs, so that their intervals are over seeds alone."""
 
 
 @dataclass(frozen=True)
 class Experiment:
-    name: str
     records: dict[str, list[Record]]
     """The records of each arm, with one for each seed."""
     _compared: dict[tuple[str, str], Sequence[Difference]] = field(default_factory=dict)
@@ -47,8 +47,9 @@ class Experiment:
     def baseline(self) -> str:
         return next(iter(self.records))
 
-    def title(self, arm: str) -> str:
-        return EXPERIMENTS[self.name][arm].title
+    @property
+    def seeds(self) -> int:
+        return len(self.records[self.baseline])
 
     def cost(self, arm: str) -> Cost:
         """The time is the median, which a slow spell of the machine moves least."""
@@ -57,7 +58,7 @@ class Experiment:
     def difference(self, arm: str, against: str, measure: str) -> Difference | None:
         """Return the arm's paired difference from another, or None if the measure does not apply to both."""
         if measure in BY_SEED:
-            theirs, ours = (list(map(BY_SEED[measure], self.records[side])) for side in (against, arm))
+            theirs, ours = zip(*map(BY_SEED[measure], self.records[against], self.records[arm]), strict=True)
             variance = Variance.over_seeds(np.subtract(ours, theirs))
             return Difference(arm, measure, fmean(theirs), fmean(ours), variance, len(ours), tasks=0)
         if (pair := (against, arm)) not in self._compared:
@@ -68,12 +69,12 @@ class Experiment:
         return Arm(name, [record.measured() for record in self.records[name]])
 
 
-def finished_experiments(results: Results) -> dict[str, Experiment]:
-    rates = results.rates()
-    batches = [batch for name in EXPERIMENTS if not results.missing(batch := experiment(name, rates))]
+def finished(results: Results, batches: Mapping[str, Batch]) -> dict[str, Experiment]:
+    """Return the experiment of each batch that has all its runs."""
     return {
-        batch.name: Experiment(batch.name, {arm: [results.get(batch, arm, n) for n in SEEDS] for arm in batch.arms})
-        for batch in batches
+        name: Experiment({arm: [results.get(batch, arm, seed) for seed in batch.seeds] for arm in batch.arms})
+        for name, batch in batches.items()
+        if not results.missing(batch)
     }
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ratchet.results.summary import Summary
 from ratchet.storage.files import replacing_file
 from study.evidence import Experiment
-from study.tables import ENV_TITLES
+from study.plan import METHODS
 
 
 def _new_task_success(summary: Summary) -> float:
@@ -19,19 +19,15 @@ def _new_task_success(summary: Summary) -> float:
 
 def _draw(axes: Axes, experiment: Experiment, colours: dict[str, str]) -> None:
     for arm, records in experiment.records.items():
-        colour, title = colours[arm], experiment.title(arm)
+        colour, title = colours[arm], METHODS[arm].title
         learned = [100 * _new_task_success(one.summary) for one in records]
-        forgotten = [100 * one.summary.forgetting for one in records if one.summary.forgetting is not None]
-        if not forgotten:
-            axes.axhline(fmean(learned), color=colour, linestyle="--", label=title)
-            continue
+        forgotten = [100 * (one.summary.forgetting or 0) for one in records]
         for x, y in zip(forgotten, learned, strict=True):
             axes.plot([x, fmean(forgotten)], [y, fmean(learned)], color=colour, alpha=0.35, marker=".", linewidth=0.8)
         axes.scatter(fmean(forgotten), fmean(learned), s=90, color=colour, edgecolor="white", label=title, zorder=3)
-    envs = experiment.records[experiment.baseline][0].summary.envs
-    axes.set(title=" → ".join(ENV_TITLES[env] for env in envs), xlabel="forgetting, points")
-    axes.set_ylabel("new-task success, %")
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=3, frameon=False, fontsize="small")
+    axes.set(title=experiment.records[experiment.baseline][0].summary.model)
+    axes.set(xlabel="forgetting, points", ylabel="new-task success, %")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False, fontsize="small")
     axes.spines[["top", "right"]].set_visible(False)
 
 

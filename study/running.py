@@ -14,7 +14,7 @@ from ratchet.config.loading import PARAMS_FILE
 from ratchet.results.arm_lookup import study_run_name
 from ratchet.storage.store import fingerprint
 from study.plan import Batch
-from study.records import Results, SweepRecord
+from study.records import Results
 
 _RATCHET = Path(sys.executable).with_name("ratchet")
 _POLL_SECONDS = 5
@@ -49,13 +49,6 @@ class Laboratory:
                 for seed in seeds:
                     self._lone_run(batch, arms[0], seed)
 
-    def sweep(self, settings: Layer) -> SweepRecord:
-        if record := self.results.find_sweep(settings):
-            return record
-        name = self._profile("sweep", settings)
-        self._ratchet(["sweep", "--profile", name, "--name", name, "--workers", str(self.workers)])
-        return self.results.keep_sweep(settings, self.workspace / "runs" / name)
-
     def _study(self, batch: Batch, arms: Sequence[str], seeds: Sequence[int]) -> None:
         name = self._profile(batch.name, batch.profile() | {"study": {"methods": batch.arms}})
         waiting = [(arm, seed) for seed in seeds for arm in arms]
@@ -73,8 +66,14 @@ class Laboratory:
         """Make a single run with `ratchet run`, since `ratchet study` needs two methods or more."""
         unpublished = {"registry": {"enabled": False}, "publish": {"enabled": False}}
         name = self._profile(study_run_name(arm, seed), batch.settings(arm, seed) | unpublished)
-        self._ratchet(["run", "--profile", name, "--name", name])
-        self.results.keep(batch, arm, seed, self.workspace / "runs" / name)
+        run = self.workspace / "runs" / name
+        try:
+            self._ratchet(["run", "--profile", name, "--name", name])
+        except RatchetError:
+            # A run whose agent has lost an ability exits with 1, and is a result like any other.
+            if not (run / "metrics.json").is_file():
+                raise
+        self.results.keep(batch, arm, seed, run)
 
     def _profile(self, stem: str, layer: Layer) -> str:
         """Write a profile named after its content, so that a changed plan never meets an earlier run's folder."""

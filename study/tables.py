@@ -4,19 +4,20 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
+from ratchet.config.operations import MOST_SEEDS
 from ratchet.results.comparison import ACC, FORGETTING, NEW_TASKS, Difference
 from ratchet.results.measured import Cost
 from ratchet.results.probe_comparison import UNCLEAR
-from study.claims import Finding
-from study.evidence import DRIFT, TURNS, WITHHELD, Experiment
-from study.plan import ANNEAL, ANNEAL_STEPS, DELTA, DELTAS, LEARNING_RATES, METHODS, SETUPS
-from study.records import Record, Results, SweepRecord, Trial
+from study.claims import CLAIMS, SIZES, Claim, Finding, findings, seeds_to_decide
+from study.evidence import BASE_LOSS, TURNS, Experiment
+from study.plan import LEARNING_RATES, METHODS
+from study.records import Record, Results
 
 ENV_TITLES = {"alfworld": "ALFWorld", "webshop": "WebShop", "scienceworld": "ScienceWorld"}
 _COST_TITLES = ("Episodes", "Expert tokens", "Seconds")
 # Every other measure is a share, and is given in percent.
-_AS_THEY_ARE = {TURNS: ".1f", DRIFT: ".3f"}
-_UNITS = {TURNS: "turns", DRIFT: "nats"}
+_AS_THEY_ARE = {TURNS: ".1f", BASE_LOSS: ".2f"}
+_UNITS = {TURNS: "turns", BASE_LOSS: "nats"}
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -61,28 +62,29 @@ def base_success(experiment: Experiment) -> str:
 
 
 def retention(experiment: Experiment) -> str:
-    measures = (NEW_TASKS, FORGETTING, ACC)
-    rows = ([experiment.title(arm), *(_cell(experiment, arm, one) for one in measures)] for arm in experiment.records)
-    return table(("Method", "New-task success", "Forgetting", "ACC"), rows)
+    titles = {NEW_TASKS: "New-task success", FORGETTING: "Forgetting", ACC: "ACC"}
+    if experiment.records[experiment.baseline][0].summary.probes:
+        titles[BASE_LOSS] = "Rise in loss, nats"
+    rows = ([METHODS[arm].title, *(_cell(experiment, arm, one) for one in titles)] for arm in experiment.records)
+    return table(("Method", *titles.values()), rows)
 
 
 def by_environment(experiment: Experiment) -> str:
     envs = experiment.records[experiment.baseline][0].summary.envs
     rows = (
-        [experiment.title(arm), *(_own_and_final(records, env) for env in envs), *_cost(experiment.cost(arm))]
+        [METHODS[arm].title, *(_own_and_final(records, env) for env in envs), *_cost(experiment.cost(arm))]
         for arm, records in experiment.records.items()
     )
     return table(("Method", *(ENV_TITLES[env] for env in envs), *_COST_TITLES), rows)
 
 
 def one_environment(experiment: Experiment) -> str:
-    def row(arm: str) -> list[str]:
-        has_skills = experiment.records[arm][0].summary.success_without_skills
-        withheld = _cell(experiment, arm, WITHHELD) if has_skills else ""
-        measures = _cell(experiment, arm, experiment.name), withheld, _cell(experiment, arm, TURNS)
-        return [experiment.title(arm), *measures, *_cost(experiment.cost(arm))]
-
-    return table(("Method", "Success", "Skills withheld", "Turns to win", *_COST_TITLES), map(row, experiment.records))
+    [env] = experiment.records[experiment.baseline][0].summary.envs
+    rows = (
+        [METHODS[arm].title, _cell(experiment, arm, env), _cell(experiment, arm, TURNS), *_cost(experiment.cost(arm))]
+        for arm in experiment.records
+    )
+    return table(("Method", "Success", "Turns to win", *_COST_TITLES), rows)
 
 
 def verdict(finding: Finding) -> str:
@@ -90,25 +92,38 @@ def verdict(finding: Finding) -> str:
         return f"**{finding.verdict}**"
     measure = finding.claim.measure
     # Rounded up, or the sentence could claim more than the interval does.
-    step = 0.1 if measure == TURNS else 0.001
+    step = {TURNS: 0.1, BASE_LOSS: 0.01}.get(measure, 0.001)
     # No share can rise by more than 100 points, but forgetting can be negative.
     most = math.inf if measure in _UNITS else 2 if measure == FORGETTING else 1
     bound = figure(min(math.ceil(finding.bound / step) * step, most), measure)
-    return f"{finding.verdict}: any {finding.claim.effect} is under {bound} {_UNITS.get(measure, 'points')}"
+    return f"{finding.verdict}: any gain is under {bound} {_UNITS.get(measure, 'points')}"
 
 
-def claims(findings: Sequence[Finding]) -> str:
+def claims(all_claims: Sequence[Claim], experiments: Mapping[str, Experiment]) -> str:
+    found = {one.claim: one for one in findings(all_claims, experiments)}
+
+    def cells(one: Finding | None) -> list[str]:
+        if not one:
+            return ["", "", "", "not yet run"]
+        holm_p = f"{one.holm_p:.2f}" if one.holm_p >= 0.01 else "<0.01"
+        return [str(one.difference.seeds), change(one.difference), holm_p, verdict(one)]
+
+    rows = ([claim.text, *cells(found.get(claim))] for claim in all_claims)
+    return table(("Claim", "Seeds", "Difference", "Holm's p", "Verdict"), rows)
+
+
+def pilot(pilots: Mapping[str, Experiment]) -> str:
     rows = (
         [
-            one.claim.source,
-            one.claim.text,
-            change(one.difference),
-            verdict(one),
-            f"{one.holm_p:.2f}" if one.holm_p >= 0.01 else "<0.01",
+            claim.text,
+            change(one),
+            f"{figure(SIZES[claim.measure], claim.measure)} {_UNITS.get(claim.measure, 'points')}",
+            str(seeds_to_decide(one) or f"over {MOST_SEEDS:,}"),
         ]
-        for one in findings
+        for claim in CLAIMS
+        if (one := claim.difference(pilots))
     )
-    return table(("From", "Claim", "Difference", "Verdict", "Holm's p"), rows)
+    return table(("Claim", "Difference on validation", "To be shown", "Seeds needed"), rows)
 
 
 def tuning(results: Results) -> str:
@@ -118,21 +133,3 @@ def tuning(results: Results) -> str:
         for name, tried in results.trials().items()
     )
     return table(("Method", *(f"{rate:g}" for rate in LEARNING_RATES)), rows)
-
-
-def sweep(record: SweepRecord) -> str:
-    def cell(trial: Trial) -> str:
-        scores = " → ".join(map(figure, trial.objective_by_stage))
-        return _bold(scores, trial == record.winner())
-
-    by_point = {(trial.settings[DELTA], trial.settings[ANNEAL]): trial for trial in record.trials}
-    rows = ([f"{delta:g}", *(cell(by_point[delta, steps]) for steps in ANNEAL_STEPS)] for delta in DELTAS)
-    return table(("δ", *(f"{steps} steps" if steps else "λ fixed at 1" for steps in ANNEAL_STEPS)), rows)
-
-
-def setups(records: Mapping[str, Record]) -> str:
-    rows = (
-        [SETUPS[name].title, figure(one.summary.acc), figure(one.summary.forgetting or 0), *_cost(one.cost)]
-        for name, one in records.items()
-    )
-    return table(("Set-up", "ACC", "Forgetting", *_COST_TITLES), rows)

@@ -11,15 +11,16 @@ from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import FORGETTING, Difference, compare
 from ratchet.results.intervals import Variance
 from ratchet.results.measured import Arm
+from ratchet.results.power import seeds_needed
 from ratchet.storage.store import identity
 from study import plan, tables
-from study.claims import BOUNDED, CLAIMS, REVERSED, SHOWN, Claim, findings, judge
-from study.evidence import finished_experiments, holm, p_value
-from study.page import PAGE, PLOT, page_folder, page_text, write_page
-from study.records import COMMITTED, Results
+from study.claims import BOUNDED, CLAIMS, REVERSED, SHOWN, SIZES, SMALL_CLAIMS, Claim, findings, judge, seeds_to_decide
+from study.evidence import TURNS, Experiment, holm, p_value
+from study.page import PAGE, finished_experiments, page_folder, page_text, write_page
+from study.records import COMMITTED, Record, Results
 from tests.results.measured_runs import write_run
 
-BATCH = plan.Batch("b", "test", {"forgets": {"train": {"steps": 2}}, "keeps": {}}, (0,))
+BATCH = plan.Batch("b", "test", {"forgets": {"train": {"steps": 2}}, "keeps": {}}, (0,), {})
 
 
 @pytest.fixture(scope="module")
@@ -33,14 +34,12 @@ def over_seeds(*changes):
 
 def judged(*changes, untested=0):
     """Each claim is that a method forgets less, and has these differences over its seeds."""
-    claims = [Claim("", str(number), "chain", "a", "b", FORGETTING, direction=-1) for number in range(len(changes))]
+    claims = [Claim(str(number), "chain", "a", "b", FORGETTING, direction=-1) for number in range(len(changes))]
     return judge({claim: over_seeds(*own) for claim, own in zip(claims, changes, strict=True)}, untested)
 
 
 def kept_run(workspace, results, arm, *rows):
     write_run(workspace.root, arm, *rows)
-    for env in ("alfworld", "webshop"):
-        (workspace.root / "runs" / arm / env / "lifecycle.jsonl").touch()
     results.keep(BATCH, arm, 0, workspace.root / "runs" / arm)
     return Arm(arm, [results.get(BATCH, arm, 0).measured()])
 
@@ -100,27 +99,46 @@ def test_about_one_study_in_twenty_at_most_has_any_wrong_verdict_among_eight(gai
     assert np.mean([any(map(is_wrong, judged(*study), gains)) for study in studies]) < 0.08
 
 
-def test_every_claim_of_a_finished_experiment_is_tested(experiments):
-    assert [one.claim for one in findings(experiments)] == [one for one in CLAIMS if one.experiment in experiments]
-    assert {one.experiment for one in CLAIMS} == set(plan.EXPERIMENTS)
+def test_every_claim_compares_two_arms_of_an_experiment_and_is_tested_once_that_has_finished(experiments):
+    assert len(CLAIMS) <= 8
+    for claims in (CLAIMS, SMALL_CLAIMS):
+        assert all({one.arm, one.against} <= set(plan.EXPERIMENTS[one.experiment].arms) for one in claims)
+        tested = [one.claim for one in findings(claims, experiments)]
+        assert tested == [one for one in claims if one.experiment in experiments]
+
+
+def test_turns_are_compared_on_the_tasks_that_both_methods_won():
+    def arm(*seeds):
+        return [Record.model_construct(turns_to_win={"alfworld": turns}) for turns in seeds]
+
+    records = {"few": arm([4, None, 6], [4, None, None]), "many": arm([3, 30, 6], [2, 30, 30])}
+    one = Experiment(records).difference("many", "few", TURNS)
+    assert (one.baseline, one.change) == (4.5, -1.25)
+
+
+def test_the_pilot_asks_for_more_seeds_than_one_comparison_would_need():
+    on_pilot = over_seeds(0.01, 0.03, 0.04)
+    assert seeds_to_decide(on_pilot) > seeds_needed(on_pilot.variance, SIZES[FORGETTING])
 
 
 def test_the_plan_still_comes_to_the_settings_of_the_committed_runs(tmp_path):
     """A default that has changed since must be pinned in study/plan.py."""
     results, params = Results(COMMITTED), read_settings(PARAMS_TEMPLATE)
-    setups = plan.setups(results.rates(), results.finished_sweep().best_supervision())
-    for batch in (plan.tuning(), setups, *(plan.experiment(name, results.rates()) for name in plan.EXPERIMENTS)):
+    experiments = [plan.experiment(name, results.rates()) for name in plan.EXPERIMENTS]
+    for batch in (plan.tuning(), *experiments):
         for arm in batch.arms:
-            if record := results.find(batch, arm, 0):
+            if record := results.find(batch, arm, batch.seeds[0]):
                 assert changed_since(record, overlay(params, record.settings), tmp_path) == [], arm
-                assert record.summary.split == ("test" if batch.name in plan.EXPERIMENTS else "validation")
+                assert record.summary.split == ("test" if batch in experiments else "validation")
 
 
-def test_the_default_is_the_set_up_that_was_best_on_validation_with_another_retention(tmp_path):
-    best = max(Results(COMMITTED).finished_setups().values(), key=lambda one: one.summary.acc - one.summary.forgetting)
-    measured_on = {key: best.settings[key] for key in ("envs", "evaluation")}
-    changed = changed_since(best, overlay(read_settings(PARAMS_TEMPLATE), measured_on), tmp_path)
-    assert sorted(changed) == [f"stages.{number}.method.retention.kind" for number in range(3)]
+def test_no_committed_record_is_left_over_from_another_plan():
+    results = Results(COMMITTED)
+    rates = results.rates()
+    batches = [plan.tuning(), *(plan.pilot(name, rates) for name in plan.PILOTED)]
+    batches += [plan.experiment(name, rates) for name in plan.EXPERIMENTS]
+    runs = [(batch, arm, seed) for batch in batches for arm in batch.arms for seed in batch.seeds]
+    assert set(COMMITTED.rglob("*.json")) == {results.file(*run) for run in runs if results.find(*run)}
 
 
 def test_the_page_is_that_of_the_committed_results(experiments):
@@ -129,8 +147,6 @@ def test_the_page_is_that_of_the_committed_results(experiments):
 
 
 def test_other_results_get_their_own_page_with_what_they_have(tmp_path):
-    for part in ("tuning", "chain"):
-        (tmp_path / part).symlink_to(COMMITTED / part)
+    (tmp_path / "tuning").symlink_to(COMMITTED / "tuning")
     text = write_page(Results(tmp_path)).read_text()
-    assert ("| TSRL + guard |" in text, "| LUFFY | " in text.partition("## Tuning")[0]) == (True, False)
-    assert (tmp_path / PLOT).read_bytes().startswith(b"\x89PNG")
+    assert (text.count("not yet run"), "| TRIAGE | " in text) == (len(CLAIMS) + len(SMALL_CLAIMS), True)

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from ratchet.common.errors import RatchetError
+from ratchet.config.study import named_method
 from study import plan
 from study.records import Results
 from study.running import Laboratory
@@ -16,9 +17,9 @@ def test_without_the_official_data_nothing_is_run(workspace, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("migrated_prefect")
-def test_only_the_runs_that_the_results_lack_are_made_even_in_a_new_workspace(workspace, tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "SHARED", {"envs": {DOORS: {"evaluation_tasks": 10}}})
-    batch = plan.Batch("doors", "test", {name: plan.METHODS[name].layer(1e-3) for name in ("grpo", "tsrl")}, (3,))
+def test_only_the_runs_that_the_results_lack_are_made_even_in_a_new_workspace(workspace, tmp_path):
+    arms = {name: named_method(name) | {"train": {"learning_rate": 1e-3}} for name in ("grpo", "tsrl")}
+    batch = plan.Batch("doors", "test", arms, (3,), {"envs": {DOORS: {"evaluation_tasks": 10}}})
     results = Results(tmp_path / "results")
     laboratory = Laboratory(workspace.root, results, 1)
     laboratory.run(batch)
@@ -35,4 +36,4 @@ def test_only_the_runs_that_the_results_lack_are_made_even_in_a_new_workspace(wo
     laboratory.run(batch)
     assert len(list(workspace.store.root.glob("stage-*"))) == 1
     again = results.get(batch, "tsrl", 3)
-    assert (again.success, again.curves, again.identity) == (first.success, first.curves, first.identity)
+    assert (again.success, again.turns_to_win, again.identity) == (first.success, first.turns_to_win, first.identity)
