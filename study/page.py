@@ -30,6 +30,7 @@ def page_text(results: Results, experiments: dict[str, Experiment]) -> str:
         results=results,
         experiments=experiments,
         pilots=finished(results, {name: plan.pilot(name, results.rates()) for name in plan.PILOTED}),
+        plan=plan.EXPERIMENTS,
         claims=CLAIMS,
         small_claims=SMALL_CLAIMS,
         plot=PLOT,

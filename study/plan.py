@@ -80,10 +80,11 @@ class SmallDesign(Design):
         return named_method(METHODS[arm].kinds)
 
 
+# The pilot asks for more seeds than these, which are about as many as six hours on two cores allow.
 EXPERIMENTS = {
-    "alfworld": Design(("alfworld",), ("grpo", "tsrl", "eager", "fixed", "triage", "slim"), seeds=8),
-    "chain": Design(CHAIN, ("grpo", "sft-grpo", "tsrl", "live"), seeds=8),
-    "small": SmallDesign(CHAIN, ("tsrl", "sft-grpo", "grpo", "guarded"), seeds=8),
+    "alfworld": Design(("alfworld",), ("grpo", "tsrl", "eager", "fixed", "triage", "slim"), seeds=24),
+    "chain": Design(CHAIN, ("grpo", "sft-grpo", "tsrl", "live"), seeds=16),
+    "small": SmallDesign(CHAIN, ("tsrl", "sft-grpo", "grpo", "guarded"), seeds=5),
 }
 PILOTED = ("alfworld", "chain")
 
