@@ -14,7 +14,7 @@ from study.plan import Batch
 from study.records import Record, Results
 
 TURNS, BASE_LOSS = "turns to win", "rise in the loss on the base's own text"
-_LEAST_P = 1e-6
+_LEAST_P, _LEAST_SEEDS = 1e-6, 8
 
 
 def _turns(theirs: Record, ours: Record) -> tuple[float, float]:
@@ -69,13 +69,15 @@ class Experiment:
         return Arm(name, [record.measured() for record in self.records[name]])
 
 
-def finished(results: Results, batches: Mapping[str, Batch]) -> dict[str, Experiment]:
-    """Return the experiment of each batch that has all its runs."""
-    return {
-        name: Experiment({arm: [results.get(batch, arm, seed) for seed in batch.seeds] for arm in batch.arms})
-        for name, batch in batches.items()
-        if not results.missing(batch)
-    }
+def with_enough_seeds(results: Results, batches: Mapping[str, Batch]) -> dict[str, Experiment]:
+    """Return the experiment of each batch for which every arm has been run with eight of its seeds, or with all."""
+    experiments = {}
+    for name, batch in batches.items():
+        lacking = {seed for _, seed in results.missing(batch)}
+        seeds = [seed for seed in batch.seeds if seed not in lacking]
+        if not lacking or len(seeds) >= _LEAST_SEEDS:
+            experiments[name] = Experiment({arm: [results.get(batch, arm, n) for n in seeds] for arm in batch.arms})
+    return experiments
 
 
 def p_value(difference: Difference) -> float:

@@ -7,7 +7,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from ratchet.storage.files import write_text
 from study import plan, tables
 from study.claims import CLAIMS, SMALL_CLAIMS
-from study.evidence import Experiment, finished
+from study.evidence import Experiment, with_enough_seeds
 from study.plot import draw
 from study.records import COMMITTED, Results
 
@@ -19,8 +19,8 @@ def page_folder(results: Results) -> Path:
     return _HERE if results.folder == COMMITTED else results.folder
 
 
-def finished_experiments(results: Results) -> dict[str, Experiment]:
-    return finished(results, {name: plan.experiment(name, results.rates()) for name in plan.EXPERIMENTS})
+def experiments_of(results: Results) -> dict[str, Experiment]:
+    return with_enough_seeds(results, {name: plan.experiment(name, results.rates()) for name in plan.EXPERIMENTS})
 
 
 def page_text(results: Results, experiments: dict[str, Experiment]) -> str:
@@ -29,7 +29,7 @@ def page_text(results: Results, experiments: dict[str, Experiment]) -> str:
         tables=tables,
         results=results,
         experiments=experiments,
-        pilots=finished(results, {name: plan.pilot(name, results.rates()) for name in plan.PILOTED}),
+        pilots=with_enough_seeds(results, {name: plan.pilot(name, results.rates()) for name in plan.PILOTED}),
         plan=plan.EXPERIMENTS,
         claims=CLAIMS,
         small_claims=SMALL_CLAIMS,
@@ -40,7 +40,7 @@ def page_text(results: Results, experiments: dict[str, Experiment]) -> str:
 
 
 def write_page(results: Results) -> Path:
-    experiments, folder = finished_experiments(results), page_folder(results)
+    experiments, folder = experiments_of(results), page_folder(results)
     write_text(folder / PAGE, page_text(results, experiments) + "\n")
     if chains := [experiments[name] for name in ("chain", "small") if name in experiments]:
         draw(folder / PLOT, chains)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from scipy.stats import ttest_1samp
 
 from ratchet.common.errors import RatchetError
 from ratchet.config.layers import flatten, overlay, read_settings
-from ratchet.config.loading import PARAMS_TEMPLATE, resolve
+from ratchet.config.loading import PARAMS_TEMPLATE, profile_file, resolve
 from ratchet.results.arm_lookup import find_arms
 from ratchet.results.comparison import FORGETTING, Difference, compare
 from ratchet.results.intervals import Variance
@@ -15,8 +16,8 @@ from ratchet.results.power import seeds_needed
 from ratchet.storage.store import identity
 from study import plan, tables
 from study.claims import BOUNDED, CLAIMS, REVERSED, SHOWN, SIZES, SMALL_CLAIMS, Claim, findings, judge, seeds_to_decide
-from study.evidence import TURNS, Experiment, holm, p_value
-from study.page import PAGE, finished_experiments, page_folder, page_text, write_page
+from study.evidence import TURNS, Experiment, holm, p_value, with_enough_seeds
+from study.page import PAGE, experiments_of, page_folder, page_text, write_page
 from study.records import COMMITTED, Record, Results
 from tests.results.measured_runs import write_run
 
@@ -25,7 +26,7 @@ BATCH = plan.Batch("b", "test", {"forgets": {"train": {"steps": 2}}, "keeps": {}
 
 @pytest.fixture(scope="module")
 def experiments():
-    return finished_experiments(Results(COMMITTED))
+    return experiments_of(Results(COMMITTED))
 
 
 def over_seeds(*changes):
@@ -107,6 +108,19 @@ def test_every_claim_compares_two_arms_of_an_experiment_and_is_tested_once_that_
         assert tested == [one for one in claims if one.experiment in experiments]
 
 
+def test_an_experiment_is_read_once_all_its_arms_have_eight_seeds(workspace, tmp_path):
+    results, batch = Results(tmp_path / "results"), replace(BATCH, seeds=tuple(range(10)))
+    write_run(workspace.root, "run", ["01"], ["11"])
+
+    def seeds_read_with(*runs):
+        for arm, seed in runs:
+            results.keep(batch, arm, seed, workspace.root / "runs/run")
+        return [one.seeds for one in with_enough_seeds(results, {"b": batch}).values()]
+
+    assert seeds_read_with(*product(batch.arms, range(7)), ("keeps", 8), ("keeps", 9)) == []
+    assert seeds_read_with(("forgets", 9)) == [8]
+
+
 def test_turns_are_compared_on_the_tasks_that_both_methods_won():
     def arm(*seeds):
         return [Record.model_construct(turns_to_win={"alfworld": turns}) for turns in seeds]
@@ -130,6 +144,21 @@ def test_the_plan_still_comes_to_the_settings_of_the_committed_runs(tmp_path):
             if record := results.find(batch, arm, batch.seeds[0]):
                 assert changed_since(record, overlay(params, record.settings), tmp_path) == [], arm
                 assert record.summary.split == ("test" if batch in experiments else "validation")
+
+
+def test_the_pretrained_arms_differ_from_the_profile_small_only_in_supervision_and_retention(tmp_path):
+    batch, params = plan.experiment("small", {}), read_settings(PARAMS_TEMPLATE)
+
+    def resolved(layer):
+        return flatten(identity(resolve(overlay(params, layer), tmp_path)))
+
+    small = resolved(overlay(read_settings(profile_file(tmp_path, "small")), plan.OFFICIAL))
+    changed = {}
+    for arm in batch.arms:
+        own = resolved(batch.settings(arm, 0))
+        changed[arm] = {key.split(".")[3] for key in own | small if own.get(key) != small.get(key)}
+    both = {"supervision", "retention"}
+    assert changed == {"guarded": set(), "tsrl": {"retention"}, "sft-grpo": both, "grpo": both}
 
 
 def test_no_committed_record_is_left_over_from_another_plan():
