@@ -183,8 +183,10 @@ def test_built_in_rewards(reward, row, right, wrong):
     assert scores == [1] * len(right) + [0] * len(wrong)
 
 
-def test_choices_are_listed_and_the_answer_is_the_demonstration(chat_env):
-    env = chat_env(rows=[{"prompt": f"Colour {n}?", "answer": 1, **COLOURS} for n in range(3)], reward="choice")
+@pytest.mark.parametrize("column", ["choices", "Choices "])
+def test_choices_are_listed_and_the_answer_is_the_demonstration(chat_env, column):
+    rows = [{"prompt": f"Colour {n}?", "answer": 1, column: COLOURS["choices"]} for n in range(3)]
+    env = chat_env(rows=rows, reward="choice")
     [shown] = collect(env)
     assert env.goal_of_task(env.find_task(shown.task)).endswith("?\nA. red\nB. green\nC. A deep blue")
     assert shown.actions == ("B",)

@@ -103,7 +103,7 @@ def _tolerance(right: re.Match[str]) -> Fraction:
 
 
 def choices_of(row: Mapping[str, Any]) -> Sequence[str]:
-    choices = row.get("choices") or ()
+    choices = next((cell for column, cell in row.items() if column.lower() == "choices"), None) or ()
     if isinstance(choices, str):
         with suppress(ValueError):
             choices = json.loads(choices)
