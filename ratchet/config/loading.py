@@ -14,7 +14,7 @@ from pydantic import Field
 from ratchet.common.errors import RatchetError, suggestion
 from ratchet.common.settings import Settings
 from ratchet.config.engines import EngineSettings, with_preferred_sampler
-from ratchet.config.layers import Layer, assign_all, overlay, read_layer, read_settings
+from ratchet.config.layers import Layer, assign, assign_all, flatten, overlay, read_layer, read_settings
 from ratchet.config.method_advice import nearest_method
 from ratchet.config.model import POCKET, ModelSettings, is_pocket
 from ratchet.config.operations import Operations
@@ -86,7 +86,17 @@ def load_layer(root: Path, profile: str, assignments: Sequence[str], over_params
     changes = read_settings(file := profile_file(root, profile))
     if not (changes or read_text(file).strip()):
         raise RatchetError(f"{file} is empty. If it is meant to change no setting, write {{}} in it.")
+    if file.is_relative_to(_HERE):
+        _let_set_reach_stages(changes, assignments)
     return assign_all(overlay(params, changes), assignments)
+
+
+def _let_set_reach_stages(built_in: Layer, assignments: Sequence[str]) -> None:
+    """Drop the stages' own values of the `train` keys that are set, which would silently outrank the user's."""
+    assigned = {key for assignment in assignments for key in flatten(assign({}, assignment))}
+    for stage in built_in.get("stages", ()):
+        if "train" in stage:
+            stage["train"] = {key: value for key, value in stage["train"].items() if f"train.{key}" not in assigned}
 
 
 def as_layer(config: Config, root: Path) -> Layer:

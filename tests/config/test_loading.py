@@ -25,6 +25,14 @@ def test_set_lies_over_the_profile_and_a_stage_over_both(root):
     assert config.stages[0].train.tasks == 2
 
 
+@pytest.mark.parametrize("change", ["train.steps=7", 'train={"steps": 7}'])
+def test_set_reaches_the_stages_of_a_built_in_profile_but_not_those_that_the_user_wrote(root, change):
+    stages = load_config(root, "small", ["stages.1.train.steps=9", change]).stages
+    assert [(stage.train.steps, stage.train.tasks) for stage in stages] == [(7, 16), (9, 16), (7, 8)]
+    (own := root / "own.yaml").write_text("stages: [{env: alfworld, train: {steps: 3}}]")
+    assert load_config(root, str(own), [change]).stages[0].train.steps == 3
+
+
 @pytest.mark.parametrize("change", ["method.supervision.kind=none", "method={supervision: {kind: none}}"])
 def test_another_kind_leaves_the_old_kinds_keys_behind(root, change):
     assert load_config(root, "laptop", [change]).stages[0].method.supervision.model_dump() == {"kind": "none"}
