@@ -62,4 +62,4 @@ def _list_versions(console: Console, registry: "Registry") -> None:
     for move in registry.moves():
         console.print(move, soft_wrap=True)
     if not best:
-        console.print(f"{registry.name} has no champion yet.")
+        console.print(f"{registry.name} has no champion yet.{registry.other_models()}", soft_wrap=True)

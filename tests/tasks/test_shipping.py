@@ -139,7 +139,7 @@ def test_the_cards_own_lines_run_the_agent_outside_any_workspace(home, tmp_path,
         ("full", "runs/full/a/model/new", False, "lies inside"),
         ("full", "params.yaml", False, "no empty folder"),
         ("models:/ratchet@best", "new", False, "Its versions are 1"),
-        ("models:/other/1", "new", False, "No model has that name"),
+        ("models:/other/1", "new", False, "No model has that name.* another registry.name: ratchet"),
         ("models:/a' or 'b@c", "new", False, "models:/NAME@ALIAS"),
     ],
 )
