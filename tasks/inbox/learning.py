@@ -67,7 +67,8 @@ class Learning:
         registry = Registry(Tracker(self._workspace).client, self._workspace, self.registry.name)
         with reaching_mlflow():
             if not (champion := registry.champion()):
-                raise RatchetError(f"{registry.name} has no champion to learn from. `ratchet run` trains the first.")
+                advice = f"`ratchet run` trains the first.{registry.other_models()}"
+                raise RatchetError(f"{registry.name} has no champion to learn from. {advice}")
             folder = registry.download(champion)
         return Planner(self._workspace, self._profile, self._assignments, folder)
 

@@ -26,6 +26,7 @@ from ratchet.storage.weights import changed_weights, mend_weights, require_uncha
 from ratchet.tasks.tracking.model_files import write_model_files
 from ratchet.tasks.tracking.tracker import reaching_mlflow
 
+_MOST_NAMED = 10
 CHAMPION = "champion"
 SUCCESS_TAG = "validation_success"
 WAS_CHAMPION_TAG = "was_champion"
@@ -79,8 +80,14 @@ class Registry:
         if version := self.aliased(number_or_alias[1:]) if is_alias else numbered.get(number_or_alias):
             return version
         listed = [*numbered, *(["and one is @champion"] if numbered and self.champion() else [])]
-        known = f"Its versions are {', '.join(listed)}." if numbered else "No model has that name."
+        known = f"Its versions are {', '.join(listed)}." if numbered else f"No model has that name.{self.other_models()}"
         raise RatchetError(f"The registry has no models:/{self.name}{'/' * (not is_alias)}{number_or_alias}. {known}")
+
+    def other_models(self) -> str:
+        """Return a sentence that names other models, if there are any, since most profiles have a name of their own."""
+        found = self._client.search_registered_models(max_results=_MOST_NAMED)
+        others = ", ".join(model.name for model in found if model.name != self.name)
+        return f" Models were registered under another registry.name: {others}." if others else ""
 
     def register(self, run_id: str, result: Path, record: BaseModel, tags: dict[str, str]) -> ModelVersion:
         """The same weights with the same bank stay one version, however many runs reach them."""
