@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from itertools import product
 
@@ -19,6 +20,7 @@ from study.claims import BOUNDED, CLAIMS, REVERSED, SHOWN, SIZES, SMALL_CLAIMS, 
 from study.evidence import TURNS, Experiment, holm, p_value, with_enough_seeds
 from study.page import PAGE, experiments_of, page_folder, page_text, write_page
 from study.records import COMMITTED, Record, Results
+from tests.helpers import REPOSITORY
 from tests.results.measured_runs import write_run
 
 BATCH = plan.Batch("b", "test", {"forgets": {"train": {"steps": 2}}, "keeps": {}}, (0,), {})
@@ -173,6 +175,13 @@ def test_no_committed_record_is_left_over_from_another_plan():
 def test_the_page_is_that_of_the_committed_results(experiments):
     results = Results(COMMITTED)
     assert (page_folder(results) / PAGE).read_text() == page_text(results, experiments) + "\n", "Run make study-page"
+
+
+def test_the_readme_quotes_the_committed_page():
+    [bullet] = [line for line in (REPOSITORY / "README.md").read_text().split("\n- ") if "[the study]" in line]
+    quoted = re.findall(r"[\d.]+ ± \d+\.\d", bullet)
+    assert quoted
+    assert [figure for figure in quoted if figure not in (COMMITTED.parent / PAGE).read_text()] == []
 
 
 def test_other_results_get_their_own_page_with_what_they_have(tmp_path):
