@@ -80,7 +80,7 @@ class Registry:
         if version := self.aliased(number_or_alias[1:]) if is_alias else numbered.get(number_or_alias):
             return version
         listed = [*numbered, *(["and one is @champion"] if numbered and self.champion() else [])]
-        known = f"Its versions are {', '.join(listed)}." if numbered else f"No model has that name.{self.other_models()}"
+        known = f"Its versions are {', '.join(listed)}." if listed else f"No model has that name.{self.other_models()}"
         raise RatchetError(f"The registry has no models:/{self.name}{'/' * (not is_alias)}{number_or_alias}. {known}")
 
     def other_models(self) -> str:
