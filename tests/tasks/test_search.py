@@ -15,9 +15,9 @@ from ratchet.config.space import Space
 from ratchet.tasks.experiments.best_settings import latest_best_settings
 from ratchet.tasks.experiments.search import JOURNAL, Search, scores
 from ratchet.tasks.experiments.sweep import Sweep
-from study.plan import ANNEAL, DELTA
 from tests.helpers import door_stages
 
+DELTA, ANNEAL = "method.supervision.delta", "method.supervision.anneal_steps"
 TWO_STAGES = [[0], [1]]
 FELL = ["loss on text went from 3.00 to 9.00"]
 
