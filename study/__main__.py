@@ -19,8 +19,8 @@ def run(given: argparse.Namespace, results: Results) -> None:
     laboratory.set_up({"alfworld": given.alfworld, "webshop": given.webshop})
     laboratory.run(plan.tuning())
     rates = results.rates()
-    for name in plan.PILOTED:
-        if "pilot" in given.only:
+    if "pilot" in given.only:
+        for name in plan.PILOTED:
             laboratory.run(plan.pilot(name, rates))
     for name in plan.EXPERIMENTS:
         if name in given.only:

@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 from ratchet.results.comparison import Difference, compare, mean_cost
 from ratchet.results.intervals import Variance
 from ratchet.results.measured import Arm, Cost
+from ratchet.results.summary import Summary
 from study.plan import Batch
 from study.records import Record, Results
 
@@ -46,6 +47,11 @@ class Experiment:
     @property
     def baseline(self) -> str:
         return next(iter(self.records))
+
+    @property
+    def first_summary(self) -> Summary:
+        """The summary of one run, for what all of them share: the model, the environments and the probes."""
+        return self.records[self.baseline][0].summary
 
     @property
     def seeds(self) -> int:

@@ -20,16 +20,18 @@ def page_folder(results: Results) -> Path:
 
 
 def experiments_of(results: Results) -> dict[str, Experiment]:
-    return with_enough_seeds(results, {name: plan.experiment(name, results.rates()) for name in plan.EXPERIMENTS})
+    rates = results.rates()
+    return with_enough_seeds(results, {name: plan.experiment(name, rates) for name in plan.EXPERIMENTS})
 
 
 def page_text(results: Results, experiments: dict[str, Experiment]) -> str:
+    rates = results.rates()
     templates = Environment(loader=FileSystemLoader(_HERE), undefined=StrictUndefined, trim_blocks=True)
     return templates.get_template(f"{PAGE}.jinja").render(
         tables=tables,
         results=results,
         experiments=experiments,
-        pilots=with_enough_seeds(results, {name: plan.pilot(name, results.rates()) for name in plan.PILOTED}),
+        pilots=with_enough_seeds(results, {name: plan.pilot(name, rates) for name in plan.PILOTED}),
         plan=plan.EXPERIMENTS,
         claims=CLAIMS,
         small_claims=SMALL_CLAIMS,

@@ -25,7 +25,7 @@ def _draw(axes: Axes, experiment: Experiment, colours: dict[str, str]) -> None:
         for x, y in zip(forgotten, learned, strict=True):
             axes.plot([x, fmean(forgotten)], [y, fmean(learned)], color=colour, alpha=0.35, marker=".", linewidth=0.8)
         axes.scatter(fmean(forgotten), fmean(learned), s=90, color=colour, edgecolor="white", label=title, zorder=3)
-    axes.set(title=experiment.records[experiment.baseline][0].summary.model)
+    axes.set(title=experiment.first_summary.model)
     axes.set(xlabel="forgetting, points", ylabel="new-task success, %")
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False, fontsize="small")
     axes.spines[["top", "right"]].set_visible(False)

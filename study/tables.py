@@ -63,14 +63,14 @@ def base_success(experiment: Experiment) -> str:
 
 def retention(experiment: Experiment) -> str:
     titles = {NEW_TASKS: "New-task success", FORGETTING: "Forgetting", ACC: "ACC"}
-    if experiment.records[experiment.baseline][0].summary.probes:
+    if experiment.first_summary.probes:
         titles[BASE_LOSS] = "Rise in loss, nats"
     rows = ([METHODS[arm].title, *(_cell(experiment, arm, one) for one in titles)] for arm in experiment.records)
     return table(("Method", *titles.values()), rows)
 
 
 def by_environment(experiment: Experiment) -> str:
-    envs = experiment.records[experiment.baseline][0].summary.envs
+    envs = experiment.first_summary.envs
     rows = (
         [METHODS[arm].title, *(_own_and_final(records, env) for env in envs), *_cost(experiment.cost(arm))]
         for arm, records in experiment.records.items()
@@ -79,7 +79,7 @@ def by_environment(experiment: Experiment) -> str:
 
 
 def one_environment(experiment: Experiment) -> str:
-    [env] = experiment.records[experiment.baseline][0].summary.envs
+    [env] = experiment.first_summary.envs
     rows = (
         [METHODS[arm].title, _cell(experiment, arm, env), _cell(experiment, arm, TURNS), *_cost(experiment.cost(arm))]
         for arm in experiment.records
