@@ -18,7 +18,7 @@ from ratchet.storage.store import identity
 from study import plan, tables
 from study.claims import BOUNDED, CLAIMS, REVERSED, SHOWN, SIZES, SMALL_CLAIMS, Claim, findings, judge, seeds_to_decide
 from study.evidence import TURNS, Experiment, holm, p_value, with_enough_seeds
-from study.page import PAGE, experiments_of, page_folder, page_text, write_page
+from study.page import PAGE, PLOT, experiments_of, page_folder, page_text, write_page
 from study.records import COMMITTED, Record, Results
 from tests.helpers import REPOSITORY
 from tests.results.measured_runs import write_run
@@ -104,6 +104,7 @@ def test_about_one_study_in_twenty_at_most_has_any_wrong_verdict_among_eight(gai
 
 def test_every_claim_compares_two_arms_of_an_experiment_and_is_tested_once_that_has_finished(experiments):
     assert len(CLAIMS) <= 8
+    assert {one.experiment for one in (*CLAIMS, *SMALL_CLAIMS)} == set(plan.EXPERIMENTS)
     for claims in (CLAIMS, SMALL_CLAIMS):
         assert all({one.arm, one.against} <= set(plan.EXPERIMENTS[one.experiment].arms) for one in claims)
         tested = [one.claim for one in findings(claims, experiments)]
@@ -188,3 +189,8 @@ def test_other_results_get_their_own_page_with_what_they_have(tmp_path):
     (tmp_path / "tuning").symlink_to(COMMITTED / "tuning")
     text = write_page(Results(tmp_path)).read_text()
     assert (text.count("not yet run"), "| TRIAGE | " in text) == (len(CLAIMS) + len(SMALL_CLAIMS), True)
+
+    (tmp_path / "chain").symlink_to(COMMITTED / "chain")
+    text = write_page(Results(tmp_path)).read_text()
+    assert ("| TSRL + live replay |" in text, "## ALFWorld alone" in text) == (True, False)
+    assert (tmp_path / PLOT).read_bytes().startswith(b"\x89PNG")
