@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from prefect import flow, task
@@ -64,14 +65,18 @@ def _worker(started: StartedStudy, method: str, seed: int) -> str | None:
 def _in_processes(
     started: StartedStudy, runs: Sequence[tuple[str, int]], workers: int, progress: Progress
 ) -> list[str | None]:
-    failures = []
+    failures: list[str | None] = []
+    waiting = iter(runs)
+    running: dict[PrefectFuture[str | None], str] = {}
     with process_pool(workers) as pool, progress.activity("Runs", len(runs)) as activity:
-        names: dict[PrefectFuture[str | None], str] = {
-            pool.submit(_worker, {"started": started, "method": method, "seed": seed}): study_run_name(method, seed)
-            for method, seed in runs
-        }
-        for future in as_completed(list(names)):
-            failures.append(future.result())
-            progress.say(failures[-1] or f"{names[future]} has finished.")
+        for _ in runs:
+            # Prefect does not keep queued tasks in order, so a run is submitted only when a worker is free.
+            for method, seed in islice(waiting, workers - len(running)):
+                future = pool.submit(_worker, {"started": started, "method": method, "seed": seed})
+                running[future] = study_run_name(method, seed)
+            finished = next(as_completed(list(running)))
+            failures.append(finished.result())
+            progress.say(failures[-1] or f"{running[finished]} has finished.")
+            del running[finished]
             activity.advance()
     return failures
