@@ -4,16 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dvc.repo import Repo
-from dvc_data.hashfile.build import build
 from dvc_data.hashfile.hash_info import HashInfo
-from dvc_data.hashfile.transfer import transfer
-from dvc_data.hashfile.tree import Tree
 
 from ratchet.common.errors import OutageError
 from ratchet.common.progress import Progress
 from ratchet.config.operations import PublishSettings
 from ratchet.config.workspace import Workspace
-from ratchet.tasks.tracking.versioning import dvc_lock, has_remote
+from ratchet.tasks.tracking.versioning import cache_by_hash, dvc_lock, has_remote
 
 
 class RecordedFiles:
@@ -30,7 +27,7 @@ class RecordedFiles:
         if not self._is_on:
             return
         has_failed = bool(self.waiting)
-        self.waiting |= self._cached(path for path in paths if path and path.exists())
+        self.waiting |= cache_by_hash(self._workspace, (path for path in paths if path and path.exists()))
         try:
             if not has_failed:
                 self.deliver()
@@ -50,12 +47,3 @@ class RecordedFiles:
         if failed:
             raise OutageError(f"DVC's remote did not take {len(failed)} of the run's files.")
         self.waiting.clear()
-
-    def _cached(self, paths: Iterable[Path]) -> set[HashInfo]:
-        hashes = set()
-        with dvc_lock(self._workspace), Repo(str(self._workspace.root)) as repo:
-            for path in paths:
-                staging, _, built = build(repo.cache.local, str(path), repo.fs, "md5", ignore=repo.dvcignore)
-                transfer(staging, repo.cache.local, {built.hash_info}, shallow=False)
-                hashes |= {built.hash_info, *(part for *_, part in (built if isinstance(built, Tree) else ()))}
-        return hashes

@@ -4,8 +4,9 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
@@ -15,6 +16,9 @@ from ratchet.config.layers import read_layer
 from ratchet.config.workspace import Workspace
 from ratchet.storage.files import content_digest, replacing_file
 from ratchet.storage.store import fingerprint
+
+if TYPE_CHECKING:
+    from dvc_data.hashfile.hash_info import HashInfo
 
 DATA_FILE, DEPLOYMENTS_FILE = "data.dvc", "prefect.yaml"
 PUBLISHED = Path("data", "published")
@@ -80,7 +84,11 @@ def _add_and_push(workspace: Workspace, sources: Mapping[Path, Path], push: bool
     """`sources` gives, for each place in the workspace, the file that belongs there."""
     if not sources:
         return []
-    root, pointers = workspace.root, {place: place.with_name(f"{place.name}.dvc") for place in sources}
+    root, pointers = workspace.root, _pointers_that_git_allows(workspace.root, sources)
+    # DVC refuses a .dvc file that git ignores. The run records the hash of each such file, and pushes it by that.
+    cache_by_hash(workspace, (file for place, file in sources.items() if place not in pointers))
+    if not pointers:
+        return []
     with dvc_lock(workspace):
         if new := _not_yet_kept(root, pointers):
             for place in (place for place in new if root / place != sources[place]):
@@ -93,6 +101,30 @@ def _add_and_push(workspace: Workspace, sources: Mapping[Path, Path], push: bool
             where = Path(*next(iter(sources)).parts[:2])
             progress.say(f"DVC has no default remote, so the files in {where} are on this disk only.")
     return [root / pointer for pointer in pointers.values()]
+
+
+def _pointers_that_git_allows(root: Path, places: Iterable[Path]) -> dict[Path, Path]:
+    from dvc.repo import Repo
+
+    pointers = {place: place.with_name(f"{place.name}.dvc") for place in places}
+    with Repo(str(root)) as repo:
+        return {place: pointer for place, pointer in pointers.items() if not repo.scm.is_ignored(root / pointer)}
+
+
+def cache_by_hash(workspace: Workspace, paths: Iterable[Path]) -> set["HashInfo"]:
+    """Put files and folders into DVC's cache with no .dvc file, and return the hashes of all their parts."""
+    from dvc.repo import Repo
+    from dvc_data.hashfile.build import build
+    from dvc_data.hashfile.transfer import transfer
+    from dvc_data.hashfile.tree import Tree
+
+    hashes = set()
+    with dvc_lock(workspace), Repo(str(workspace.root)) as repo:
+        for path in paths:
+            staging, _, built = build(repo.cache.local, str(path), repo.fs, "md5", ignore=repo.dvcignore)
+            transfer(staging, repo.cache.local, {built.hash_info}, shallow=False)
+            hashes |= {built.hash_info, *(part for *_, part in (built if isinstance(built, Tree) else ()))}
+    return hashes
 
 
 def _not_yet_kept(root: Path, pointers: Mapping[Path, Path]) -> list[Path]:

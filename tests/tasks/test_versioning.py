@@ -14,7 +14,7 @@ from ratchet.tasks.tracking.tracker import Tracker
 from ratchet.tasks.tracking.versioning import publish, record_raw_data, slug
 from tests.chat.scripted import SUMS, write_rows
 from tests.chat.test_published import openai_form
-from tests.helpers import Noted, Stopping, dvc, put_under_dvc, run_plainly, tracked_runs
+from tests.helpers import REPOSITORY, Noted, Stopping, dvc, git, put_under_dvc, run_plainly, tracked_runs
 from tests.models.tiny_models import save_model
 
 PARAMS = """
@@ -110,6 +110,19 @@ def test_a_file_is_published_even_after_the_cache_is_lost(with_remote):
     assert publish(with_remote, files, True, Noted()) == [pointer]
     md5 = read_layer(pointer)["outs"][0]["md5"]
     assert fetch(with_remote, [md5])[md5].read_text() == "a bank"
+
+
+@pytest.mark.parametrize("ignored", [(REPOSITORY / ".gitignore").read_text(), "data/\n.ratchet\nruns\n"])
+def test_where_git_ignores_the_published_files_they_are_cached_and_git_sees_no_change(tmp_path, ignored):
+    workspace = put_under_dvc(Workspace(tmp_path / "work"))
+    (workspace.root / ".gitignore").write_text(ignored)
+    before = git("status", "--porcelain", cwd=workspace.root)
+    (bank := workspace.root / "runs/one/skills.json").parent.mkdir(parents=True)
+    bank.write_text("a bank")
+    assert publish(workspace, {"skills": {"stage": bank}}, True, Noted()) == []
+    assert git("status", "--porcelain", cwd=workspace.root) == before
+    [md5] = dvc_hashes(workspace, {"bank": bank}).values()
+    assert (workspace.root / ".dvc/cache/files/md5" / md5[:2] / md5[2:]).read_text() == "a bank"
 
 
 @pytest.mark.parametrize(("folder", "has_its_own"), [("kept/work", False), ("scratch/work", True)])
