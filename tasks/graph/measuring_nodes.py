@@ -50,7 +50,10 @@ class Evaluate(Node):
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         runtime, snapshot = inputs.runtime, inputs.snapshot(self.agent)
-        title = f"{self.row} for {self.split}" if self.split else self.row
+        # A stage is often named after its environment, and "webshop in alfworld" would say nothing.
+        is_stage = any(stage.name == self.row for stage in runtime.config.stages)
+        who = f"the agent after {self.row}" if is_stage else self.row
+        title = f"{who} for {self.split}" if self.split else who
         with runtime.player(snapshot.model_for(self.env), self.env) as agent:
             write_json(folder / EVALUATION, runtime.measure(agent, snapshot.read_bank(), self.env, title, self.split))
         runtime.own_files.write(folder, [self.env])

@@ -12,7 +12,7 @@ from ratchet.common.process_setup import take_over_process
 from tests.helpers import Noted, door_stages, make_workspace, run_plainly
 
 SETTINGS = (door_stages("a"), "train={steps: 6, checkpoint_every: 2}")
-MOMENTS = (("Base model", 0), ("Training", 3), ("Training", 6), ("Evaluating a", 0))
+MOMENTS = (("Base model", 0), ("Training", 3), ("Training", 6), ("Evaluating the agent after a", 0))
 
 
 class Filling(Noted):

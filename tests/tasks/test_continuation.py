@@ -161,7 +161,8 @@ def test_a_finished_stage_outlives_the_store_and_an_upgrade(tmp_path, monkeypatc
     shutil.rmtree(own.store.root)
     progress = run(own, "kept")[1]
     assert progress.trained() == ["b"]
-    assert not [title for title in progress.titles if title.startswith(("Evaluating base", "Evaluating a ", "Base"))]
+    repeated = ("Evaluating base", "Evaluating the agent after a ", "Base")
+    assert not [title for title in progress.titles if title.startswith(repeated)]
     upgrade(monkeypatch)
     (first.folder.path / ".trained.json").unlink()
     assert run(own, "kept")[1].trained() == []
