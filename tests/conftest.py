@@ -15,10 +15,10 @@ for variable in (
     *("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME"),
 ):
     os.environ.pop(variable, None)
-take_over_process()
 # Several tests run at once, so more threads would only wait for a core, and spin while they do.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+take_over_process()
 # No test's JVM lives long enough to repay Java's optimising compiler.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 # For the sitecustomize of the programs that the tests start.

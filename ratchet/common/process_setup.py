@@ -67,6 +67,9 @@ def take_over_process() -> None:
     gc.set_threshold(100_000)
     # With huge pages, torch on a CPU spends far less time on page faults for tensors as large as a vocabulary's logits.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Torch's waiting threads spin 300,000 times, which keeps a core from the thread they wait for on a busy machine.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     _set_unless_chosen(_NO_CHATTER)
     for library in ("py4j", "alembic", "urllib3", "great_expectations"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
