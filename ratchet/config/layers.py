@@ -47,6 +47,8 @@ def overlay(under: Any, over: Any) -> Any:
         return deepcopy(over)
     if "kind" in under and over.get("kind", under["kind"]) != under["kind"]:
         under = {key: value for key, value in under.items() if _carries_over(key, under["kind"], over["kind"])}
+    elif "kind" in over and "kind" not in under:
+        under = {key: value for key, value in under.items() if not _is_of_other_kinds(key, over["kind"])}
     return deepcopy(under) | {key: overlay(under.get(key), value) for key, value in over.items()}
 
 
@@ -54,6 +56,12 @@ def _carries_over(key: str, old_kind: object, new_kind: object) -> bool:
     """A baseline takes over its rival's settings, apart from those for which it has a default of its own."""
     old, new = (one.model_fields.get(key) if one else None for one in map(_class_of, (old_kind, new_kind)))
     return new is not None and (old is None or old.default == new.default or isinstance(new.default, Settings))
+
+
+def _is_of_other_kinds(key: str, kind: object) -> bool:
+    """A key that was written with no kind is meant for the default one. A misspelt key stays, and is refused."""
+    is_known = any(key in one.model_fields for axis in AXES.values() for one in axis.kinds.values())
+    return is_known and (own := _class_of(kind)) is not None and key not in own.model_fields
 
 
 def _class_of(kind: object) -> type[Settings] | None:

@@ -3,6 +3,7 @@ import pytest
 from ratchet.common.errors import RatchetError
 from ratchet.config import loading
 from ratchet.config.loading import PARAMS_TEMPLATE, load_config, resolve
+from ratchet.config.study import Study
 from tests.helpers import DOORS, REPOSITORY
 
 
@@ -36,6 +37,23 @@ def test_set_reaches_the_stages_of_a_built_in_profile_but_not_those_that_the_use
 @pytest.mark.parametrize("change", ["method.supervision.kind=none", "method={supervision: {kind: none}}"])
 def test_another_kind_leaves_the_old_kinds_keys_behind(root, change):
     assert load_config(root, "laptop", [change]).stages[0].method.supervision.model_dump() == {"kind": "none"}
+
+
+def test_another_kind_leaves_behind_the_keys_that_were_written_for_the_default_one(root):
+    params = "model: {name: org/model}\nstages: [{env: alfworld}]\nmethod: {retention: {anchor: {samples: 96}}}"
+    (root / "params.yaml").write_text(params)
+
+    def retention(kind):
+        return load_config(root, "laptop", [f"method.retention.kind={kind}"]).stages[0].method.retention
+
+    assert retention("none").model_dump() == {"kind": "none"}
+    assert retention("guard").anchor.samples == 96
+    study = Study(root, loading.load_layer(root, "laptop", []), ["tsrl", "tsrl+live"])
+    assert study.configs["tsrl"].stages[0].method.retention.kind == "none"
+    assert study.configs["tsrl+live"].stages[0].method.retention.anchor.samples == 96
+    (root / "params.yaml").write_text(params.replace("anchor", "ankor"))
+    with pytest.raises(RatchetError, match="ankor"):
+        retention("none")
 
 
 def test_commands_that_train_nothing_accept_a_method_with_no_kind(root):
