@@ -47,6 +47,8 @@ class _Bar(Activity):
         self._first: tuple[int, float] | None = None
 
     def advance(self, count: int = 1) -> None:
+        # Work that is counted up began with the activity, though a whole batch of it may end at one moment.
+        self._first = self._first or (0, self.started)
         self._count(self._done + count, "")
 
     def update(self, done: int, note: str) -> None:

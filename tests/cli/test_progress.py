@@ -2,9 +2,11 @@
 
 import io
 import threading
+from types import SimpleNamespace
 
 import pytest
 from rich.console import Console
+from rich.progress import Progress
 
 from ratchet.cli import terminal
 from ratchet.results.summary import Summary
@@ -45,6 +47,20 @@ def test_a_run_whose_replies_are_all_out_of_format_says_so_at_its_first_step_and
 def test_each_outlook_is_told_once(steps, words):
     warning = format_warning("doors", steps)
     assert words in warning if words else warning is None
+
+
+def test_the_time_left_is_right_after_a_batch_and_after_resuming(monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(terminal, "time", clock)
+    display = Progress(disable=True)
+    evaluation, training = (terminal._Bar(display, title, 100) for title in ("Evaluating", "Training"))
+    clock.now = 60.0
+    for _ in range(25):
+        evaluation.advance()
+    training.update(90, "")
+    clock.now = 62.0
+    training.update(91, "")
+    assert [task.fields["note"] for task in display.tasks] == ["ETA 0:03:00", "ETA 0:00:18"]
 
 
 def test_a_log_gets_lines_from_within_a_step(monkeypatch):
