@@ -49,6 +49,8 @@ def kept_run(workspace, results, arm, *rows):
 
 def changed_since(record, layer, root):
     now, then = flatten(identity(resolve(layer, root))), flatten(record.identity)
+    # A run records the revision that the hub gave it, which the plan does not name.
+    then["model.name"] = then["model.name"].partition("@")[0]
     return [key for key in now.keys() & then.keys() if now[key] != then[key]]
 
 
