@@ -18,6 +18,7 @@ from ratchet.storage.files import content_digest, replacing_file
 from ratchet.storage.store import fingerprint
 
 if TYPE_CHECKING:
+    from dvc.repo import Repo
     from dvc_data.hashfile.hash_info import HashInfo
 
 DATA_FILE, DEPLOYMENTS_FILE = "data.dvc", "prefect.yaml"
@@ -84,13 +85,18 @@ def _add_and_push(workspace: Workspace, sources: Mapping[Path, Path], push: bool
     """`sources` gives, for each place in the workspace, the file that belongs there."""
     if not sources:
         return []
-    root, pointers = workspace.root, _pointers_that_git_allows(workspace.root, sources)
-    # DVC refuses a .dvc file that git ignores. The run records the hash of each such file, and pushes it by that.
-    cache_by_hash(workspace, (file for place, file in sources.items() if place not in pointers))
-    if not pointers:
-        return []
+    from dvc.repo import Repo
+
+    root = workspace.root
     with dvc_lock(workspace):
-        if new := _not_yet_kept(root, pointers):
+        with Repo(str(root)) as repo:
+            pointers = _pointers_that_git_allows(repo, sources)
+            # DVC refuses a .dvc file that git ignores. The run records each such file's hash, and pushes it by that.
+            _cache(repo, (file for place, file in sources.items() if place not in pointers))
+            new = _not_yet_kept(repo, pointers)
+        if not pointers:
+            return []
+        if new:
             for place in (place for place in new if root / place != sources[place]):
                 with replacing_file(root / place) as unfinished:
                     shutil.copyfile(sources[place], unfinished)
@@ -103,41 +109,41 @@ def _add_and_push(workspace: Workspace, sources: Mapping[Path, Path], push: bool
     return [root / pointer for pointer in pointers.values()]
 
 
-def _pointers_that_git_allows(root: Path, places: Iterable[Path]) -> dict[Path, Path]:
-    from dvc.repo import Repo
-
-    pointers = {place: place.with_name(f"{place.name}.dvc") for place in places}
-    with Repo(str(root)) as repo:
-        return {place: pointer for place, pointer in pointers.items() if not repo.scm.is_ignored(root / pointer)}
+def _pointers_that_git_allows(repo: "Repo", places: Iterable[Path]) -> dict[Path, Path]:
+    root, pointers = Path(repo.root_dir), {place: place.with_name(f"{place.name}.dvc") for place in places}
+    return {place: pointer for place, pointer in pointers.items() if not repo.scm.is_ignored(root / pointer)}
 
 
 def cache_by_hash(workspace: Workspace, paths: Iterable[Path]) -> set["HashInfo"]:
     """Put files and folders into DVC's cache with no .dvc file, and return the hashes of all their parts."""
     from dvc.repo import Repo
+
+    with dvc_lock(workspace), Repo(str(workspace.root)) as repo:
+        return _cache(repo, paths)
+
+
+def _cache(repo: "Repo", paths: Iterable[Path]) -> set["HashInfo"]:
     from dvc_data.hashfile.build import build
     from dvc_data.hashfile.transfer import transfer
     from dvc_data.hashfile.tree import Tree
 
     hashes = set()
-    with dvc_lock(workspace), Repo(str(workspace.root)) as repo:
-        for path in paths:
-            staging, _, built = build(repo.cache.local, str(path), repo.fs, "md5", ignore=repo.dvcignore)
-            transfer(staging, repo.cache.local, {built.hash_info}, shallow=False)
-            hashes |= {built.hash_info, *(part for *_, part in (built if isinstance(built, Tree) else ()))}
+    for path in paths:
+        staging, _, built = build(repo.cache.local, str(path), repo.fs, "md5", ignore=repo.dvcignore)
+        transfer(staging, repo.cache.local, {built.hash_info}, shallow=False)
+        hashes |= {built.hash_info, *(part for *_, part in (built if isinstance(built, Tree) else ()))}
     return hashes
 
 
-def _not_yet_kept(root: Path, pointers: Mapping[Path, Path]) -> list[Path]:
+def _not_yet_kept(repo: "Repo", pointers: Mapping[Path, Path]) -> list[Path]:
     """A .dvc file is no proof: it may have come through git, and `dvc push` only warns of what the cache lacks."""
-    from dvc.repo import Repo
-
-    with Repo(str(root)) as repo:
-        return [
-            copy
-            for copy, pointer in pointers.items()
-            if not ((root / copy).exists() and (root / pointer).exists())
-            or not repo.cache.local.exists(read_layer(root / pointer)["outs"][0]["md5"])
-        ]
+    root = Path(repo.root_dir)
+    return [
+        copy
+        for copy, pointer in pointers.items()
+        if not ((root / copy).exists() and (root / pointer).exists())
+        or not repo.cache.local.exists(read_layer(root / pointer)["outs"][0]["md5"])
+    ]
 
 
 def has_remote(root: Path) -> bool:
