@@ -50,12 +50,9 @@ class Evaluate(Node):
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         runtime, snapshot = inputs.runtime, inputs.snapshot(self.agent)
-        # A stage is often named after its environment, and "webshop in alfworld" would say nothing.
-        is_stage = any(stage.name == self.row for stage in runtime.config.stages)
-        who = f"the agent after {self.row}" if is_stage else self.row
-        title = f"{who} for {self.split}" if self.split else who
         with runtime.player(snapshot.model_for(self.env), self.env) as agent:
-            write_json(folder / EVALUATION, runtime.measure(agent, snapshot.read_bank(), self.env, title, self.split))
+            evaluation = runtime.measure(agent, snapshot.read_bank(), self.env, self.row, self.split)
+        write_json(folder / EVALUATION, evaluation)
         runtime.own_files.write(folder, [self.env])
 
     def side_job(self, inputs: Inputs) -> SideJob:

@@ -79,9 +79,12 @@ class Runtime:
     def measure(
         self, agent: PromptedPolicy, bank: Bank, name: str, title: str, split: Split | None = None
     ) -> Evaluation:
+        # A stage is often named after its environment, and "webshop in alfworld" would say nothing.
+        who = f"the agent after {title}" if any(stage.name == title for stage in self.config.stages) else title
+        doing = f"Evaluating {who} in {name}" + (f", on {split} tasks" if split else "")
         config, env, split = self.config, self.env(name), split or self.evaluation_split(name)
         skills_for, show = self.library(bank, name).lines_for, partial(evaluation_transcripts, agent.codec, env)
-        with self.progress.activity(f"Evaluating {title} in {name}", evaluation_size(env, split)) as activity:
+        with self.progress.activity(doing, evaluation_size(env, split)) as activity:
             temperature = config.evaluation.temperature
             return evaluate(
                 agent, env, split, temperature, config.seed, skills_for, activity.advance, show, activity.note

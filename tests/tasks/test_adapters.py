@@ -88,8 +88,9 @@ def test_an_earlier_environment_keeps_its_adapter_and_is_not_played_again(lora):
     assert [env for env in played(a) if played(a)[env] == played(b)[env]] == ["one"]
     assert (b / "stages/a/adapter_model.safetensors").samefile(a / "model/adapter_model.safetensors")
     assert read_json(lora.folder.metrics)["forgetting"] == 0
-    evaluated = [title for title in lora.runtime.progress.titles if "after b in" in title]
-    assert evaluated == ["Evaluating the agent after b in two", "Evaluating the agent after b in other"]
+    doing = "Evaluating the agent after b in "
+    evaluated = [title.removeprefix(doing) for title in lora.runtime.progress.titles if title.startswith(doing)]
+    assert evaluated == ["two", "other", "other, on validation tasks"]
     assert "drift/one" not in read_history(b)[-1]
 
 

@@ -185,7 +185,7 @@ def test_a_run_that_is_measured_again_is_never_half_old_and_half_new(home, monke
 
     upgrade(monkeypatch, "one that scores otherwise")
     monkeypatch.setattr(Runtime, "measure", scoring_otherwise)
-    stop_at = "the agent after b"
+    stop_at = "b"
     with pytest.raises(KeyboardInterrupt):
         run(home, "whole")
     assert (stored_files(folder), MeasuredRun.read(folder).summary.name) == (before, "whole")

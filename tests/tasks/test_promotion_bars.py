@@ -54,7 +54,7 @@ def scripted_run(workspace, *settings, name):
     played, probing, build = [], [], Probe.build
 
     def measure(runtime, agent, bank, env, title, split=None):
-        who = title.removeprefix("the agent after ").partition(" for ")[0].partition(" (")[0]
+        who = title.partition(" (")[0]
         played.append((who, env, runtime.config.seed))
         won = 4 * SUCCESS[STAGE_OF.get(who, who)].get(env, 0)
         # The noisy agent wins other tasks of b under the run's own seed, so that one play leaves its fall in doubt.
