@@ -85,7 +85,7 @@ def main() -> None:
         application(sys.argv[1:])()
     except (RatchetError, EnvironmentFaultError) as error:
         print(for_terminal(f"Error: {error}"), file=sys.stderr)
-        sys.exit(2 if isinstance(error, RatchetError) else 1)
+        sys.exit(2)
     except RegressionError as error:
         print(for_terminal(f"Regression: {error}"), file=sys.stderr)
         sys.exit(1)

@@ -140,6 +140,17 @@ def test_bad_input_gets_one_line_and_exit_code_two(root, arguments, message):
     assert message in failed.stderr
 
 
+def test_a_service_that_is_down_does_not_exit_as_a_regression_does(tmp_path):
+    (tmp_path / "params.yaml").write_text('stages: [{env: "down:Down"}]')
+    (tmp_path / "down.py").write_text(
+        "from ratchet.envs import Environment, EnvironmentFaultError\n"
+        "class Down(Environment):\n"
+        "    def all_tasks(self, split): raise EnvironmentFaultError('The desk is down.')\n"
+        "    start = all_tasks\n"
+    )
+    assert "The desk is down." in ratchet("play", "down:Down", "1", cwd=tmp_path, expect=2).stderr
+
+
 def test_outside_a_workspace(tmp_path):
     assert "`ratchet init` makes one" in ratchet("run", cwd=tmp_path, expect=2).stderr
 
