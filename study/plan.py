@@ -57,10 +57,10 @@ ONE_RATE = ("sft-grpo", "tsrl")
 class Design:
     """An experiment on the pocket model."""
 
-    envs: tuple[str, ...]
     arms: tuple[str, ...]
     """The names of its methods, of which the first is the baseline."""
     seeds: int
+    envs: tuple[str, ...] = CHAIN
 
     def shared(self) -> Layer:
         return OFFICIAL
@@ -82,9 +82,9 @@ class SmallDesign(Design):
 
 # The pilot asks for more seeds than these, which are about as many as six hours on two cores allow.
 EXPERIMENTS = {
-    "alfworld": Design(("alfworld",), ("grpo", "tsrl", "eager", "fixed", "triage", "slim"), seeds=24),
-    "chain": Design(CHAIN, ("grpo", "sft-grpo", "tsrl", "live"), seeds=16),
-    "small": SmallDesign(CHAIN, ("tsrl", "sft-grpo", "grpo", "guarded"), seeds=5),
+    "alfworld": Design(("grpo", "tsrl", "eager", "fixed", "triage", "slim"), seeds=24, envs=("alfworld",)),
+    "chain": Design(("grpo", "sft-grpo", "tsrl", "live"), seeds=16),
+    "small": SmallDesign(("tsrl", "sft-grpo", "grpo", "guarded"), seeds=5),
 }
 PILOTED = ("alfworld", "chain")
 

@@ -123,7 +123,7 @@ def pilot(pilots: Mapping[str, Experiment]) -> str:
         for claim in CLAIMS
         if (one := claim.difference(pilots))
     )
-    return table(("Claim", "Difference on validation", "To be shown", "Seeds needed"), rows)
+    return table(("Claim", "Difference on validation", "Smallest difference of interest", "Seeds needed"), rows)
 
 
 def tuning(results: Results) -> str:
