@@ -19,7 +19,7 @@ definitions:
 deployments:
   - <<: *shared
     name: chain
-    description: Trains through the stages, if the settings, the data or the code have changed.
+    description: Trains through the stages, if the settings, the data or your own code have changed.
     entrypoint: ratchet.flows.continual.continual
     parameters: {profile: laptop, settings: [publish.push=true]}
     schedules: [{slug: nightly, cron: "0 2 * * *"}]

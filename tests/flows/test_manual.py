@@ -1,7 +1,8 @@
-"""Runs the manual's `sh` blocks. test_end_to_end.py runs those of the quickstart, from a wheel."""
+"""Runs the manual's `sh` blocks and its example of an agent. test_end_to_end.py runs the quickstart from a wheel."""
 
 import json
 import os
+import sys
 
 import pytest
 
@@ -39,6 +40,9 @@ def test_the_other_pages_go_on_from_a_first_run(tmp_path):
     for page in sorted(DOCS.glob("*.md")):
         if page.stem not in ("quickstart", "own-task"):
             run_commands(page, tmp_path)
+    [in_python] = [code for code in code_blocks(DOCS / "serving.md", "python") if "Agent(" in code]
+    played = ratchet("-c", f"{in_python}print(len(played.turns))", cwd=tmp_path, program=sys.executable)
+    assert int(played.stdout) > 0
     last_stages = [json.loads(file.read_text())["rows"][-1] for file in tmp_path.glob("runs/*/metrics.json")]
     assert "searchqa" in last_stages
     assert (tmp_path / "earlier-agent/agent.json").is_file()
