@@ -43,7 +43,7 @@ def page_text(results: Results, experiments: dict[str, Experiment]) -> str:
 
 def write_page(results: Results) -> Path:
     experiments, folder = experiments_of(results), page_folder(results)
-    write_text(folder / PAGE, page_text(results, experiments) + "\n")
+    write_text(folder / PAGE, page_text(results, experiments))
     if chains := [experiments[name] for name in ("chain", "small") if name in experiments]:
         draw(folder / PLOT, chains)
     return folder / PAGE

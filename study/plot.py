@@ -35,7 +35,7 @@ def draw(path: Path, experiments: Sequence[Experiment]) -> None:
     arms = dict.fromkeys(arm for experiment in experiments for arm in experiment.records)
     colours = {arm: f"C{number}" for number, arm in enumerate(arms)}
     picture = Figure((5.6 * len(experiments), 5), layout="constrained")
-    [panels] = picture.subplots(1, len(experiments), sharex=True, sharey=True, squeeze=False)
+    [panels] = picture.subplots(1, len(experiments), sharey=True, squeeze=False)
     for axes, experiment in zip(panels, experiments, strict=True):
         _draw(axes, experiment, colours)
     with replacing_file(path) as unfinished:

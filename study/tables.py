@@ -61,6 +61,11 @@ def base_success(experiment: Experiment) -> str:
     return ", ".join(f"{figure(mean)} in {ENV_TITLES[env]}" for env, mean in zip(summaries[0].envs, means, strict=True))
 
 
+def training_hours(experiments: Mapping[str, Experiment]) -> str:
+    records = (one for experiment in experiments.values() for arm in experiment.records.values() for one in arm)
+    return f"{sum(one.cost.seconds for one in records) / 3600:.1f}"
+
+
 def retention(experiment: Experiment) -> str:
     titles = {NEW_TASKS: "New-task success", FORGETTING: "Forgetting", ACC: "ACC"}
     if experiment.first_summary.probes:

@@ -177,7 +177,7 @@ def test_no_committed_record_is_left_over_from_another_plan():
 
 def test_the_page_is_that_of_the_committed_results(experiments):
     results = Results(COMMITTED)
-    assert (page_folder(results) / PAGE).read_text() == page_text(results, experiments) + "\n", "Run make study-page"
+    assert (page_folder(results) / PAGE).read_text() == page_text(results, experiments), "Run make study-page"
 
 
 def test_the_readme_quotes_the_committed_page():
