@@ -1,6 +1,7 @@
 import re
 from dataclasses import replace
 from itertools import product
+from statistics import fmean
 
 import numpy as np
 import pytest
@@ -185,6 +186,15 @@ def test_the_readme_quotes_the_committed_page():
     quoted = re.findall(r"[\d.]+ ± \d+\.\d", bullet)
     assert quoted
     assert [figure for figure in quoted if figure not in (COMMITTED.parent / PAGE).read_text()] == []
+
+
+def test_the_readmes_first_table_is_that_of_the_pretrained_experiment(experiments):
+    readme, small = (REPOSITORY / "README.md").read_text(), experiments["small"]
+    rows = {row.split(" | ")[0]: row.split(" | ")[1:4] for row in tables.by_environment(small).splitlines()}
+    for title, arm in (("Guarded", "guarded"), ("Unguarded", "tsrl")):
+        forgetting = tables.figure(fmean(one.summary.forgetting for one in small.records[arm]))
+        cells = [title, *rows[f"| {plan.METHODS[arm].title}"], forgetting]
+        assert " | ".join(cells) in readme.replace("**", "")
 
 
 def test_other_results_get_their_own_page_with_what_they_have(tmp_path):
