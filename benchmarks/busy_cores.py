@@ -1,20 +1,25 @@
-"""Training on an idle CPU and beside other programs, with Ratchet's spin count for torch's threads and with OpenMP's.
+"""Sampling on an idle CPU and beside other programs, with Ratchet's spin count for torch's threads and with OpenMP's.
 
-python -m benchmarks.busy_cores [--steps 8] [--rounds 3]
+python -m benchmarks.busy_cores [--model NAME] [--rounds 3]
 """
 
 import argparse
 import os
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
-from benchmarks.timed_runs import sample_data, timed_run
+from ratchet.common.process_setup import take_over_process
 
 _OPENMP_SPINS = "300000"
+_REPLIES, _TOKENS = 8, 24
 
 
 @contextmanager
@@ -26,24 +31,44 @@ def busy_programs(count: int) -> Iterator[None]:
         yield
 
 
-def training_seconds(samples: Path, steps: int, spins: str | None) -> float:
+def _sampling_seconds(name: str, spins: str | None, rounds: int) -> dict[int, float]:
+    """Return the median time by the number of busy programs. OpenMP reads its count once, as torch is imported."""
     os.environ.pop("GOMP_SPINCOUNT", None)
     if spins:
         os.environ["GOMP_SPINCOUNT"] = spins
-    return timed_run(samples, [f"train.steps={steps}"], tracked=False).training_seconds
+    take_over_process()
+    from ratchet.config.loading import resolve
+    from ratchet.config.workspace import Workspace
+    from ratchet.tasks.runtime.runtime import Runtime
+    from ratchet.training.base_samples import generate_base_samples
+
+    with tempfile.TemporaryDirectory() as root:
+        config = resolve({"model": {"name": name, "device": "cpu"}, "stages": [{"env": "alfworld"}]}, Path(root))
+        with Runtime(Workspace(Path(root)), config) as runtime, runtime.engines.frozen(name) as model:
+
+            def once() -> float:
+                started = time.perf_counter()
+                generate_base_samples(model, [None] * _REPLIES, _TOKENS, "measure", lambda _: None)
+                return time.perf_counter() - started
+
+            once()
+            seconds = {}
+            for programs in (0, os.cpu_count() or 1):
+                with busy_programs(programs):
+                    seconds[programs] = median(once() for _ in range(rounds))
+            return seconds
+
+
+def in_new_process(name: str, spins: str | None, rounds: int) -> dict[int, float]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(_sampling_seconds, name, spins, rounds).result()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    with sample_data() as data:
-        for programs in (0, os.cpu_count() or 1):
-            with busy_programs(programs):
-                pairs = [
-                    [training_seconds(data, given.steps, spins) for spins in (None, _OPENMP_SPINS)]
-                    for _ in range(given.rounds)
-                ]
-            ours, theirs = map(median, zip(*pairs, strict=True))
-            print(f"Beside {programs} busy programs: {ours:.1f} s, and {theirs:.1f} s with OpenMP's count", flush=True)
+    ours, theirs = (in_new_process(given.model, spins, given.rounds) for spins in (None, _OPENMP_SPINS))
+    for programs, seconds in ours.items():
+        print(f"Beside {programs} busy programs: {seconds:.1f} s, and {theirs[programs]:.1f} s with OpenMP's count")
