@@ -59,16 +59,15 @@ def _sampling_seconds(name: str, spins: str | None, rounds: int) -> dict[int, fl
             return seconds
 
 
-def in_new_process(name: str, spins: str | None, rounds: int) -> dict[int, float]:
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(_sampling_seconds, name, spins, rounds).result()
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    ours, theirs = (in_new_process(given.model, spins, given.rounds) for spins in (None, _OPENMP_SPINS))
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh_process:
+        ours, theirs = (
+            fresh_process.submit(_sampling_seconds, given.model, spins, given.rounds).result()
+            for spins in (None, _OPENMP_SPINS)
+        )
     for programs, seconds in ours.items():
         print(f"Beside {programs} busy programs: {seconds:.1f} s, and {theirs[programs]:.1f} s with OpenMP's count")
